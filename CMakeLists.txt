@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/voisin/api.h version_lines REGEX "^#define VOISIN_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . version)
+project(voisin VERSION ${version} LANGUAGES C
+        DESCRIPTION "Nearest-neighbour search that is a good neighbour on the GPU")
+
+option(VOISIN_CUDA "Build the CUDA back end when nvcc is found" ON)
+option(VOISIN_TESTS "Build the tests, which need cmocka" OFF)
+option(VOISIN_WERROR "Treat compiler warnings as errors" OFF)
+set(VOISIN_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_definitions(_GNU_SOURCE)
+# The error bounds count every rounding, so the compiler may not fuse operations on its own.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla -Wformat=2
+                    -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${VOISIN_WERROR}>:-Werror>)
+if(VOISIN_SANITIZE)
+    add_compile_options(-fsanitize=${VOISIN_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${VOISIN_SANITIZE})
+endif()
+
+add_subdirectory(src)
+foreach(part cli examples)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+        add_subdirectory(${part})
+    endif()
+endforeach()
+if(VOISIN_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

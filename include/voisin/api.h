@@ -1,0 +1,34 @@
+/* Conventions that every header shares.
+ *
+ * Parameter structs: a zeroed field takes its default, so name only the fields you need. Later
+ * releases turn `reserved` words into fields; leave them zero, as an initializer does.
+ *
+ * Handles are opaque. A child (buffer, stream, event, module, index, searcher) keeps its parent
+ * alive, so they may be released in any order. Releasing NULL does nothing. A call that fails sets
+ * its output handle to NULL and leaves the objects it was given as they were. */
+#ifndef VOISIN_API_H
+#define VOISIN_API_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define VOISIN_VERSION_MAJOR 0
+#define VOISIN_VERSION_MINOR 1
+#define VOISIN_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define VOISIN_API extern "C" __attribute__((visibility("default")))
+#else
+#define VOISIN_API __attribute__((visibility("default")))
+#endif
+
+typedef struct voisin_device voisin_device;
+typedef struct voisin_buffer voisin_buffer;
+typedef struct voisin_stream voisin_stream;
+typedef struct voisin_event voisin_event;
+
+/* The version of the library that is loaded, as "major.minor.patch". */
+VOISIN_API const char *voisin_version(void);
+
+#endif

@@ -1,0 +1,62 @@
+/* Devices: the CPU, or one GPU. Every call here may be made from any thread. */
+#ifndef VOISIN_DEVICE_H
+#define VOISIN_DEVICE_H
+
+#include <voisin/status.h>
+
+typedef enum voisin_device_kind {
+    VOISIN_DEVICE_CPU = 0,
+    VOISIN_DEVICE_CUDA = 1,
+} voisin_device_kind;
+
+typedef struct voisin_device_params {
+    /* The most bytes that this device's buffers may hold at once, indexes and search scratch
+     * included. 0: no limit but the device's. */
+    size_t memory_budget;
+    /* CPU threads that work on one call, the caller's included; at most 1,024. 0: one for each core
+     * that the process may run on. */
+    int threads;
+    /* A CUcontext on the named GPU to work in. It must outlive the device. NULL: the GPU's primary
+     * context, which is the one PyTorch and the CUDA runtime use. */
+    void *native_context;
+    uint64_t reserved[8];
+} voisin_device_params;
+
+typedef struct voisin_device_info {
+    char name[32];     /* What voisin_device_open takes: "cpu", "cuda:0". */
+    char model[128];   /* "NVIDIA H100 80GB HBM3". */
+    char image[32];    /* The GPU kernel image that search runs: "sm_90a", "compute_75". */
+    char problem[320]; /* Why the device is unusable and what to do. Empty when it is usable. */
+    voisin_device_kind kind;
+    int ordinal;
+    int capability; /* CUDA: 10 * major + minor. */
+    int units;      /* CPU threads, or GPU multiprocessors. */
+    size_t memory;  /* Bytes in all. */
+    uint64_t reserved[16];
+} voisin_device_info;
+
+/* Opens "cpu", "cuda:N" ("cuda" is "cuda:0") or "auto", which is the strongest usable GPU, else the
+ * CPU. NULL means "auto", and the environment's VOISIN_DEVICE replaces it. `params` may be NULL.
+ *
+ * Opening "cpu" starts no GPU driver. Opening a GPU may wait for other work on it. A GPU device and
+ * its children do not survive fork(): in the child their calls fail with a message that says so. */
+VOISIN_API voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
+                                            voisin_device **out);
+
+/* Drops the caller's reference. The device closes when its last child is released too; closing a
+ * GPU may wait for other work on it. */
+VOISIN_API void voisin_device_release(voisin_device *device);
+
+/* Valid while the device is open. */
+VOISIN_API const voisin_device_info *voisin_device_describe(const voisin_device *device);
+
+/* Bytes that the device's live buffers hold: what counts against the budget. */
+VOISIN_API size_t voisin_device_memory_used(const voisin_device *device);
+
+/* Describes up to `capacity` devices, the CPU first, and sets `*count` to how many there are.
+ * Unusable GPUs are listed with their problem; a back end with no driver or no GPU is one entry
+ * whose ordinal is -1. Starts the GPU drivers, but creates no context. */
+VOISIN_API voisin_status voisin_device_list(voisin_device_info *infos, size_t capacity,
+                                            size_t *count);
+
+#endif

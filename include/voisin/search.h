@@ -1,0 +1,62 @@
+/* What a search means, and the search that needs no index.
+ *
+ * Results. Each query gets its k best rows, best first. Equal distances are ordered by id. Where
+ * there are fewer than k rows, or the query holds NaN or infinity, the missing results are id -1 at
+ * +infinity for l2 and -infinity otherwise. Search is exact: against a float64 brute force over the
+ * stored rows, ranks differ only between distances within (d + 2) * 2^-24 of the distance (l2) or
+ * of |q||x|. On one device and build, a query gives the same bits in any batch and with any number
+ * of threads. A distance beyond float32's range is reported as infinity or zero but ranked by its
+ * true value.
+ *
+ * Rows and queries may be float32, float64, float16, bfloat16, uint8 or int8. Up to 3 dimensions
+ * float64 keeps its precision; above that it is rounded to float32 on entry. A float64 value beyond
+ * float32's range counts as infinite.
+ *
+ * Streams. Work is ordered on the call's `stream`. A search on a stream whose arrays are all on the
+ * GPU, and which has no progress callback, only enqueues: keep the arrays alive until the stream
+ * has done it. Every other call returns with its work done. With no stream the library uses one of
+ * its own, so inputs on the GPU must be complete before the call. */
+#ifndef VOISIN_SEARCH_H
+#define VOISIN_SEARCH_H
+
+#include <voisin/array.h>
+#include <voisin/status.h>
+
+#define VOISIN_MAX_DIM 65536
+#define VOISIN_MAX_ROWS 2147483647 /* In one index. */
+
+typedef enum voisin_metric {
+    VOISIN_METRIC_L2 = 0,     /* Squared distance, ascending. */
+    VOISIN_METRIC_IP = 1,     /* Inner product, descending. */
+    VOISIN_METRIC_COSINE = 2, /* Descending; a zero vector has cosine 0. */
+} voisin_metric;
+
+/* Called on the caller's thread with the part of the work that is done, from 0 to 1. Returning
+ * false stops the call with VOISIN_ERROR_CANCELLED; outputs are then partly written. It must not
+ * call into the index that it reports on. */
+typedef struct voisin_progress {
+    bool (*report)(void *user, double done);
+    void *user;
+} voisin_progress;
+
+typedef struct voisin_knn_params {
+    voisin_array base;          /* A row's id is its position. */
+    voisin_array queries;       /* Absent: every row of `base` is a query. */
+    int64_t k;                  /* At least 1; no limit but memory. */
+    voisin_array out_ids;       /* int64, queries x k. */
+    voisin_array out_distances; /* float32, queries x k. Either output may be absent. */
+    voisin_metric metric;
+    bool exclude_self; /* With no `queries`: row i is no candidate for query i. Its copies are. */
+    voisin_stream *stream;
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_knn_params;
+
+/* Finds the k nearest rows of `base` for each query. float32 rows that the device can read are
+ * searched in place. Other rows are copied to it, in parts when they do not fit at once.
+ *
+ * A row of `base` with NaN or infinity fails the call, so it waits for its stream once, to read
+ * that check, even when the search itself is only enqueued. */
+VOISIN_API voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params);
+
+#endif

@@ -1,0 +1,18 @@
+/* Voisin: nearest-neighbour search that is a good neighbour on the GPU. */
+#ifndef VOISIN_VOISIN_H
+#define VOISIN_VOISIN_H
+
+/* The runtime. */
+#include <voisin/buffer.h>
+#include <voisin/device.h>
+#include <voisin/event.h>
+#include <voisin/module.h>
+#include <voisin/status.h>
+#include <voisin/stream.h>
+
+/* Search. */
+#include <voisin/array.h>
+#include <voisin/index.h>
+#include <voisin/search.h>
+
+#endif

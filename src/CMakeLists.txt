@@ -1,0 +1,20 @@
+# The objects are a target of their own so that tests can reach what the library hides.
+add_library(voisin_objects OBJECT
+    base/alloc.c base/pool.c base/status.c base/type.c base/version.c)
+target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+add_subdirectory(kernels/cpu)
+add_subdirectory(io)
+
+add_library(voisin SHARED)
+add_library(voisin::voisin ALIAS voisin)
+target_link_libraries(voisin PRIVATE voisin_objects)
+target_include_directories(voisin INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(voisin PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(NOT APPLE)
+    # Threads that end after dlclose still run the destructor of their error message.
+    target_link_options(voisin PRIVATE LINKER:-z,nodelete)
+endif()

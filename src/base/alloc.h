@@ -1,0 +1,20 @@
+/* Host memory. Each allocator sets the thread's message when it returns NULL, so the caller only
+ * returns VOISIN_ERROR_MEMORY. All of it goes back through free(). */
+#ifndef VS_BASE_ALLOC_H
+#define VS_BASE_ALLOC_H
+
+#include <stddef.h>
+#include <stdlib.h>
+
+#define VS_ALIGNMENT 256
+
+/* `count` zeroed elements. */
+void *vs_calloc(size_t count, size_t size);
+
+/* Resizes to `count` elements; on failure `memory` is untouched. */
+void *vs_realloc(void *memory, size_t count, size_t size);
+
+/* Undefined bytes at a multiple of VS_ALIGNMENT. */
+void *vs_alloc_aligned(size_t bytes);
+
+#endif

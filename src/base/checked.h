@@ -1,0 +1,50 @@
+/* Size arithmetic that cannot wrap. A result too large for size_t sticks at SIZE_MAX, which no
+ * allocator grants and no file holds, so one check at the end covers a whole expression. */
+#ifndef VS_BASE_CHECKED_H
+#define VS_BASE_CHECKED_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* No allocation or array is larger: 256 TiB. */
+#define VS_SIZE_LIMIT ((size_t)1 << 48)
+
+#define VS_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define VS_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define VS_COUNT(array) (sizeof(array) / sizeof *(array))
+
+static inline size_t vs_size_add(size_t a, size_t b)
+{
+    size_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? SIZE_MAX : sum;
+}
+
+static inline size_t vs_size_mul(size_t a, size_t b)
+{
+    size_t product;
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
+/* Lays out one allocation: returns the offset of the next `count` elements, a multiple of 256, and
+ * moves `*end` past them. */
+static inline size_t vs_size_take(size_t *end, size_t count, size_t size)
+{
+    size_t offset = *end;
+    *end = vs_size_add(offset, vs_size_mul(vs_size_add(vs_size_mul(count, size), 255) / 256, 256));
+    if (*end > VS_SIZE_LIMIT)
+        *end = SIZE_MAX;
+    return offset;
+}
+
+/* For counts that are not negative. */
+static inline int64_t vs_div_up(int64_t count, int64_t step)
+{
+    return count / step + (count % step != 0);
+}
+
+static inline int64_t vs_round_up(int64_t count, int64_t step)
+{
+    return vs_div_up(count, step) * step;
+}
+
+#endif

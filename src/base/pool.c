@@ -1,0 +1,196 @@
+#include "base/pool.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+
+/* Lives on the stack of vs_pool_run. */
+typedef struct job {
+    struct job *next;
+    vs_task *run;
+    void *context;
+    int64_t count;
+    _Atomic int64_t claimed;
+    int joined;  /* Threads that ever took part: the next worker number. */
+    int working; /* Workers that are inside it now. */
+} job;
+
+/* The threads of one process. A forked child inherits a crew without its threads, and perhaps with
+ * its lock held, so it never touches that one and makes its own. */
+typedef struct crew {
+    struct crew *inherited;
+    pid_t process;
+    pthread_mutex_t lock;
+    pthread_cond_t posted;
+    pthread_cond_t left;
+    job *jobs;
+    bool closing;
+    int limit;
+    int started;
+    pthread_t workers[];
+} crew;
+
+struct vs_pool {
+    int threads;
+    _Atomic(crew *) current;
+};
+
+int vs_core_count(void)
+{
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)VS_MAX(online, 1);
+}
+
+static void run_tasks(job *work, int worker)
+{
+    for (int64_t task; (task = atomic_fetch_add(&work->claimed, 1)) < work->count;)
+        work->run(work->context, task, worker);
+}
+
+static void *serve(void *argument)
+{
+    crew *team = argument;
+    fesetenv(FE_DFL_ENV);
+    pthread_mutex_lock(&team->lock);
+    while (!team->closing) {
+        job *work = team->jobs;
+        while (work && atomic_load(&work->claimed) >= work->count)
+            work = work->next;
+        if (!work) {
+            pthread_cond_wait(&team->posted, &team->lock);
+            continue;
+        }
+        /* A worker leaves a job only when no task is left, so it joins each at most once. */
+        int worker = work->joined++;
+        work->working++;
+        pthread_mutex_unlock(&team->lock);
+        run_tasks(work, worker);
+        pthread_mutex_lock(&team->lock);
+        if (--work->working == 0)
+            pthread_cond_broadcast(&team->left);
+    }
+    pthread_mutex_unlock(&team->lock);
+    return NULL;
+}
+
+/* This process's crew; NULL when there is no memory for one. */
+static crew *find_crew(vs_pool *pool)
+{
+    crew *seen = atomic_load(&pool->current);
+    pid_t process = getpid();
+    if (seen && seen->process == process)
+        return seen;
+
+    crew *team = vs_calloc(1, sizeof *team + (size_t)pool->threads * sizeof(pthread_t));
+    if (!team)
+        return NULL;
+    team->inherited = seen;
+    team->process = process;
+    team->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    team->posted = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    team->left = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    team->limit = pool->threads - 1;
+    if (atomic_compare_exchange_strong(&pool->current, &seen, team))
+        return team;
+    free(team);
+    return seen;
+}
+
+/* With the lock held. A thread that cannot start is done without. */
+static void hire(crew *team, int64_t wanted)
+{
+    wanted = VS_MIN(wanted, team->limit);
+    if (team->started >= wanted)
+        return;
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    while (team->started < wanted &&
+           pthread_create(&team->workers[team->started], NULL, serve, team) == 0)
+        team->started++;
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+}
+
+static void share(crew *team, job *work)
+{
+    pthread_mutex_lock(&team->lock);
+    hire(team, work->count - 1);
+    work->next = team->jobs;
+    team->jobs = work;
+    pthread_cond_broadcast(&team->posted);
+    pthread_mutex_unlock(&team->lock);
+
+    run_tasks(work, 0);
+
+    pthread_mutex_lock(&team->lock);
+    job **link = &team->jobs;
+    while (*link != work)
+        link = &(*link)->next;
+    *link = work->next;
+    while (work->working > 0)
+        pthread_cond_wait(&team->left, &team->lock);
+    pthread_mutex_unlock(&team->lock);
+}
+
+void vs_pool_run(vs_pool *pool, int64_t count, vs_task *run, void *context)
+{
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    job work = {.run = run, .context = context, .count = count, .joined = 1};
+    crew *team = count > 1 && pool->threads > 1 ? find_crew(pool) : NULL;
+    if (team)
+        share(team, &work);
+    else
+        run_tasks(&work, 0);
+    fesetenv(&callers);
+}
+
+voisin_status vs_pool_create(int threads, vs_pool **out)
+{
+    *out = vs_calloc(1, sizeof **out);
+    if (!*out)
+        return VOISIN_ERROR_MEMORY;
+    (*out)->threads = threads;
+    return VOISIN_OK;
+}
+
+int vs_pool_threads(const vs_pool *pool)
+{
+    return pool->threads;
+}
+
+void vs_pool_destroy(vs_pool *pool)
+{
+    if (!pool)
+        return;
+    crew *team = atomic_load(&pool->current);
+    if (team && team->process == getpid()) {
+        pthread_mutex_lock(&team->lock);
+        team->closing = true;
+        pthread_cond_broadcast(&team->posted);
+        pthread_mutex_unlock(&team->lock);
+        for (int i = 0; i < team->started; i++)
+            pthread_join(team->workers[i], NULL);
+        pthread_cond_destroy(&team->posted);
+        pthread_cond_destroy(&team->left);
+        pthread_mutex_destroy(&team->lock);
+    }
+    while (team) {
+        crew *older = team->inherited;
+        free(team);
+        team = older;
+    }
+    free(pool);
+}

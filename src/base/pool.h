@@ -1,0 +1,27 @@
+/* A pool of worker threads. They start on first use, block every signal, and start anew in a forked
+ * child. Several threads may run jobs on one pool at once. */
+#ifndef VS_BASE_POOL_H
+#define VS_BASE_POOL_H
+
+#include <voisin/status.h>
+
+typedef struct vs_pool vs_pool;
+
+/* `worker` is below vs_pool_threads(), and no two tasks of a job run with the same one at once: it
+ * indexes per-thread scratch. */
+typedef void vs_task(void *context, int64_t task, int worker);
+
+/* The cores that this process may run on. */
+int vs_core_count(void);
+
+/* `threads` counts the caller of vs_pool_run. */
+voisin_status vs_pool_create(int threads, vs_pool **out);
+void vs_pool_destroy(vs_pool *pool);
+int vs_pool_threads(const vs_pool *pool);
+
+/* Runs tasks 0 to count - 1, handed out in that order, and returns when all have ended. Cannot
+ * fail: without workers the caller runs them all. Tasks see the default floating-point environment,
+ * whatever rounding or flush-to-zero mode the caller has, and the caller's is put back. */
+void vs_pool_run(vs_pool *pool, int64_t count, vs_task *run, void *context);
+
+#endif

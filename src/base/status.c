@@ -1,0 +1,95 @@
+#include "base/status.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A pthread key, not _Thread_local: glibc aborts when it cannot allocate the TLS segment of a
+ * library loaded with dlopen. */
+static pthread_key_t message_key;
+static pthread_once_t message_once = PTHREAD_ONCE_INIT;
+static bool have_key;
+
+/* Stands in the key for a message that there was no memory to keep. */
+static const char lost[] = "out of host memory, even for this message";
+
+static void drop_message(void *message)
+{
+    if (message != lost)
+        free(message);
+}
+
+static void create_key(void)
+{
+    have_key = pthread_key_create(&message_key, drop_message) == 0;
+}
+
+void vs_set_message(const char *format, ...)
+{
+    char text[VS_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    pthread_once(&message_once, create_key);
+    if (!have_key)
+        return;
+    char *message = pthread_getspecific(message_key);
+    if (!message || message == lost) {
+        message = malloc(VS_MESSAGE_BYTES);
+        if (!message || pthread_setspecific(message_key, message) != 0) {
+            free(message);
+            pthread_setspecific(message_key, lost);
+            return;
+        }
+    }
+    memcpy(message, text, strlen(text) + 1);
+}
+
+const char *voisin_last_error(void)
+{
+    pthread_once(&message_once, create_key);
+    if (!have_key)
+        return "no message: the process has used up its thread-specific keys";
+    const char *message = pthread_getspecific(message_key);
+    return message ? message : "";
+}
+
+int voisin_status_errno(voisin_status status)
+{
+    switch (status) {
+    case VOISIN_OK:
+        return 0;
+    case VOISIN_ERROR_INVALID:
+        return -EINVAL;
+    case VOISIN_ERROR_MEMORY:
+        return -ENOMEM;
+    case VOISIN_ERROR_UNAVAILABLE:
+        return -ENODEV;
+    case VOISIN_ERROR_UNSUPPORTED:
+        return -ENOTSUP;
+    case VOISIN_ERROR_FORMAT:
+        return -EBADMSG;
+    case VOISIN_ERROR_CANCELLED:
+        return -ECANCELED;
+    case VOISIN_ERROR_DEVICE:
+    case VOISIN_ERROR_IO:
+        break;
+    }
+    return -EIO;
+}
+
+voisin_status vs_check_reserved(const char *function, const uint64_t *reserved, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof *reserved; i++)
+        if (reserved[i])
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "%s: `reserved` is not zero. Zero the parameters first, or run with the "
+                           "newer Voisin that the program was built for (this is %s)",
+                           function, voisin_version());
+    return VOISIN_OK;
+}

@@ -1,0 +1,13 @@
+/* What the CPU's search kernels need from its driver. */
+#ifndef VS_RUNTIME_CPU_CPU_H
+#define VS_RUNTIME_CPU_CPU_H
+
+#include "base/pool.h"
+#include "runtime/driver.h"
+
+static inline vs_pool *vs_cpu_pool(const voisin_device *device)
+{
+    return device->native;
+}
+
+#endif
