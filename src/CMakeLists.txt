@@ -1,6 +1,10 @@
 # The objects are a target of their own so that tests can reach what the library hides.
 add_library(voisin_objects OBJECT
-    base/alloc.c base/pool.c base/status.c base/type.c base/version.c)
+    base/alloc.c base/pool.c base/status.c base/type.c base/version.c
+    runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
+    runtime/stream.c runtime/cpu/driver.c
+    kernels/device.c
+    index/best.c index/flat.c index/index.c index/job.c index/knn.c index/lane.c index/operand.c)
 target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -16,6 +16,8 @@
 #include <voisin/module.h>
 #include <voisin/stream.h>
 
+#define VS_BUFFER_HOST_VISIBLE (VOISIN_BUFFER_HOST_READABLE | VOISIN_BUFFER_HOST_WRITABLE)
+
 typedef struct vs_driver vs_driver;
 
 struct voisin_device {

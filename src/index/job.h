@@ -1,0 +1,36 @@
+/* One search call: its checked arguments, and running it in batches that fit the scratch. */
+#ifndef VS_INDEX_JOB_H
+#define VS_INDEX_JOB_H
+
+#include "index/operand.h"
+#include "kernels/kernels.h"
+
+#define VS_DEFAULT_SCRATCH ((size_t)256 << 20)
+
+typedef struct vs_job {
+    vs_operand queries, ids, distances;
+    int64_t k;
+    bool exclude_self; /* Query i passes over row `self + i`. */
+    int64_t self;
+    size_t scratch_limit;
+    voisin_progress progress;
+    double progress_from, progress_to; /* This job's part of what the caller sees. */
+} vs_job;
+
+/* Checks the arguments that every search has. */
+voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, int64_t dim,
+                           int64_t k, const voisin_array *ids, const voisin_array *distances,
+                           vs_job *out);
+
+/* Whether the call must wait for its stream, even one that the caller gave. */
+static inline bool vs_job_uses_host(const vs_job *job)
+{
+    return job->queries.on_host || job->ids.on_host || job->distances.on_host;
+}
+
+/* Queues the search. `*scratch` is NULL or a buffer that is free for work on `stream`; it is
+ * replaced when it is too small. */
+voisin_status vs_job_run(const vs_job *job, const vs_rows *rows, voisin_stream *stream,
+                         voisin_buffer **scratch);
+
+#endif

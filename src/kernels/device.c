@@ -1,0 +1,59 @@
+/* Opening a device together with its search kernels. The public calls are here and not in the
+ * runtime, because a GPU's kernels are loaded at open and decide whether it is usable. */
+#include "runtime/device.h"
+#include "kernels/kernels.h"
+
+#ifdef VS_HAVE_CUDA
+#include "kernels/cuda/module.h"
+#endif
+
+static const vs_backend *const backends[] = {
+    [VOISIN_DEVICE_CPU] = &vs_cpu_backend,
+#ifdef VS_HAVE_CUDA
+    [VOISIN_DEVICE_CUDA] = &vs_cuda_backend,
+#endif
+};
+
+static const voisin_module_params *search_module(voisin_device_kind kind)
+{
+#ifdef VS_HAVE_CUDA
+    if (kind == VOISIN_DEVICE_CUDA)
+        return &vs_cuda_module;
+#endif
+    (void)kind;
+    return NULL;
+}
+
+const vs_kernels *vs_kernels_of(const voisin_device *device)
+{
+    return backends[device->info.kind]->kernels;
+}
+
+voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
+                                 voisin_device **out)
+{
+    static const voisin_device_params defaults;
+    VS_REQUIRE(out);
+    *out = NULL;
+    params = params ? params : &defaults;
+    VS_REQUIRE_KNOWN(params);
+
+    voisin_device *device = NULL;
+    VS_TRY(vs_device_open(name, params, search_module, &device));
+    voisin_status status = backends[device->info.kind]->choose_path(device);
+    if (status != VOISIN_OK) {
+        voisin_device_release(device);
+        return status;
+    }
+    *out = device;
+    return VOISIN_OK;
+}
+
+voisin_status voisin_device_list(voisin_device_info *infos, size_t capacity, size_t *count)
+{
+    VS_REQUIRE(count);
+    *count = 0;
+    if (capacity)
+        VS_REQUIRE(infos);
+    return vs_device_list(search_module, infos, capacity, count);
+}

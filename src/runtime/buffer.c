@@ -1,0 +1,163 @@
+#include "runtime/buffer.h"
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "runtime/device.h"
+
+#define KNOWN_FLAGS                                                                                \
+    (VOISIN_BUFFER_DEDICATED | VOISIN_BUFFER_HOST_READABLE | VOISIN_BUFFER_HOST_WRITABLE)
+
+static voisin_status charge(voisin_device *device, size_t size)
+{
+    if (size > VS_SIZE_LIMIT)
+        return vs_fail(VOISIN_ERROR_MEMORY, "%s: out of memory: no device holds %zu bytes",
+                       device->info.name, size);
+    size_t used = atomic_load(&device->used);
+    do {
+        if (size > device->budget - used)
+            return vs_fail(VOISIN_ERROR_MEMORY,
+                           "%s: out of memory: %zu more bytes would pass the budget of %zu, of "
+                           "which %zu are in use",
+                           device->info.name, size, device->budget, used);
+    } while (!atomic_compare_exchange_weak(&device->used, &used, used + size));
+    return VOISIN_OK;
+}
+
+voisin_status voisin_buffer_create(voisin_device *device, const voisin_buffer_params *params,
+                                   voisin_buffer **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    VS_REQUIRE(device);
+    VS_REQUIRE(params);
+    VS_REQUIRE_KNOWN(params);
+    if (params->flags & ~(uint32_t)KNOWN_FLAGS)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "buffer flags %#x are not known to Voisin %s",
+                       params->flags & ~(uint32_t)KNOWN_FLAGS, voisin_version());
+    if (params->stream)
+        VS_TRY(vs_device_owns(device, params->stream->device, "the stream"));
+
+    VS_TRY(charge(device, params->size));
+    voisin_status status = VOISIN_ERROR_MEMORY;
+    voisin_buffer *buffer = vs_calloc(1, sizeof *buffer);
+    if (buffer) {
+        *buffer = (voisin_buffer){.device = device, .size = params->size, .flags = params->flags};
+        status = buffer->size ? device->driver->buffer_create(buffer, params->stream) : VOISIN_OK;
+    }
+    if (status != VOISIN_OK) {
+        atomic_fetch_sub(&device->used, params->size);
+        free(buffer);
+        return status;
+    }
+    vs_device_retain(device);
+    *out = buffer;
+    return VOISIN_OK;
+}
+
+voisin_status vs_buffer_pooled(voisin_stream *stream, size_t size, voisin_buffer **out)
+{
+    return voisin_buffer_create(stream->device,
+                                &(voisin_buffer_params){.size = size, .stream = stream}, out);
+}
+
+void voisin_buffer_release(voisin_buffer *buffer, voisin_stream *stream)
+{
+    if (!buffer)
+        return;
+    voisin_device *device = buffer->device;
+    /* The driver can order a release only on a stream of its own device. */
+    if (stream && stream->device != device) {
+        voisin_stream_synchronize(stream);
+        stream = NULL;
+    }
+    atomic_fetch_sub(&device->used, buffer->size);
+    if (buffer->size)
+        device->driver->buffer_destroy(buffer, stream);
+    free(buffer);
+    voisin_device_release(device);
+}
+
+size_t voisin_buffer_size(const voisin_buffer *buffer)
+{
+    return buffer ? buffer->size : 0;
+}
+
+void *voisin_buffer_address(const voisin_buffer *buffer)
+{
+    return buffer ? buffer->address : NULL;
+}
+
+void *voisin_buffer_host_pointer(const voisin_buffer *buffer)
+{
+    return buffer && buffer->flags & VS_BUFFER_HOST_VISIBLE ? buffer->host : NULL;
+}
+
+voisin_status vs_range_check(const voisin_device *device, voisin_range range, const char *what)
+{
+    if (!range.buffer)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s has no buffer", what);
+    VS_TRY(vs_device_owns(device, range.buffer->device, what));
+    if (vs_size_add(range.offset, range.size) > range.buffer->size)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "%s, %zu bytes at offset %zu, runs past its buffer of %zu bytes", what,
+                       range.size, range.offset, range.buffer->size);
+    return VOISIN_OK;
+}
+
+static voisin_array side_of(voisin_range range)
+{
+    return (voisin_array){
+        .data = vs_range_address(range), .buffer = range.buffer, .offset = range.offset};
+}
+
+static voisin_status copy_run(voisin_stream *stream, vs_copy copy, size_t size)
+{
+    copy.rows = 1;
+    copy.width = copy.to.stride = copy.from.stride = size;
+    return size ? stream->device->driver->copy(stream, &copy) : VOISIN_OK;
+}
+
+voisin_status voisin_buffer_write(voisin_stream *stream, voisin_range to, const void *from)
+{
+    VS_REQUIRE(stream);
+    VS_TRY(vs_range_check(stream->device, to, "the range to write"));
+    if (to.size)
+        VS_REQUIRE(from);
+    vs_copy copy = {.to = side_of(to), .from.data = (void *)from, .from_host = true};
+    return copy_run(stream, copy, to.size);
+}
+
+voisin_status voisin_buffer_read(voisin_stream *stream, void *to, voisin_range from)
+{
+    VS_REQUIRE(stream);
+    VS_TRY(vs_range_check(stream->device, from, "the range to read"));
+    if (from.size)
+        VS_REQUIRE(to);
+    return copy_run(stream, (vs_copy){.to.data = to, .to_host = true, .from = side_of(from)},
+                    from.size);
+}
+
+voisin_status voisin_buffer_copy(voisin_stream *stream, voisin_range to, voisin_range from)
+{
+    VS_REQUIRE(stream);
+    VS_TRY(vs_range_check(stream->device, to, "the range to copy to"));
+    VS_TRY(vs_range_check(stream->device, from, "the range to copy from"));
+    if (to.size != from.size)
+        return vs_fail(VOISIN_ERROR_INVALID, "cannot copy %zu bytes to a range of %zu", from.size,
+                       to.size);
+    if (to.buffer == from.buffer && to.offset < from.offset + from.size &&
+        from.offset < to.offset + to.size)
+        return vs_fail(VOISIN_ERROR_INVALID, "the ranges of a copy overlap");
+    return copy_run(stream, (vs_copy){.to = side_of(to), .from = side_of(from)}, to.size);
+}
+
+voisin_status voisin_buffer_fill(voisin_stream *stream, voisin_range to, uint32_t word)
+{
+    VS_REQUIRE(stream);
+    VS_TRY(vs_range_check(stream->device, to, "the range to fill"));
+    if (to.offset % sizeof word || to.size % sizeof word)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "a fill's offset and size must be multiples of 4, not %zu and %zu",
+                       to.offset, to.size);
+    return to.size ? stream->device->driver->fill(stream, to, word) : VOISIN_OK;
+}

@@ -1,0 +1,211 @@
+/* The CPU as a device. Every call does its work before it returns, so streams and events have
+ * nothing to wait for. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/status.h"
+#include "runtime/buffer.h"
+#include "runtime/cpu/cpu.h"
+
+static voisin_status count_devices(int *count)
+{
+    *count = 1;
+    return VOISIN_OK;
+}
+
+static voisin_status describe(int ordinal, voisin_device_info *info)
+{
+    (void)ordinal;
+    snprintf(info->model, sizeof info->model, "CPU");
+    info->units = vs_core_count();
+    long pages = sysconf(_SC_PHYS_PAGES), page_size = sysconf(_SC_PAGESIZE);
+    info->memory = pages > 0 && page_size > 0 ? (size_t)pages * (size_t)page_size : 0;
+    return VOISIN_OK;
+}
+
+static voisin_status open_device(voisin_device *device, const voisin_device_params *params)
+{
+    if (params->native_context)
+        return vs_fail(VOISIN_ERROR_INVALID, "cpu: a native context is for a GPU");
+    if (params->threads)
+        device->info.units = params->threads;
+    vs_pool *pool = NULL;
+    VS_TRY(vs_pool_create(device->info.units, &pool));
+    device->native = pool;
+    return VOISIN_OK;
+}
+
+static void close_device(voisin_device *device)
+{
+    vs_pool_destroy(vs_cpu_pool(device));
+}
+
+static voisin_status locate(voisin_device *device, const void *pointer, size_t size,
+                            bool *reachable)
+{
+    (void)device, (void)pointer, (void)size;
+    *reachable = true;
+    return VOISIN_OK;
+}
+
+static voisin_status buffer_create(voisin_buffer *buffer, voisin_stream *stream)
+{
+    (void)stream;
+    buffer->address = buffer->host = vs_alloc_aligned(buffer->size);
+    return buffer->address ? VOISIN_OK : VOISIN_ERROR_MEMORY;
+}
+
+static void buffer_destroy(voisin_buffer *buffer, voisin_stream *stream)
+{
+    (void)stream;
+    free(buffer->address);
+}
+
+static voisin_status copy_rows(voisin_stream *stream, const vs_copy *copy)
+{
+    (void)stream;
+    for (size_t row = 0; row < (size_t)copy->rows; row++)
+        memcpy((char *)copy->to.data + row * copy->to.stride,
+               (const char *)copy->from.data + row * copy->from.stride, copy->width);
+    return VOISIN_OK;
+}
+
+static voisin_status fill(voisin_stream *stream, voisin_range to, uint32_t word)
+{
+    (void)stream;
+    uint32_t *words = vs_range_address(to);
+    for (size_t i = 0; i < to.size / sizeof word; i++)
+        words[i] = word;
+    return VOISIN_OK;
+}
+
+static voisin_status stream_create(voisin_stream *stream)
+{
+    return stream->native ? vs_fail(VOISIN_ERROR_INVALID, "cpu: a native stream is for a GPU")
+                          : VOISIN_OK;
+}
+
+static void stream_destroy(voisin_stream *stream)
+{
+    (void)stream;
+}
+
+static voisin_status stream_synchronize(voisin_stream *stream)
+{
+    (void)stream;
+    return VOISIN_OK;
+}
+
+static voisin_status stream_wait(voisin_stream *stream, voisin_event *event)
+{
+    (void)stream, (void)event;
+    return VOISIN_OK;
+}
+
+static voisin_status event_create(voisin_event *event)
+{
+    (void)event;
+    return VOISIN_OK;
+}
+
+static void event_destroy(voisin_event *event)
+{
+    (void)event;
+}
+
+static voisin_status event_record(voisin_event *event, voisin_stream *stream)
+{
+    (void)stream;
+    struct timespec now;
+    if (event->timed && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
+        event->milliseconds = (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+    return VOISIN_OK;
+}
+
+static voisin_status event_poll(voisin_event *event, bool *done)
+{
+    (void)event;
+    if (done)
+        *done = true;
+    return VOISIN_OK;
+}
+
+static voisin_status event_elapsed(voisin_event *start, voisin_event *end, double *milliseconds)
+{
+    *milliseconds = end->milliseconds - start->milliseconds;
+    return VOISIN_OK;
+}
+
+static voisin_status module_load(voisin_module *module, const voisin_module_params *params)
+{
+    for (size_t i = 0; i < params->kernel_count; i++) {
+        const voisin_kernel *kernel = &params->kernels[i];
+        if (!kernel->cpu && !kernel->optional)
+            return vs_fail(VOISIN_ERROR_UNAVAILABLE, "cpu: kernel \"%s\" has no CPU function",
+                           kernel->name);
+        module->kernels[i].cpu = kernel->cpu;
+    }
+    return VOISIN_OK;
+}
+
+static void module_unload(voisin_module *module)
+{
+    (void)module;
+}
+
+typedef struct grid {
+    voisin_cpu_kernel *kernel;
+    const voisin_launch_params *params;
+    void *ranges[VOISIN_MAX_RANGES];
+} grid;
+
+static void run_group(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const grid *launch = context;
+    const uint32_t *groups = launch->params->groups;
+    uint32_t group[3] = {(uint32_t)(task % groups[0]), (uint32_t)(task / groups[0] % groups[1]),
+                         (uint32_t)(task / groups[0] / groups[1])};
+    launch->kernel(launch->ranges, launch->params->constants, group);
+}
+
+static voisin_status launch(voisin_stream *stream, const vs_kernel *kernel,
+                            const voisin_launch_params *params)
+{
+    grid work = {.kernel = kernel->cpu, .params = params};
+    for (size_t i = 0; i < params->range_count; i++)
+        work.ranges[i] = vs_range_address(params->ranges[i]);
+    vs_pool_run(vs_cpu_pool(stream->device),
+                (int64_t)params->groups[0] * params->groups[1] * params->groups[2], run_group,
+                &work);
+    return VOISIN_OK;
+}
+
+const vs_driver vs_cpu_driver = {
+    .name = "cpu",
+    .kind = VOISIN_DEVICE_CPU,
+    .count = count_devices,
+    .describe = describe,
+    .open = open_device,
+    .close = close_device,
+    .locate = locate,
+    .buffer_create = buffer_create,
+    .buffer_destroy = buffer_destroy,
+    .copy = copy_rows,
+    .fill = fill,
+    .stream_create = stream_create,
+    .stream_destroy = stream_destroy,
+    .stream_synchronize = stream_synchronize,
+    .stream_wait = stream_wait,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_poll = event_poll,
+    .event_elapsed = event_elapsed,
+    .module_load = module_load,
+    .module_unload = module_unload,
+    .launch = launch,
+};

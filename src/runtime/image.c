@@ -1,0 +1,75 @@
+#include "runtime/image.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/status.h"
+
+static bool runs_on(const voisin_image *image, int capability)
+{
+    if (image->specific)
+        return image->capability == capability;
+    return image->capability <= capability &&
+           (image->kind == VOISIN_IMAGE_PTX || image->capability / 10 == capability / 10);
+}
+
+static int rank(const voisin_image *image)
+{
+    return (image->kind == VOISIN_IMAGE_CUBIN) * 100000 + image->capability * 2 + image->specific;
+}
+
+static bool precedes(const voisin_image *a, const voisin_image *b)
+{
+    return rank(a) != rank(b) ? rank(a) > rank(b) : a < b;
+}
+
+static const voisin_image *forced_image(const voisin_module_params *module)
+{
+    const char *wanted = getenv("VOISIN_CUDA_IMAGE");
+    for (size_t i = 0; wanted && i < module->image_count; i++) {
+        char name[32];
+        vs_image_name(&module->images[i], name, sizeof name);
+        if (strcasecmp(name, wanted) == 0)
+            return &module->images[i];
+    }
+    return NULL;
+}
+
+const voisin_image *vs_image_next(const voisin_module_params *module, int capability,
+                                  const voisin_image *previous)
+{
+    const voisin_image *forced = forced_image(module), *best = NULL;
+    for (size_t i = 0; i < module->image_count; i++) {
+        const voisin_image *image = &module->images[i];
+        if ((!forced || image == forced) && runs_on(image, capability) &&
+            (!previous || precedes(previous, image)) && (!best || precedes(image, best)))
+            best = image;
+    }
+    return best;
+}
+
+void vs_image_name(const voisin_image *image, char *name, size_t size)
+{
+    snprintf(name, size, "%s_%d%s", image->kind == VOISIN_IMAGE_PTX ? "compute" : "sm",
+             image->capability, image->specific ? "a" : "");
+}
+
+voisin_status vs_image_fail(const voisin_module_params *module, const voisin_device_info *device)
+{
+    char held[160] = "";
+    for (size_t i = 0; i < module->image_count; i++) {
+        char name[32];
+        vs_image_name(&module->images[i], name, sizeof name);
+        size_t used = strlen(held);
+        snprintf(held + used, sizeof held - used, " %s", name);
+    }
+    const char *remedy = forced_image(module)      ? "Unset VOISIN_CUDA_IMAGE"
+                         : device->capability < 75 ? "Build for it with CUDA 12"
+                                                   : "Build for it";
+    return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                   "%s (%s, capability %d.%d): no kernel image; this build has%s. %s", device->name,
+                   device->model, device->capability / 10, device->capability % 10,
+                   *held ? held : " none", remedy);
+}

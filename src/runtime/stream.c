@@ -1,0 +1,63 @@
+#include "base/alloc.h"
+#include "runtime/device.h"
+
+static voisin_status make_stream(voisin_stream wanted, voisin_stream **out)
+{
+    voisin_stream *stream = vs_calloc(1, sizeof *stream);
+    if (!stream)
+        return VOISIN_ERROR_MEMORY;
+    *stream = wanted;
+    voisin_status status = stream->device->driver->stream_create(stream);
+    if (status != VOISIN_OK) {
+        free(stream);
+        return status;
+    }
+    vs_device_retain(stream->device);
+    *out = stream;
+    return VOISIN_OK;
+}
+
+voisin_status voisin_stream_create(voisin_device *device, voisin_stream **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    VS_REQUIRE(device);
+    return make_stream((voisin_stream){.device = device}, out);
+}
+
+voisin_status voisin_stream_wrap(voisin_device *device, void *native, voisin_stream **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    VS_REQUIRE(device);
+    return make_stream((voisin_stream){.device = device, .borrowed = true, .native = native}, out);
+}
+
+void voisin_stream_release(voisin_stream *stream)
+{
+    if (!stream)
+        return;
+    if (!stream->borrowed)
+        stream->device->driver->stream_destroy(stream);
+    voisin_device_release(stream->device);
+    free(stream);
+}
+
+void *voisin_stream_native(const voisin_stream *stream)
+{
+    return stream ? stream->native : NULL;
+}
+
+voisin_status voisin_stream_synchronize(voisin_stream *stream)
+{
+    VS_REQUIRE(stream);
+    return stream->device->driver->stream_synchronize(stream);
+}
+
+voisin_status voisin_stream_wait(voisin_stream *stream, voisin_event *event)
+{
+    VS_REQUIRE(stream);
+    VS_REQUIRE(event);
+    VS_TRY(vs_device_owns(stream->device, event->device, "the event"));
+    return event->recorded ? stream->device->driver->stream_wait(stream, event) : VOISIN_OK;
+}
