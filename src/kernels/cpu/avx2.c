@@ -1,0 +1,182 @@
+/* AVX2 with FMA. The screen holds 6 queries by one panel in 12 registers: a register has 8 rows,
+ * and a row has two 16-bit sums, one for each lane of the span.
+ *
+ * vpmaddubsw multiplies unsigned by signed bytes and adds pairs, with saturation. Rows are stored
+ * as code + 90 and no code is above 90, so a pair is at most 2 * 180 * 90 and never saturates. The
+ * sums wrap modulo 2^16, but they start at minus the part that the 90 adds, and what is left at
+ * the end of a span fits because the format has short lanes. They are widened once a span. */
+#include "kernels/cpu/level.h"
+
+#ifdef __x86_64__
+
+#include <immintrin.h>
+
+#include "base/checked.h"
+#include "kernels/cpu/measure.h"
+#include "kernels/cpu/x86.h"
+
+#define TARGET __attribute__((target("avx2,fma")))
+
+/* Adds the span of dimensions from `first` on to the totals. */
+TARGET VS_INLINE void multiply_span(const vs_tile *tile, const vs_panel *panel, int64_t first,
+                                    int queries, __m256i totals[][2])
+{
+    int64_t depth = tile->depth, end = VS_MIN(first + VS_SPAN, depth);
+    const uint16_t *starts = tile->starts + 2 * (first / VS_SPAN);
+    __m256i sums[VS_TILE_QUERIES][2];
+    VS_UNROLL
+    for (int q = 0; q < queries; q++)
+        sums[q][0] = sums[q][1] =
+            _mm256_set1_epi32(vs_load_word(starts + 2 * vs_span_count(depth) * q));
+
+    const __m256i *codes = (const __m256i *)(panel->codes + first * VS_PANEL_ROWS);
+    const int8_t *step = tile->codes + first;
+    for (const int8_t *stop = tile->codes + end; step < stop; step += VS_STEP, codes += 2) {
+        vs_stream_ahead(codes, queries, 2048);
+        __m256i low = _mm256_load_si256(codes), high = _mm256_load_si256(codes + 1);
+        VS_UNROLL
+        for (int q = 0; q < queries; q++) {
+            __m256i query = _mm256_set1_epi32(vs_load_word(step + q * depth));
+            sums[q][0] = _mm256_add_epi16(sums[q][0], _mm256_maddubs_epi16(low, query));
+            sums[q][1] = _mm256_add_epi16(sums[q][1], _mm256_maddubs_epi16(high, query));
+            /* No register is spare: this keeps the compiler from copying or reordering the sums. */
+            __asm__("" : "+x"(sums[q][0]), "+x"(sums[q][1]));
+        }
+    }
+
+    VS_UNROLL
+    for (int i = 0; i < 2 * queries; i++) {
+        __m256i wide = _mm256_madd_epi16(sums[i / 2][i % 2], _mm256_set1_epi16(1));
+        totals[i / 2][i % 2] = first ? _mm256_add_epi32(totals[i / 2][i % 2], wide) : wide;
+    }
+}
+
+/* The mask of the 8 rows from `row` on that are ruled out. */
+TARGET VS_INLINE int rule_out(const vs_panel *panel, int row, const vs_probe *probe, __m256i totals)
+{
+    __m256 value =
+        _mm256_fmadd_ps(_mm256_set1_ps(probe->inverse), _mm256_load_ps(panel->bias + row),
+                        _mm256_set1_ps(probe->margin));
+    value = _mm256_fmadd_ps(_mm256_set1_ps(probe->norm), _mm256_load_ps(panel->error + row), value);
+    value = _mm256_fmadd_ps(_mm256_set1_ps(probe->error), _mm256_load_ps(panel->norm + row), value);
+    value = _mm256_fmadd_ps(_mm256_cvtepi32_ps(totals), _mm256_load_ps(panel->scale + row), value);
+    return _mm256_movemask_ps(value);
+}
+
+TARGET VS_INLINE void screen_queries(const vs_tile *tile, vs_masks *masks, int queries)
+{
+    for (int p = 0; p < tile->panels; p++) {
+        const vs_panel *panel = vs_panel_at(tile->rows, tile->depth, p);
+        __m256i totals[VS_TILE_QUERIES][2];
+        multiply_span(tile, panel, 0, queries, totals);
+        for (int64_t first = VS_SPAN; first < tile->depth; first += VS_SPAN)
+            multiply_span(tile, panel, first, queries, totals);
+        VS_UNROLL
+        for (int q = 0; q < queries; q++) {
+            const vs_probe *probe = &tile->probes[q];
+            masks[q].panel[p] = (uint16_t) ~(rule_out(panel, 0, probe, totals[q][0]) |
+                                             rule_out(panel, 8, probe, totals[q][1]) << 8);
+        }
+    }
+}
+
+TARGET static void screen(const vs_tile *tile, vs_masks *masks)
+{
+    VS_SPECIALISE(screen_queries, tile, masks);
+}
+
+TARGET VS_INLINE __m256d term(voisin_metric metric, __m256d query, __m256d row)
+{
+    if (metric != VOISIN_METRIC_L2)
+        return _mm256_mul_pd(query, row);
+    __m256d difference = _mm256_sub_pd(query, row);
+    return _mm256_mul_pd(difference, difference);
+}
+
+/* A panel is 4 registers of 4 rows. */
+TARGET VS_INLINE void sift_panels(voisin_metric metric, int dim, const vs_columns *rows,
+                                  const double *query, double gain, double cutoff, vs_masks *masks)
+{
+    const __m256d *cells = (const __m256d *)rows->values;
+    for (int p = 0; p < rows->panels; p++) {
+        __m256d sums[4];
+        VS_UNROLL
+        for (int i = 0; i < 4; i++)
+            sums[i] = term(metric, _mm256_set1_pd(query[0]), *cells++);
+        for (int j = 1; j < dim; j++) {
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                sums[i] = _mm256_add_pd(sums[i], term(metric, _mm256_set1_pd(query[j]), *cells++));
+        }
+        int mask = 0;
+        VS_UNROLL
+        for (int i = 0; i < 4; i++) {
+            if (metric != VOISIN_METRIC_L2)
+                sums[i] = _mm256_mul_pd(_mm256_mul_pd(sums[i], *cells++), _mm256_set1_pd(gain));
+            mask |= _mm256_movemask_pd(_mm256_cmp_pd(sums[i], _mm256_set1_pd(cutoff), _CMP_LE_OQ))
+                    << 4 * i;
+        }
+        masks->panel[p] = (uint16_t)mask;
+    }
+}
+
+TARGET void vs_sift_avx2(const vs_columns *rows, const double *query, double gain, double cutoff,
+                         vs_masks *masks)
+{
+    if (rows->metric != VOISIN_METRIC_L2)
+        sift_panels(VOISIN_METRIC_IP, rows->dim, rows, query, gain, cutoff, masks);
+    else if (rows->dim == 3)
+        sift_panels(VOISIN_METRIC_L2, 3, rows, query, gain, cutoff, masks);
+    else
+        sift_panels(VOISIN_METRIC_L2, rows->dim, rows, query, gain, cutoff, masks);
+}
+
+TARGET VS_INLINE double fold(const __m256d sums[4])
+{
+    __m256d four = _mm256_add_pd(_mm256_add_pd(sums[0], sums[2]), _mm256_add_pd(sums[1], sums[3]));
+    __m128d two = _mm_add_pd(_mm256_castpd256_pd128(four), _mm256_extractf128_pd(four, 1));
+    return _mm_cvtsd_f64(two) + _mm_cvtsd_f64(_mm_unpackhi_pd(two, two));
+}
+
+/* The 16 partial sums are 4 registers. */
+TARGET VS_INLINE double measure(voisin_metric metric, const double *query, const float *row,
+                                int64_t dim)
+{
+    __m256d sums[4] = {0}, squares[4] = {0};
+    int64_t j = 0;
+    for (; j + VS_SUMS <= dim; j += VS_SUMS) {
+        VS_UNROLL
+        for (int64_t i = 0; i < 4; i++) {
+            __m256d x = _mm256_cvtps_pd(_mm_loadu_ps(row + j + 4 * i));
+            sums[i] = _mm256_add_pd(sums[i], term(metric, _mm256_loadu_pd(query + j + 4 * i), x));
+            /* The square of a float32 is exact, so fusing changes nothing. */
+            squares[i] = _mm256_fmadd_pd(x, x, squares[i]);
+        }
+    }
+    return vs_measure_rest(metric, query, row, j, dim, fold(sums), fold(squares));
+}
+
+TARGET double vs_measure_avx2(voisin_metric metric, const double *query, const float *row,
+                              int64_t dim)
+{
+    return VS_BY_METRIC(measure, metric, query, row, dim);
+}
+
+static bool usable(void)
+{
+    return vs_x86_has(VS_X86_YMM, 0, 0);
+}
+
+const vs_level vs_level_avx2 = {
+    .name = "avx2",
+    .usable = usable,
+    .format = {.limit = 90, .zero = 90, .short_lanes = true},
+    .tile_queries = 6,
+    .tile_panels = 1,
+    .block_bytes = 20 << 10,
+    .screen = screen,
+    .sift = vs_sift_avx2,
+    .measure = vs_measure_avx2,
+};
+
+#endif

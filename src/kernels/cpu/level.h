@@ -1,0 +1,177 @@
+/* The small kernels under the CPU's scan, one set for each level of instructions, and the layouts
+ * that they read. docs/cpu.md describes the whole.
+ *
+ * Rows come in panels of 16, and a kernel answers with one 16-bit mask for each query and panel:
+ * bit r is set if row r of the panel may be among the query's best. */
+#ifndef VS_KERNELS_CPU_LEVEL_H
+#define VS_KERNELS_CPU_LEVEL_H
+
+#include <string.h>
+
+#include <voisin/search.h>
+
+#define VS_PANEL_ROWS 16
+#define VS_BLOCK_PANELS 16 /* The most panels in one call of a kernel. */
+#define VS_TILE_QUERIES 6  /* The most queries in one call of any level's screen. */
+
+/* Rows of fewer dimensions than this are short: they are sifted in float64, and never screened. */
+#define VS_LONG_DIM 16
+
+/* Codes are multiplied a step of 4 dimensions at a time, and summed a span of 128 at a time. */
+#define VS_STEP 4
+#define VS_STEP_BYTES ((size_t)VS_STEP * VS_PANEL_ROWS)
+#define VS_SPAN 128
+
+#define VS_INLINE static inline __attribute__((always_inline))
+#define VS_UNROLL _Pragma("GCC unroll 16")
+
+/* Which codes a level can multiply exactly. */
+typedef struct vs_format {
+    int limit; /* No code is larger in size. */
+    int zero;  /* Added to each code of a row as it is stored, modulo 256. */
+    /* A span has two lanes: the first two dimensions of each step, and the last two. If set, the
+     * squares of a lane's codes sum to at most INT16_MAX, so its products with another's do too. */
+    bool short_lanes;
+} vs_format;
+
+/* 16 narrowed rows, each of which is about `scale` times its codes. Aligned to 64 bytes. */
+typedef struct vs_panel {
+    float scale[VS_PANEL_ROWS];
+    float norm[VS_PANEL_ROWS];  /* Of scale * codes. */
+    float error[VS_PANEL_ROWS]; /* At least the norm of the row less that. */
+    float bias[VS_PANEL_ROWS];  /* +infinity for a row that has no bound. */
+    uint8_t codes[];            /* [step][row][VS_STEP], padded with the code for 0. */
+} vs_panel;
+
+/* What the screen knows of a narrowed query besides its codes, in units of its own scale. */
+typedef struct vs_probe {
+    float error;
+    float norm;
+    float inverse; /* Of the scale; above 0. */
+    float margin;  /* Falls as the query finds better rows; may be +infinity. */
+    int32_t start; /* -zero * the sum of its codes. */
+} vs_probe;
+
+/* Some queries against a block of panels. */
+typedef struct vs_tile {
+    const vs_format *format;
+    int64_t depth; /* Dimensions, rounded up to whole steps. */
+    const vs_panel *rows;
+    int panels;  /* 1 to VS_BLOCK_PANELS. */
+    int queries; /* 1 to the level's `tile_queries`. */
+    const vs_probe *probes;
+    const int8_t *codes;    /* [query][depth]. */
+    const uint16_t *starts; /* [query][span][lane]: -zero * the lane's sum, modulo 2^16. */
+} vs_tile;
+
+/* A block of short rows in float64. */
+typedef struct vs_columns {
+    voisin_metric metric;
+    int dim;
+    int panels;
+    /* [panel][column][row], aligned to 64 bytes. Unless the metric is l2, one more column holds
+     * each row's vs_row_weight. */
+    const double *values;
+} vs_columns;
+
+typedef struct vs_masks {
+    uint16_t panel[VS_BLOCK_PANELS];
+} vs_masks;
+
+/* With D the exact inner product of their codes, keeps a row for a query unless
+ *
+ *     D * scale + (query.error * norm + (query.norm * error + (query.inverse * bias + margin)))
+ *
+ * is negative in float32, fused or not. Writes `panels` masks for each query, and nothing else. */
+typedef void vs_screen_kernel(const vs_tile *tile, vs_masks *masks);
+
+/* Keeps the rows whose vs_measure_short is at most `cutoff`, after multiplying by `gain` unless
+ * the metric is l2. Writes `panels` masks, and nothing else. */
+typedef void vs_sift_kernel(const vs_columns *rows, const double *query, double gain, double cutoff,
+                            vs_masks *masks);
+
+/* The bits of vs_measure_long. The row may have no more than a float's alignment. */
+typedef double vs_measure_kernel(voisin_metric metric, const double *query, const float *row,
+                                 int64_t dim);
+
+typedef struct vs_level {
+    const char *name;
+    bool (*usable)(void); /* On this processor. */
+    vs_format format;
+    int tile_queries;
+    int tile_panels; /* Blocks run best in multiples of this, which divides VS_BLOCK_PANELS. */
+    int block_bytes; /* Of panels that should stay in the first-level cache. */
+    vs_screen_kernel *screen;
+    vs_sift_kernel *sift;
+    vs_measure_kernel *measure;
+} vs_level;
+
+/* This architecture's levels in ascending order, the reference first. `device->path` indexes it. */
+extern const vs_level *const vs_levels[];
+extern const int vs_level_count;
+
+extern const vs_level vs_level_reference, vs_level_avx2, vs_level_avx512vnni, vs_level_neon,
+    vs_level_neondot;
+
+/* Kernels that higher levels share. */
+vs_sift_kernel vs_sift_avx2;
+vs_measure_kernel vs_measure_reference, vs_measure_avx2;
+
+voisin_status vs_cpu_choose_level(voisin_device *device);
+
+static inline size_t vs_panel_bytes(int64_t depth)
+{
+    return sizeof(vs_panel) + (size_t)depth * VS_PANEL_ROWS;
+}
+
+static inline const vs_panel *vs_panel_at(const vs_panel *first, int64_t depth, int64_t index)
+{
+    return (const vs_panel *)((const char *)first + (size_t)index * vs_panel_bytes(depth));
+}
+
+static inline int64_t vs_span_count(int64_t depth)
+{
+    return (depth + VS_SPAN - 1) / VS_SPAN;
+}
+
+/* Four bytes to broadcast: a step of a query's codes, or a span of its starts. */
+VS_INLINE int32_t vs_load_word(const void *bytes)
+{
+    int32_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+/* A tile of few queries waits for memory, so it asks for the rows ahead, which may not exist. */
+VS_INLINE void vs_stream_ahead(const void *codes, int queries, size_t bytes)
+{
+    if (queries <= 3)
+        __builtin_prefetch((const void *)((uintptr_t)codes + bytes));
+}
+
+/* Calls `body(tile, masks, n)` with the tile's count of queries as a constant, so that each count
+ * gets its own code, with its sums in registers. */
+#define VS_SPECIALISE(body, tile, masks)                                                           \
+    do {                                                                                           \
+        switch ((tile)->queries) {                                                                 \
+        case 1:                                                                                    \
+            body(tile, masks, 1);                                                                  \
+            break;                                                                                 \
+        case 2:                                                                                    \
+            body(tile, masks, 2);                                                                  \
+            break;                                                                                 \
+        case 3:                                                                                    \
+            body(tile, masks, 3);                                                                  \
+            break;                                                                                 \
+        case 4:                                                                                    \
+            body(tile, masks, 4);                                                                  \
+            break;                                                                                 \
+        case 5:                                                                                    \
+            body(tile, masks, 5);                                                                  \
+            break;                                                                                 \
+        default:                                                                                   \
+            body(tile, masks, VS_TILE_QUERIES);                                                    \
+        }                                                                                          \
+    } while (0)
+
+#endif

@@ -1,0 +1,93 @@
+/* The float64 score of a query and a row, which defines every result on the CPU.
+ *
+ * A measure is lower for a better row: the squared distance for l2, and otherwise the inner product
+ * times the row's weight. Times the query's gain (1 / |q| for cosine, else 1) it is the row's key.
+ *
+ * The order of operations is fixed, and none is fused. Whole groups of 16 dimensions go to 16
+ * partial sums, which are folded in halves; the dimensions left over are then added in turn. */
+#ifndef VS_KERNELS_CPU_MEASURE_H
+#define VS_KERNELS_CPU_MEASURE_H
+
+#include <math.h>
+
+#include "kernels/cpu/level.h"
+
+#define VS_SUMS 16
+
+_Static_assert(VS_SUMS == VS_LONG_DIM, "a short row's dimensions are all added in turn");
+
+/* 1 / |v| from |v|^2; 0 for the zero vector. */
+VS_INLINE double vs_inverse_norm(double square)
+{
+    return square > 0 ? 1 / sqrt(square) : 0;
+}
+
+VS_INLINE double vs_row_weight(voisin_metric metric, double square)
+{
+    return metric == VOISIN_METRIC_COSINE ? -vs_inverse_norm(square) : -1;
+}
+
+VS_INLINE double vs_term(voisin_metric metric, double q, double x)
+{
+    return metric == VOISIN_METRIC_L2 ? (q - x) * (q - x) : q * x;
+}
+
+VS_INLINE double vs_fold(double sums[VS_SUMS])
+{
+    VS_UNROLL
+    for (int width = VS_SUMS / 2; width > 0; width /= 2) {
+        VS_UNROLL
+        for (int i = 0; i < width; i++)
+            sums[i] += sums[i + width];
+    }
+    return sums[0];
+}
+
+/* Adds dimensions `from` to `dim` to the folded sums of terms and of the row's squares. */
+VS_INLINE double vs_measure_rest(voisin_metric metric, const double *query, const float *row,
+                                 int64_t from, int64_t dim, double sum, double square)
+{
+    for (int64_t j = from; j < dim; j++) {
+        sum += vs_term(metric, query[j], row[j]);
+        square += (double)row[j] * row[j];
+    }
+    return metric == VOISIN_METRIC_L2 ? sum : sum * vs_row_weight(metric, square);
+}
+
+VS_INLINE double vs_measure_long(voisin_metric metric, const double *query, const float *row,
+                                 int64_t dim)
+{
+    double sums[VS_SUMS] = {0}, squares[VS_SUMS] = {0};
+    int64_t j = 0;
+    for (; j + VS_SUMS <= dim; j += VS_SUMS) {
+        for (int i = 0; i < VS_SUMS; i++) {
+            sums[i] += vs_term(metric, query[j + i], row[j + i]);
+            squares[i] += (double)row[j + i] * row[j + i];
+        }
+    }
+    return vs_measure_rest(metric, query, row, j, dim, vs_fold(sums), vs_fold(squares));
+}
+
+/* The same for the row that starts at `cell` in a panel of vs_columns. */
+VS_INLINE double vs_measure_short(voisin_metric metric, const double *query, const double *cell,
+                                  int dim)
+{
+    double sum = 0;
+    for (int j = 0; j < dim; j++, cell += VS_PANEL_ROWS)
+        sum += vs_term(metric, query[j], *cell);
+    return metric == VOISIN_METRIC_L2 ? sum : sum * *cell;
+}
+
+/* Doubles in one panel of vs_columns. */
+VS_INLINE int64_t vs_column_cells(voisin_metric metric, int64_t dim)
+{
+    return (dim + (metric != VOISIN_METRIC_L2)) * VS_PANEL_ROWS;
+}
+
+/* `body(metric, ...)` with the metric as a constant, so that each gets its own code. */
+#define VS_BY_METRIC(body, metric, ...)                                                            \
+    ((metric) == VOISIN_METRIC_L2   ? body(VOISIN_METRIC_L2, __VA_ARGS__)                          \
+     : (metric) == VOISIN_METRIC_IP ? body(VOISIN_METRIC_IP, __VA_ARGS__)                          \
+                                    : body(VOISIN_METRIC_COSINE, __VA_ARGS__))
+
+#endif

@@ -1,0 +1,171 @@
+/* The narrow copy of an index: its size, the fit of its frame, and keeping it up to date.
+ *
+ * The buffer holds a header with the frame, padded to 64 bytes, and then the panels. */
+#include <math.h>
+
+#include "base/checked.h"
+#include "kernels/cpu/cpu.h"
+
+#define SAMPLE_ROWS 127
+#define TASK_COLUMNS 256
+
+/* Narrowing a row costs about as much as measuring it against this many queries. */
+#define FEWEST_QUERIES 8
+
+typedef struct header {
+    double scale;
+    float centre[];
+} header;
+
+typedef struct derive_job {
+    const voisin_array *stored;
+    vs_frame frame;
+    header *header;
+    const vs_panel *panels;
+    int64_t first;
+    int64_t task_rows; /* Whole panels. */
+    int samples;
+    double gains[SAMPLE_ROWS];
+} derive_job;
+
+static size_t header_bytes(int64_t dim)
+{
+    return (size_t)vs_round_up((int64_t)sizeof(header) + dim * (int64_t)sizeof(float), 64);
+}
+
+size_t vs_cpu_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
+                           int64_t queries)
+{
+    (void)device;
+    if (dim < VS_LONG_DIM || queries < FEWEST_QUERIES)
+        return 0;
+    size_t panels = vs_size_mul((size_t)vs_div_up(capacity, VS_PANEL_ROWS),
+                                vs_panel_bytes(vs_round_up(dim, VS_STEP)));
+    size_t bytes = vs_size_add(header_bytes(dim), panels);
+    /* A few rows would not fill a panel, and an index is to stay under 1.6 times its rows. */
+    size_t raw = vs_size_mul((size_t)capacity, (size_t)dim * sizeof(float));
+    return bytes < raw / 5 * 3 ? bytes : 0;
+}
+
+vs_frame vs_screen_frame(const vs_level *level, const vs_rows *rows)
+{
+    const header *head = rows->screen->address;
+    return (vs_frame){&level->format, rows->metric, rows->stored.cols, head->centre, head->scale};
+}
+
+const vs_panel *vs_screen_panels(const vs_rows *rows)
+{
+    return (vs_panel *)((char *)rows->screen->address + header_bytes(rows->stored.cols));
+}
+
+/* Hoare's selection, which reorders the values. There is at least one. */
+static double median(double *values, int count)
+{
+    int middle = count / 2;
+    for (int low = 0, high = count - 1; low < high;) {
+        double pivot = values[middle];
+        int i = low, j = high;
+        while (i <= j) {
+            while (values[i] < pivot)
+                i++;
+            while (values[j] > pivot)
+                j--;
+            if (i <= j) {
+                double held = values[i];
+                values[i++] = values[j];
+                values[j--] = held;
+            }
+        }
+        if (j < middle)
+            low = i;
+        if (i > middle)
+            high = j;
+    }
+    return values[middle];
+}
+
+static const float *sample_row(const derive_job *job, int sample)
+{
+    return vs_row_at(job->stored, job->stored->rows * sample / job->samples);
+}
+
+static void find_gains(void *context, int64_t task, int worker)
+{
+    (void)task, (void)worker;
+    derive_job *job = context;
+    for (int i = 0; i < job->samples; i++)
+        job->gains[i] = vs_frame_gain(&job->frame, sample_row(job, i));
+}
+
+/* Medians, which one huge row does not move. */
+static void fit_centre(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const derive_job *job = context;
+    int64_t first = task * TASK_COLUMNS, end = VS_MIN(first + TASK_COLUMNS, job->frame.dim);
+    for (int64_t j = first; j < end; j++) {
+        double column[SAMPLE_ROWS] = {0};
+        for (int i = 0; i < job->samples; i++)
+            column[i] = sample_row(job, i)[j] * job->gains[i];
+        job->header->centre[j] = (float)median(column, job->samples);
+    }
+}
+
+/* Rows that lie on the centre say nothing of the scale; if all do, the centre's size stands in. */
+static void fit_scale(void *context, int64_t task, int worker)
+{
+    (void)task, (void)worker;
+    const derive_job *job = context;
+    vs_frame unscaled = job->frame;
+    unscaled.scale = 1;
+    double squares[SAMPLE_ROWS], typical = 0;
+    int count = 0;
+    for (int i = 0; i < job->samples; i++) {
+        squares[count] = vs_frame_square(&unscaled, sample_row(job, i));
+        count += squares[count] > 0;
+    }
+    if (count > 0 && unscaled.metric != VOISIN_METRIC_COSINE)
+        typical = sqrt(median(squares, count));
+    for (int64_t j = 0; count == 0 && j < unscaled.dim; j++)
+        typical = fmax(typical, fabsf(unscaled.centre[j]));
+    job->header->scale = typical > 0 ? ldexp(1, -ilogb(typical)) : 1;
+}
+
+static void narrow_rows(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const derive_job *job = context;
+    int64_t depth = vs_round_up(job->frame.dim, VS_STEP);
+    int64_t start = (job->first / job->task_rows + task) * job->task_rows;
+    int64_t end = VS_MIN(start + job->task_rows, job->stored->rows);
+    for (int64_t row = VS_MAX(start, job->first); row < end; row++) {
+        vs_panel *panel = (vs_panel *)vs_panel_at(job->panels, depth, row / VS_PANEL_ROWS);
+        int slot = (int)(row % VS_PANEL_ROWS);
+        if (slot == 0)
+            vs_panel_clear(&job->frame, panel);
+        vs_narrow_row(&job->frame, vs_row_at(job->stored, row), panel, slot);
+    }
+}
+
+voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first)
+{
+    vs_pool *pool = vs_cpu_pool(stream->device);
+    int64_t count = rows->stored.rows, dim = rows->stored.cols;
+    derive_job job = {
+        .stored = &rows->stored,
+        .frame = vs_screen_frame(vs_level_of(stream->device), rows),
+        .header = rows->screen->address,
+        .panels = vs_screen_panels(rows),
+        .first = first,
+        .task_rows = vs_round_up(vs_task_items(dim), VS_PANEL_ROWS),
+        .samples = (int)VS_MIN(count, SAMPLE_ROWS),
+    };
+    if (first == 0) {
+        vs_pool_run(pool, 1, find_gains, &job);
+        vs_pool_run(pool, vs_div_up(dim, TASK_COLUMNS), fit_centre, &job);
+        vs_pool_run(pool, 1, fit_scale, &job);
+        job.frame.scale = job.header->scale;
+    }
+    vs_pool_run(pool, vs_div_up(count, job.task_rows) - first / job.task_rows, narrow_rows, &job);
+    return VOISIN_OK;
+}

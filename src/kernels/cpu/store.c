@@ -1,0 +1,115 @@
+/* Converting rows of any type, and finding those that are not finite. */
+#include <float.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/type.h"
+#include "kernels/cpu/cpu.h"
+
+/* Elements that are converted at a time when they are only checked. */
+#define PIECE 128
+
+typedef struct store_job {
+    const voisin_array *from, *to;
+    _Atomic uint32_t *first_bad;
+    int64_t number;
+    int64_t task_rows;
+} store_job;
+
+static bool all_finite(const float *values, int64_t count)
+{
+    int bad = 0;
+    for (int64_t j = 0; j < count; j++)
+        bad |= !(fabsf(values[j]) <= FLT_MAX);
+    return !bad;
+}
+
+static bool convert(voisin_type type, const void *from, int64_t count, float *restrict to)
+{
+    switch (type) {
+    case VOISIN_TYPE_F32:
+        memcpy(to, from, (size_t)count * sizeof *to);
+        break;
+    case VOISIN_TYPE_F64:
+        for (int64_t j = 0; j < count; j++)
+            to[j] = (float)((const double *)from)[j];
+        break;
+    case VOISIN_TYPE_F16:
+        for (int64_t j = 0; j < count; j++)
+            to[j] = vs_f16_to_float(((const uint16_t *)from)[j]);
+        break;
+    case VOISIN_TYPE_BF16:
+        for (int64_t j = 0; j < count; j++)
+            to[j] = vs_bf16_to_float(((const uint16_t *)from)[j]);
+        break;
+    case VOISIN_TYPE_U8:
+        for (int64_t j = 0; j < count; j++)
+            to[j] = ((const uint8_t *)from)[j];
+        break;
+    default:
+        for (int64_t j = 0; j < count; j++)
+            to[j] = ((const int8_t *)from)[j];
+    }
+    return all_finite(to, count);
+}
+
+bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to)
+{
+    return convert(from->type, vs_row_at(from, row), from->cols, to);
+}
+
+bool vs_row_to_f64(const voisin_array *from, int64_t row, double *to)
+{
+    bool finite = true;
+    for (int64_t j = 0; j < from->cols; j++) {
+        to[j] = vs_type_load(from->type, vs_row_at(from, row), j);
+        finite &= fabsf((float)to[j]) <= FLT_MAX;
+    }
+    return finite;
+}
+
+static bool check_row(const voisin_array *from, int64_t row)
+{
+    const char *values = vs_row_at(from, row);
+    if (from->type == VOISIN_TYPE_F32)
+        return all_finite((const float *)values, from->cols);
+    size_t size = voisin_type_size(from->type);
+    for (int64_t j = 0; j < from->cols; j += PIECE) {
+        float piece[PIECE];
+        if (!convert(from->type, values + (size_t)j * size, VS_MIN(PIECE, from->cols - j), piece))
+            return false;
+    }
+    return true;
+}
+
+static bool store_row(const store_job *job, int64_t row)
+{
+    if (!job->to || job->to->type == VOISIN_TYPE_NONE)
+        return check_row(job->from, row);
+    if (job->to->type == VOISIN_TYPE_F64)
+        return vs_row_to_f64(job->from, row, vs_row_at(job->to, row));
+    return vs_row_to_f32(job->from, row, vs_row_at(job->to, row));
+}
+
+static void store_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const store_job *job = context;
+    int64_t first = task * job->task_rows, end = VS_MIN(first + job->task_rows, job->from->rows);
+    for (int64_t row = first; row < end; row++) {
+        if (store_row(job, row))
+            continue;
+        uint32_t bad = (uint32_t)(job->number + row), seen = atomic_load(job->first_bad);
+        while (bad < seen && !atomic_compare_exchange_weak(job->first_bad, &seen, bad))
+            continue;
+    }
+}
+
+voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
+                           voisin_range first_bad, int64_t number)
+{
+    store_job job = {from, to, vs_range_start(first_bad), number, 8 * vs_task_items(from->cols)};
+    vs_pool_run(vs_cpu_pool(stream->device), vs_div_up(from->rows, job.task_rows), store_task,
+                &job);
+    return VOISIN_OK;
+}
