@@ -12,6 +12,7 @@
 
 /* Search. */
 #include <voisin/array.h>
+#include <voisin/file.h>
 #include <voisin/index.h>
 #include <voisin/search.h>
 

@@ -1,0 +1,81 @@
+/* Files of vectors and of results. The extension, in any letter case, names the format:
+ *
+ *     .npy                                  NumPy
+ *     .fvecs .bvecs .ivecs                  TEXMEX
+ *     .fbin .f16bin .u8bin .i8bin .ibin     big-ann-benchmarks
+ *     .csv .tsv .txt .xyz                   delimited text; only .csv is written
+ *     .ply                                  the x, y and z of each vertex; not written
+ *
+ * docs/files.md describes each. Any thread may make these calls, and none depends on the locale. A
+ * failure's message names the file, the place in it and the cause. */
+#ifndef VOISIN_FILE_H
+#define VOISIN_FILE_H
+
+#include <stdio.h>
+
+#include <voisin/search.h>
+
+typedef struct voisin_file voisin_file;
+
+typedef struct voisin_file_params {
+    /* The columns to read from delimited text, counted from 1: "1-128", "1-3,7", "2-". NULL: those
+     * that hold numbers. Other formats are read whole. */
+    const char *columns;
+    voisin_progress progress; /* Reports while text is parsed. */
+    uint64_t reserved[8];
+} voisin_file_params;
+
+typedef struct voisin_file_info {
+    /* Read-only host memory, in the file's own type, which may be int32 or int64. Delimited text is
+     * float64 up to 3 columns and float32 above. */
+    voisin_array rows;
+    const char *format; /* The extension, in lower case and without its dot. */
+    /* For people: what was skipped, and what may not be what it was read as. Each note ends in a
+     * newline. Never NULL. */
+    const char *notes;
+    bool delimited; /* The format is one that `columns` applies to. */
+    bool mapped;    /* `rows` points into the file, which must not shrink or change while open. */
+    uint64_t reserved[8];
+} voisin_file_info;
+
+/* Reads and checks a whole file or named pipe. `params` may be NULL. Fails with VOISIN_ERROR_IO
+ * when it cannot be read, VOISIN_ERROR_FORMAT for its content or extension, and
+ * VOISIN_ERROR_INVALID when `columns` is not a list of columns. */
+VOISIN_API voisin_status voisin_file_open(const char *path, const voisin_file_params *params,
+                                          voisin_file **out);
+
+VOISIN_API void voisin_file_release(voisin_file *file);
+
+/* Valid, with all that it points to, while the file is open. */
+VOISIN_API const voisin_file_info *voisin_file_describe(const voisin_file *file);
+
+typedef struct voisin_output {
+    /* A device or pipe is written in place, as CSV unless its extension says otherwise. */
+    const char *path;
+    /* Optional: gets CSV and is flushed. `path` is then only its name in messages. */
+    FILE *stream;
+    /* Host memory, of a type that the format holds. int64 is narrowed for .ivecs and .ibin, and a
+     * value that does not fit is refused. */
+    voisin_array rows;
+    /* Optional: the float32 distances of a search whose int64 ids are `rows`. CSV then holds the
+     * table "query,rank,id,distance". Other formats hold only the ids. */
+    voisin_array distances;
+    uint64_t reserved[8];
+} voisin_output;
+
+typedef struct voisin_write_params {
+    const voisin_output *outputs;
+    size_t output_count;
+    /* Writes nothing and reads no element: checks the names, types, shapes and permissions, so
+     * that a program can fail before its long work. */
+    bool check_only;
+    voisin_progress progress;
+    uint64_t reserved[8];
+} voisin_write_params;
+
+/* Writes every file or none. Each is written beside its place and renamed when all are complete, so
+ * a call that fails or is cancelled leaves existing files as they were. What went to a stream, pipe
+ * or device cannot be taken back. A closed pipe fails the call and raises no signal. */
+VOISIN_API voisin_status voisin_file_write(const voisin_write_params *params);
+
+#endif

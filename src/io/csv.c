@@ -1,0 +1,56 @@
+/* Writing CSV: a plain matrix, or a search's results as one line for each neighbour. */
+#include "base/type.h"
+#include "io/number.h"
+#include "io/sink.h"
+
+static char *print_element(char *out, voisin_type type, const void *row, int64_t col)
+{
+    if (type == VOISIN_TYPE_I64)
+        return vs_print_integer(out, ((const int64_t *)row)[col]);
+    double value = vs_type_load(type, row, col);
+    if (type == VOISIN_TYPE_I32)
+        return vs_print_integer(out, (int64_t)value);
+    return type == VOISIN_TYPE_F64 ? vs_print_double(out, value)
+                                   : vs_print_float(out, (float)value);
+}
+
+static void write_matrix(vs_sink *sink, const voisin_array *rows, voisin_type type)
+{
+    for (int64_t row = 0; vs_sink_wants(sink, rows, row); row++) {
+        const char *values = vs_array_row(rows, row);
+        for (int64_t col = 0; col < rows->cols; col++) {
+            char *out = print_element(vs_sink_reserve(sink, VS_NUMBER_BYTES), type, values, col);
+            *out++ = col + 1 < rows->cols ? ',' : '\n';
+            vs_sink_commit(sink, out);
+        }
+    }
+}
+
+static void write_results(vs_sink *sink, const voisin_output *output)
+{
+    static const char header[] = "query,rank,id,distance\n";
+    vs_sink_bytes(sink, header, sizeof header - 1);
+    for (int64_t query = 0; vs_sink_wants(sink, &output->rows, query); query++) {
+        const int64_t *ids = (const void *)vs_array_row(&output->rows, query);
+        const float *distances = (const void *)vs_array_row(&output->distances, query);
+        for (int64_t rank = 0; rank < output->rows.cols; rank++) {
+            char *out = vs_sink_reserve(sink, (size_t)4 * VS_NUMBER_BYTES);
+            const int64_t integers[] = {query, rank, ids[rank]};
+            for (size_t i = 0; i < 3; i++) {
+                out = vs_print_integer(out, integers[i]);
+                *out++ = ',';
+            }
+            out = vs_print_float(out, distances[rank]);
+            *out++ = '\n';
+            vs_sink_commit(sink, out);
+        }
+    }
+}
+
+void vs_csv_write(vs_sink *sink, const voisin_output *output, voisin_type type)
+{
+    if (output->distances.type == VOISIN_TYPE_NONE)
+        write_matrix(sink, &output->rows, type);
+    else
+        write_results(sink, output);
+}

@@ -1,0 +1,22 @@
+/* Decimal numbers, whatever the locale. Callers run in the default floating-point environment. */
+#ifndef VS_IO_NUMBER_H
+#define VS_IO_NUMBER_H
+
+#include "io/span.h"
+
+/* The room that printing any number needs. */
+#define VS_NUMBER_BYTES 32
+
+/* Whether the whole span is a decimal number with `point` as its decimal mark, or "nan", "inf" or
+ * "infinity". The value is correctly rounded. */
+bool vs_number_parse(vs_span span, char point, double *value);
+
+/* Whether a number that parsed names a finite value which float32 cannot hold. */
+bool vs_number_overflows(vs_span span, double value);
+
+/* Each prints few digits that read back as the same value, with no NUL, and returns their end. */
+char *vs_print_integer(char *out, int64_t value);
+char *vs_print_float(char *out, float value);
+char *vs_print_double(char *out, double value);
+
+#endif

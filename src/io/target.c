@@ -1,0 +1,161 @@
+#include "io/target.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "io/failure.h"
+
+#define MOST_LINKS 40
+
+/* The bytes of `path` up to and including its last slash. */
+static int folder_size(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
+/* Sets `out` to `name` in the folder of `beside`. Like a system call, false leaves errno set. */
+static bool place(char out[PATH_MAX], const char *beside, const char *name)
+{
+    char joined[PATH_MAX];
+    int size = snprintf(joined, PATH_MAX, "%.*s%s", folder_size(beside), beside, name);
+    if (size < 0 || size >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    memcpy(out, joined, (size_t)size + 1);
+    return true;
+}
+
+/* Follows links to a file that need not exist, and makes its name the same however it was spelled.
+ * The link itself is to survive the rename. */
+static bool resolve(char path[PATH_MAX])
+{
+    char text[PATH_MAX];
+    for (int links = 0; links < MOST_LINKS; links++) {
+        ssize_t size = readlink(path, text, sizeof text - 1);
+        if (size < 0)
+            break;
+        text[size] = '\0';
+        if (!place(path, text[0] == '/' ? "" : path, text))
+            return false;
+    }
+    char folder[PATH_MAX + 1];
+    if (!place(text, path, ".") || !realpath(text, folder))
+        return false;
+    memcpy(folder + strlen(folder), "/", 2);
+    return access(folder, W_OK | X_OK) == 0 && place(path, folder, path + folder_size(path));
+}
+
+voisin_status vs_target_find(vs_target *target, const char *path)
+{
+    target->exists = stat(path, &target->older) == 0;
+    if ((!target->exists && errno != ENOENT) || !place(target->path, "", path))
+        return vs_fail_system("cannot write", errno);
+    if (target->exists && S_ISDIR(target->older.st_mode))
+        return vs_fail(VOISIN_ERROR_IO, "is a folder, not a file");
+    if (target->exists && access(path, W_OK) != 0)
+        return vs_fail_system("cannot write", errno);
+    target->in_place = target->exists && !S_ISREG(target->older.st_mode);
+    if (!target->in_place && !resolve(target->path))
+        return vs_fail_system("cannot write in its folder", errno);
+    return VOISIN_OK;
+}
+
+bool vs_target_same(const vs_target *a, const vs_target *b)
+{
+    return !a->in_place && !b->in_place && strcmp(a->path, b->path) == 0;
+}
+
+/* Creates a hidden file beside the target, under a name that nothing else has. */
+static int create_beside(const vs_target *target, char name[PATH_MAX], mode_t mode)
+{
+    static atomic_uint serial;
+    int descriptor;
+    do {
+        char leaf[64];
+        snprintf(leaf, sizeof leaf, ".voisin-%ld-%u.tmp", (long)getpid(),
+                 atomic_fetch_add(&serial, 1));
+        descriptor = place(name, target->path, leaf)
+                         ? open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)
+                         : -1;
+    } while (descriptor < 0 && errno == EEXIST);
+    if (descriptor < 0)
+        name[0] = '\0';
+    return descriptor;
+}
+
+voisin_status vs_target_open(vs_target *target)
+{
+    mode_t mode = target->exists ? target->older.st_mode & 0777 : 0666;
+    int descriptor = target->in_place ? open(target->path, O_WRONLY | O_CLOEXEC | O_NOCTTY)
+                                      : create_beside(target, target->temporary, mode);
+    if (descriptor < 0)
+        return vs_fail_system("cannot write", errno);
+    /* Gives back what the umask took. Where this fails, the file system has no modes. */
+    if (target->exists && !target->in_place)
+        fchmod(descriptor, mode);
+    target->stream = fdopen(descriptor, "wb");
+    if (!target->stream) {
+        int code = errno;
+        close(descriptor);
+        return vs_fail_system("cannot write", code);
+    }
+    return VOISIN_OK;
+}
+
+voisin_status vs_target_close(vs_target *target)
+{
+    /* Some file systems only report a full disk here, and some cannot synchronize at all. */
+    int code = 0;
+    if (!target->in_place && fsync(fileno(target->stream)) != 0 && errno != EINVAL)
+        code = errno;
+    if (fclose(target->stream) != 0 && !code)
+        code = errno;
+    target->stream = NULL;
+    return code ? vs_fail_system("cannot write", code) : VOISIN_OK;
+}
+
+static bool keep_older(vs_target *target)
+{
+    int descriptor = create_beside(target, target->backup, 0600);
+    if (descriptor < 0)
+        return false;
+    close(descriptor);
+    unlink(target->backup);
+    /* A second link leaves the older file in its place meanwhile, but FAT has no links. */
+    if (link(target->path, target->backup) == 0 || rename(target->path, target->backup) == 0)
+        return true;
+    target->backup[0] = '\0';
+    return false;
+}
+
+voisin_status vs_target_publish(vs_target *target, bool undoable)
+{
+    if (target->in_place)
+        return VOISIN_OK;
+    if ((undoable && target->exists && !keep_older(target)) ||
+        rename(target->temporary, target->path) != 0)
+        return vs_fail_system("cannot put the file in its place", errno);
+    target->temporary[0] = '\0';
+    target->published = true;
+    return VOISIN_OK;
+}
+
+void vs_target_finish(vs_target *target, bool keep)
+{
+    if (target->stream)
+        fclose(target->stream);
+    if (target->temporary[0])
+        unlink(target->temporary);
+    if (target->backup[0]) {
+        /* Renaming one link of a file to another leaves both. A backup that cannot be put back is
+         * the only copy, and stays. */
+        if (keep || rename(target->backup, target->path) == 0)
+            unlink(target->backup);
+    } else if (target->published && !keep) {
+        unlink(target->path);
+    }
+}
