@@ -1,0 +1,21 @@
+/* A command is a file that defines one of these, and a line in main.c. */
+#ifndef CLI_COMMAND_H
+#define CLI_COMMAND_H
+
+#include "options.h"
+
+typedef struct cli_command {
+    const char *name;
+    const char *summary;
+    const char *synopsis;    /* What follows the name. */
+    const char *description; /* Help, above the options... */
+    const char *examples;    /* ...and below them. */
+    unsigned options;        /* CLI_TAKES of each. */
+    int most_files;          /* Every command needs at least one. */
+    cli_status (*run)(const cli_options *options);
+} cli_command;
+
+extern const cli_command cli_search;
+extern const cli_command cli_info;
+
+#endif

@@ -1,0 +1,106 @@
+#include "input.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "progress.h"
+
+/* Search keeps float64 up to here, and rounds to float32 above. */
+#define MOST_FLOAT64_DIMENSIONS 3
+
+cli_status cli_inputs_open(const cli_options *options, cli_input *inputs)
+{
+    const char *columns = options->text[CLI_COLUMNS];
+    bool delimited = false;
+    for (int i = 0; i < options->file_count; i++) {
+        cli_input *input = &inputs[i];
+        input->path = options->files[i];
+        voisin_file_params params = {.columns = columns, .progress = cli_progress_start("reading")};
+        voisin_status status = voisin_file_open(input->path, &params, &input->file);
+        cli_progress_clear();
+        if (status == VOISIN_ERROR_INVALID)
+            return cli_misuse("--columns: %s", voisin_last_error());
+        if (status != VOISIN_OK)
+            return cli_fail("%s", voisin_last_error());
+        input->info = voisin_file_describe(input->file);
+        input->rows = input->info->rows;
+        delimited |= input->info->delimited;
+    }
+    if (columns && !delimited)
+        return cli_misuse(
+            "--columns picks from .csv, .tsv, .txt and .xyz files, and none is given");
+    return CLI_DONE;
+}
+
+void cli_input_close(cli_input *input)
+{
+    voisin_file_release(input->file);
+    free(input->converted);
+}
+
+/* int32 and int64 are no row types, but NumPy gives them to any array of whole numbers. They are
+ * searched as long as the type that search computes in holds every value. */
+static cli_status convert_integers(cli_input *input)
+{
+    voisin_array from = input->rows;
+    bool wide = from.cols <= MOST_FLOAT64_DIMENSIONS;
+    voisin_type type = wide ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32;
+    input->converted = calloc((size_t)(from.rows * from.cols) + 1, voisin_type_size(type));
+    if (!input->converted)
+        return cli_fail("%s: out of memory for its rows as %s", input->path,
+                        voisin_type_name(type));
+
+    size_t stride = from.stride ? from.stride : (size_t)from.cols * voisin_type_size(from.type);
+    for (int64_t row = 0, index = 0; row < from.rows; row++) {
+        const void *values = (const char *)from.data + (size_t)row * stride;
+        for (int64_t col = 0; col < from.cols; col++, index++) {
+            int64_t value = from.type == VOISIN_TYPE_I32 ? ((const int32_t *)values)[col]
+                                                         : ((const int64_t *)values)[col];
+            double kept = wide ? (double)value : (float)value;
+            if (kept >= 0x1p63 || (int64_t)kept != value)
+                return cli_fail("%s: row %" PRId64 ": %s cannot hold the integer %" PRId64
+                                " exactly; save the rows as floats if it may be rounded",
+                                input->path, row, voisin_type_name(type), value);
+            if (wide)
+                ((double *)input->converted)[index] = kept;
+            else
+                ((float *)input->converted)[index] = (float)kept;
+        }
+    }
+    input->rows = voisin_array_of(type, input->converted, from.rows, from.cols);
+    return CLI_DONE;
+}
+
+cli_status cli_input_make_vectors(cli_input *input)
+{
+    /* In other formats, what is skipped is no guess. */
+    for (const char *note = input->info->notes; input->info->delimited && *note;) {
+        int size = (int)strcspn(note, "\n");
+        cli_say("%s: %.*s", input->path, size, note);
+        note += size + 1;
+    }
+    if (input->rows.cols > VOISIN_MAX_DIM)
+        return cli_fail("%s: its rows have %" PRId64 " dimensions, and the limit is %d",
+                        input->path, input->rows.cols, VOISIN_MAX_DIM);
+    if (input->rows.type == VOISIN_TYPE_I32 || input->rows.type == VOISIN_TYPE_I64)
+        return convert_integers(input);
+    return CLI_DONE;
+}
+
+cli_status cli_inputs_match(const cli_input *base, const cli_input *queries)
+{
+    if (base->rows.cols == queries->rows.cols)
+        return CLI_DONE;
+    bool base_is_wider = base->rows.cols > queries->rows.cols;
+    const cli_input *wider = base_is_wider ? base : queries;
+    const cli_input *narrower = base_is_wider ? queries : base;
+    char advice[128] = "";
+    if (wider->info->delimited)
+        snprintf(advice, sizeof advice,
+                 "; if some columns are ids or labels, pick the others, as in --columns 1-%" PRId64,
+                 narrower->rows.cols);
+    return cli_fail("%s has %" PRId64 " dimension%s, but %s has %" PRId64 "%s", base->path,
+                    base->rows.cols, cli_plural(base->rows.cols), queries->path, queries->rows.cols,
+                    advice);
+}

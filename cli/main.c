@@ -1,0 +1,107 @@
+/* The `voisin` program: finds the command, and sees to help and to standard output. */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "command.h"
+#include "output.h"
+
+static const cli_command *const commands[] = {&cli_search, &cli_info, NULL};
+
+static void explain_program(FILE *stream)
+{
+    fputs("Voisin finds nearest neighbours on a CPU or a GPU.\n"
+          "\n"
+          "Usage: voisin COMMAND FILE... [OPTION...]\n"
+          "       voisin [COMMAND] --help\n"
+          "       voisin --version\n"
+          "\n"
+          "Commands:\n",
+          stream);
+    for (const cli_command *const *command = commands; *command; command++)
+        fprintf(stream, "  %-8s%s\n", (*command)->name, (*command)->summary);
+    fputs("\n"
+          "Examples:\n"
+          "  voisin search base.npy queries.npy -k 10\n"
+          "  voisin search cloud.ply -k 6 --exclude-self -o neighbours.npy\n"
+          "  voisin info vectors.tsv\n"
+          "\n"
+          "Files: .npy, .fvecs, .bvecs, .ivecs, .fbin, .f16bin, .u8bin, .i8bin, .ibin,\n"
+          "       .ply, .csv, .tsv, .txt, .xyz\n"
+          "Exit status: 0 done, 1 failed, 2 bad usage.\n",
+          stream);
+}
+
+static void explain_command(const cli_command *command)
+{
+    printf("Usage: voisin %s %s\n\n%s\nOptions:\n", command->name, command->synopsis,
+           command->description);
+    cli_options_explain(command->options);
+    printf("\nExamples:\n%s", command->examples);
+}
+
+static bool asks_for_help(const char *argument)
+{
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static cli_status run_command(const cli_command *command, int count, char *const *arguments)
+{
+    for (int i = 0; i < count && strcmp(arguments[i], "--") != 0; i++)
+        if (asks_for_help(arguments[i])) {
+            explain_command(command);
+            return CLI_DONE;
+        }
+    cli_options options;
+    cli_status status = cli_options_parse(command, count, arguments, &options);
+    if (status == CLI_DONE)
+        status = command->run(&options);
+    if (status == CLI_USAGE)
+        fprintf(stderr, "Usage: voisin %s %s\nSee 'voisin %s --help'.\n", command->name,
+                command->synopsis, command->name);
+    return status;
+}
+
+static cli_status run(int count, char *const *arguments)
+{
+    if (count < 1) {
+        explain_program(stderr);
+        return CLI_USAGE;
+    }
+    bool help = asks_for_help(arguments[0]) || strcmp(arguments[0], "help") == 0;
+    if (help && count == 1) {
+        explain_program(stdout);
+        return CLI_DONE;
+    }
+    if (strcmp(arguments[0], "--version") == 0) {
+        printf("voisin %s\n", voisin_version());
+        return CLI_DONE;
+    }
+    const char *name = arguments[help];
+    for (const cli_command *const *command = commands; *command; command++) {
+        if (strcmp(name, (*command)->name) != 0)
+            continue;
+        if (!help)
+            return run_command(*command, count - 1, arguments + 1);
+        explain_command(*command);
+        return CLI_DONE;
+    }
+    return cli_misuse("'%s' is not a command; see 'voisin --help'", name);
+}
+
+int main(int argc, char **argv)
+{
+    /* A write that cannot be done is to fail, and be reported like any other failure. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    static char message_buffer[BUFSIZ];
+    setvbuf(stderr, message_buffer, _IOLBF, sizeof message_buffer);
+
+    cli_status status = run(argc - 1, argv + 1);
+    if (status == CLI_DONE && (fflush(stdout) != 0 || ferror(stdout))) {
+        int code = errno;
+        status = cli_reader_left() ? CLI_FAILED
+                                   : cli_fail("standard output: cannot write: %s", strerror(code));
+    }
+    return (int)status;
+}
