@@ -17,6 +17,15 @@
 
 #define TARGET __attribute__((target("avx2,fma")))
 
+/* No register is spare, and given intrinsics GCC reloads the rows and copies the sums. */
+TARGET VS_INLINE void multiply_add(__m256i *sums, __m256i rows, __m256i query)
+{
+    __m256i pairs;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+            : "+x"(*sums), "=&x"(pairs)
+            : "x"(rows), "x"(query));
+}
+
 /* Adds the span of dimensions from `first` on to the totals. */
 TARGET VS_INLINE void multiply_span(const vs_tile *tile, const vs_panel *panel, int64_t first,
                                     int queries, __m256i totals[][2])
@@ -32,15 +41,13 @@ TARGET VS_INLINE void multiply_span(const vs_tile *tile, const vs_panel *panel, 
     const __m256i *codes = (const __m256i *)(panel->codes + first * VS_PANEL_ROWS);
     const int8_t *step = tile->codes + first;
     for (const int8_t *stop = tile->codes + end; step < stop; step += VS_STEP, codes += 2) {
-        vs_stream_ahead(codes, queries, 2048);
+        vs_stream_ahead(codes, queries, VS_STREAM_BYTES);
         __m256i low = _mm256_load_si256(codes), high = _mm256_load_si256(codes + 1);
         VS_UNROLL
         for (int q = 0; q < queries; q++) {
             __m256i query = _mm256_set1_epi32(vs_load_word(step + q * depth));
-            sums[q][0] = _mm256_add_epi16(sums[q][0], _mm256_maddubs_epi16(low, query));
-            sums[q][1] = _mm256_add_epi16(sums[q][1], _mm256_maddubs_epi16(high, query));
-            /* No register is spare: this keeps the compiler from copying or reordering the sums. */
-            __asm__("" : "+x"(sums[q][0]), "+x"(sums[q][1]));
+            multiply_add(&sums[q][0], low, query);
+            multiply_add(&sums[q][1], high, query);
         }
     }
 
@@ -63,26 +70,29 @@ TARGET VS_INLINE int rule_out(const vs_panel *panel, int row, const vs_probe *pr
     return _mm256_movemask_ps(value);
 }
 
-TARGET VS_INLINE void screen_queries(const vs_tile *tile, vs_masks *masks, int queries)
+TARGET VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int queries)
 {
+    unsigned any = 0;
     for (int p = 0; p < tile->panels; p++) {
         const vs_panel *panel = vs_panel_at(tile->rows, tile->depth, p);
         __m256i totals[VS_TILE_QUERIES][2];
+        vs_stream_terms(panel, queries, VS_STREAM_BYTES);
         multiply_span(tile, panel, 0, queries, totals);
         for (int64_t first = VS_SPAN; first < tile->depth; first += VS_SPAN)
             multiply_span(tile, panel, first, queries, totals);
         VS_UNROLL
         for (int q = 0; q < queries; q++) {
             const vs_probe *probe = &tile->probes[q];
-            masks[q].panel[p] = (uint16_t) ~(rule_out(panel, 0, probe, totals[q][0]) |
-                                             rule_out(panel, 8, probe, totals[q][1]) << 8);
+            any |= masks[q].panel[p] = (uint16_t) ~(rule_out(panel, 0, probe, totals[q][0]) |
+                                                    rule_out(panel, 8, probe, totals[q][1]) << 8);
         }
     }
+    return any;
 }
 
-TARGET static void screen(const vs_tile *tile, vs_masks *masks)
+TARGET static bool screen(const vs_tile *tile, vs_masks *masks)
 {
-    VS_SPECIALISE(screen_queries, tile, masks);
+    return VS_BY_QUERIES(screen_queries, tile, masks);
 }
 
 TARGET VS_INLINE __m256d term(voisin_metric metric, __m256d query, __m256d row)
@@ -94,9 +104,10 @@ TARGET VS_INLINE __m256d term(voisin_metric metric, __m256d query, __m256d row)
 }
 
 /* A panel is 4 registers of 4 rows. */
-TARGET VS_INLINE void sift_panels(voisin_metric metric, int dim, const vs_columns *rows,
+TARGET VS_INLINE bool sift_panels(voisin_metric metric, int dim, const vs_columns *rows,
                                   const double *query, double gain, double cutoff, vs_masks *masks)
 {
+    unsigned any = 0;
     const __m256d *cells = (const __m256d *)rows->values;
     for (int p = 0; p < rows->panels; p++) {
         __m256d sums[4];
@@ -116,19 +127,19 @@ TARGET VS_INLINE void sift_panels(voisin_metric metric, int dim, const vs_column
             mask |= _mm256_movemask_pd(_mm256_cmp_pd(sums[i], _mm256_set1_pd(cutoff), _CMP_LE_OQ))
                     << 4 * i;
         }
-        masks->panel[p] = (uint16_t)mask;
+        any |= masks->panel[p] = (uint16_t)mask;
     }
+    return any;
 }
 
-TARGET void vs_sift_avx2(const vs_columns *rows, const double *query, double gain, double cutoff,
+TARGET bool vs_sift_avx2(const vs_columns *rows, const double *query, double gain, double cutoff,
                          vs_masks *masks)
 {
     if (rows->metric != VOISIN_METRIC_L2)
-        sift_panels(VOISIN_METRIC_IP, rows->dim, rows, query, gain, cutoff, masks);
-    else if (rows->dim == 3)
-        sift_panels(VOISIN_METRIC_L2, 3, rows, query, gain, cutoff, masks);
-    else
-        sift_panels(VOISIN_METRIC_L2, rows->dim, rows, query, gain, cutoff, masks);
+        return sift_panels(VOISIN_METRIC_IP, rows->dim, rows, query, gain, cutoff, masks);
+    if (rows->dim == 3)
+        return sift_panels(VOISIN_METRIC_L2, 3, rows, query, gain, cutoff, masks);
+    return sift_panels(VOISIN_METRIC_L2, rows->dim, rows, query, gain, cutoff, masks);
 }
 
 TARGET VS_INLINE double fold(const __m256d sums[4])

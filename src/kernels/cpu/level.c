@@ -11,6 +11,10 @@ const vs_level *const vs_levels[] = {
     &vs_level_reference,
 #if defined(__x86_64__)
     &vs_level_avx2,
+    &vs_level_avx512vnni,
+#elif defined(__aarch64__) && defined(__AARCH64EL__)
+    &vs_level_neon,
+    &vs_level_neondot,
 #endif
 };
 

@@ -22,8 +22,10 @@
 #define VS_STEP_BYTES ((size_t)VS_STEP * VS_PANEL_ROWS)
 #define VS_SPAN 128
 
+#define VS_STREAM_BYTES 2048 /* How far ahead a kernel that reads one panel at a time looks. */
+
 #define VS_INLINE static inline __attribute__((always_inline))
-#define VS_UNROLL _Pragma("GCC unroll 16")
+#define VS_UNROLL _Pragma("GCC unroll 32")
 
 /* Which codes a level can multiply exactly. */
 typedef struct vs_format {
@@ -82,12 +84,13 @@ typedef struct vs_masks {
  *
  *     D * scale + (query.error * norm + (query.norm * error + (query.inverse * bias + margin)))
  *
- * is negative in float32, fused or not. Writes `panels` masks for each query, and nothing else. */
-typedef void vs_screen_kernel(const vs_tile *tile, vs_masks *masks);
+ * is negative in float32, fused or not. Writes `panels` masks for each query and nothing else,
+ * and returns whether any row was kept. */
+typedef bool vs_screen_kernel(const vs_tile *tile, vs_masks *masks);
 
 /* Keeps the rows whose vs_measure_short is at most `cutoff`, after multiplying by `gain` unless
- * the metric is l2. Writes `panels` masks, and nothing else. */
-typedef void vs_sift_kernel(const vs_columns *rows, const double *query, double gain, double cutoff,
+ * the metric is l2. Writes `panels` masks and nothing else, and returns whether any was kept. */
+typedef bool vs_sift_kernel(const vs_columns *rows, const double *query, double gain, double cutoff,
                             vs_masks *masks);
 
 /* The bits of vs_measure_long. The row may have no more than a float's alignment. */
@@ -149,29 +152,22 @@ VS_INLINE void vs_stream_ahead(const void *codes, int queries, size_t bytes)
         __builtin_prefetch((const void *)((uintptr_t)codes + bytes));
 }
 
-/* Calls `body(tile, masks, n)` with the tile's count of queries as a constant, so that each count
- * gets its own code, with its sums in registers. */
-#define VS_SPECIALISE(body, tile, masks)                                                           \
-    do {                                                                                           \
-        switch ((tile)->queries) {                                                                 \
-        case 1:                                                                                    \
-            body(tile, masks, 1);                                                                  \
-            break;                                                                                 \
-        case 2:                                                                                    \
-            body(tile, masks, 2);                                                                  \
-            break;                                                                                 \
-        case 3:                                                                                    \
-            body(tile, masks, 3);                                                                  \
-            break;                                                                                 \
-        case 4:                                                                                    \
-            body(tile, masks, 4);                                                                  \
-            break;                                                                                 \
-        case 5:                                                                                    \
-            body(tile, masks, 5);                                                                  \
-            break;                                                                                 \
-        default:                                                                                   \
-            body(tile, masks, VS_TILE_QUERIES);                                                    \
-        }                                                                                          \
-    } while (0)
+/* The same for the part of a panel before its codes. */
+VS_INLINE void vs_stream_terms(const vs_panel *panel, int queries, size_t bytes)
+{
+    VS_UNROLL
+    for (size_t at = 0; at < sizeof *panel; at += VS_STEP_BYTES)
+        vs_stream_ahead(panel, queries, bytes + at);
+}
+
+/* `body(tile, masks, n)` with the tile's count of queries as a constant, so that each count gets
+ * its own code, with its sums in registers. */
+#define VS_BY_QUERIES(body, tile, masks)                                                           \
+    ((tile)->queries == 6   ? body(tile, masks, 6)                                                 \
+     : (tile)->queries == 5 ? body(tile, masks, 5)                                                 \
+     : (tile)->queries == 4 ? body(tile, masks, 4)                                                 \
+     : (tile)->queries == 3 ? body(tile, masks, 3)                                                 \
+     : (tile)->queries == 2 ? body(tile, masks, 2)                                                 \
+                            : body(tile, masks, 1))
 
 #endif

@@ -1,9 +1,9 @@
 /* A vector is read a span at a time, twice: once to choose its scale, and once to round it and to
- * measure what the rounding lost. The loops keep 16 partial results, so that compilers vectorise
- * them without reordering any sum. */
+ * measure what the rounding lost. The loops are flat ones that compilers vectorise. */
 #include "kernels/cpu/narrow.h"
 
 #include "base/checked.h"
+#include "base/type.h"
 #include "kernels/cpu/measure.h"
 
 /* These keep each term of the screen's sum within float32's normal range. A vector with a larger
@@ -13,11 +13,13 @@
 #define LARGEST_MARGIN 0x1p120
 
 /* Shares of a term that cover every float32, and every float64, rounding on the way to it. */
-#define SLACK_32 0x1p-19
+#define SLACK_32 0x1p-17
 #define SLACK_64 0x1p-30
 
 /* Rounding moves a full lane's sum of squares by about 100. */
 #define LANE_AIM (INT16_MAX - 400)
+
+typedef float step __attribute__((vector_size(VS_STEP * sizeof(float))));
 
 static const float origin[VS_SPAN];
 
@@ -29,114 +31,122 @@ typedef struct vector {
     double gain, scale;
 } vector;
 
-typedef struct extent {
-    double square;
-    double lane;   /* The largest sum of squares of a lane. */
-    float largest; /* Element, in size. */
-} extent;
+/* Sums of squares over the spans so far. */
+typedef struct squares {
+    double all;
+    float lane; /* The largest of any one lane. */
+} squares;
 
 /* Lengths are in units of the vector's scale. */
 typedef struct narrowed {
-    double square; /* Of the vector itself. */
+    double square; /* At most the vector's own, in the frame's units. */
     float inverse; /* Of the scale. 0: the vector has no bound, and its codes are zeros. */
     double norm;   /* Of the codes. */
     double error;  /* At least the norm of what was lost, with slack for the screen's own sum. */
-    bool lanes_fit;
 } narrowed;
 
-/* Reads the span from `first` on, padded with zeros to whole groups of VS_SUMS: that many. */
-VS_INLINE int read_span(const vector *from, int64_t first, double span[restrict VS_SPAN])
+/* Reads the span from `first` on, padded with zeros to whole pairs of steps, and returns its
+ * length. Each element is rounded to float32 once, but for underflow; or it is infinite. */
+static int read_span(const vector *from, int64_t first, float span[restrict VS_SPAN])
 {
     int count = (int)VS_MIN(VS_SPAN, from->dim - first);
-    int padded = (count + VS_SUMS - 1) / VS_SUMS * VS_SUMS;
+    int padded = (count + 2 * VS_STEP - 1) & -(2 * VS_STEP);
     const float *values = from->values + first;
     const float *centre = from->centre ? from->centre + first : origin;
     double gain = from->gain, scale = from->scale;
-    memset(span + padded - VS_SUMS, 0, VS_SUMS * sizeof *span);
-    for (int j = 0; j < count; j++)
-        span[j] = (values[j] * gain - centre[j]) * scale;
+    memset(span + padded - (ptrdiff_t)2 * VS_STEP, 0, 2 * sizeof(step));
+    if (gain == 1 && scale >= 0x1p-100 && scale <= 0x1p100) {
+        for (int j = 0; j < count; j++)
+            span[j] = (values[j] - centre[j]) * (float)scale;
+    } else {
+        for (int j = 0; j < count; j++)
+            span[j] = (float)((values[j] * gain - centre[j]) * scale);
+    }
     return padded;
 }
 
-static extent survey(const vector *from)
+/* No square goes through more than 19 roundings, and those of codes through none. */
+VS_INLINE void add_squares(squares *sums, const float *span, int count)
 {
-    extent found = {0};
-    float largest[VS_SUMS] = {0};
-    for (int64_t first = 0; first < from->dim; first += VS_SPAN) {
-        double span[VS_SPAN], squares[VS_SUMS] = {0}, lanes[2] = {0};
-        int count = read_span(from, first, span);
-        for (int j = 0; j < count; j += VS_SUMS) {
-            for (int i = 0; i < VS_SUMS; i++) {
-                float size = fabsf((float)span[j + i]);
-                largest[i] = VS_MAX(largest[i], size);
-                squares[i] += span[j + i] * span[j + i];
-            }
-        }
-        for (int i = 0; i < VS_SUMS; i++)
-            lanes[i / 2 % 2] += squares[i];
-        found.square += lanes[0] + lanes[1];
-        found.lane = VS_MAX(found.lane, VS_MAX(lanes[0], lanes[1]));
+    step even = {0}, odd = {0};
+    for (int j = 0; j < count; j += 2 * VS_STEP) {
+        step a, b;
+        memcpy(&a, span + j, sizeof a);
+        memcpy(&b, span + j + VS_STEP, sizeof b);
+        even += a * a;
+        odd += b * b;
     }
-    for (int i = 0; i < VS_SUMS; i++)
-        found.largest = VS_MAX(found.largest, largest[i]);
-    return found;
+    even += odd;
+    float front = even[0] + even[1], back = even[2] + even[3];
+    sums->all += (double)front + back;
+    sums->lane = VS_MAX(sums->lane, VS_MAX(front, back));
 }
 
-/* Writes the codes for `result->inverse`, plus `zero`, with `stride` bytes from step to step. */
-static void round_codes(const vector *from, int zero, uint8_t *codes, size_t stride,
+/* Returns the size of the largest element. */
+static float survey(const vector *from, squares *sums)
+{
+    int32_t largest = 0; /* Sizes are in the order of their bits. */
+    for (int64_t first = 0; first < from->dim; first += VS_SPAN) {
+        float span[VS_SPAN];
+        int count = read_span(from, first, span);
+        add_squares(sums, span, count);
+        for (int j = 0; j < count; j++) {
+            int32_t size = vs_load_word(span + j) & INT32_MAX;
+            largest = VS_MAX(largest, size);
+        }
+    }
+    return vs_float_from_bits((uint32_t)largest);
+}
+
+/* Writes the codes for `result->inverse`, plus `zero`, with `stride` bytes from step to step.
+ * Returns whether their lanes are short. */
+static bool round_codes(const vector *from, int zero, uint8_t *codes, size_t stride,
                         narrowed *result)
 {
     float inverse = result->inverse;
-    double kept = 0, lost = 0;
-    result->lanes_fit = true;
+    squares kept = {0}, lost = {0};
     for (int64_t first = 0; first < from->dim; first += VS_SPAN) {
-        double span[VS_SPAN];
+        float span[VS_SPAN], rounded[VS_SPAN];
         uint8_t bytes[VS_SPAN];
-        float squares[VS_SUMS] = {0}, losses[VS_SUMS] = {0}, lanes[2] = {0}, loss = 0;
         int count = read_span(from, first, span);
-        for (int j = 0; j < count; j += VS_SUMS) {
-            for (int i = 0; i < VS_SUMS; i++) {
-                float value = (float)span[j + i] * inverse;
-                float code = (value + 0x1.8p23f) - 0x1.8p23f; /* The nearest integer. */
-                bytes[j + i] = (uint8_t)((int)code + zero);
-                squares[i] += code * code;
-                losses[i] += (value - code) * (value - code);
-            }
+        for (int j = 0; j < count; j++) {
+            float value = span[j] * inverse;
+            rounded[j] = (value + 0x1.8p23f) - 0x1.8p23f; /* The nearest integer. */
+            span[j] = value - rounded[j];
+            bytes[j] = (uint8_t)((int)rounded[j] + zero);
         }
-        for (int i = 0; i < VS_SUMS; i++) {
-            lanes[i / 2 % 2] += squares[i];
-            loss += losses[i];
-        }
-        result->lanes_fit &= lanes[0] <= INT16_MAX && lanes[1] <= INT16_MAX;
-        kept += lanes[0] + lanes[1];
-        lost += loss;
+        add_squares(&kept, rounded, count);
+        add_squares(&lost, span, count);
         for (int j = 0; j < count && first + j < from->dim; j += VS_STEP, codes += stride)
             memcpy(codes, bytes + j, VS_STEP);
     }
-    result->norm = sqrt(kept);
-    result->error =
-        sqrt(lost) * (1 + 0x1p-10) + SLACK_32 * (1 + result->norm + sqrt(result->square) * inverse);
+    double error = sqrt(lost.all);
+    result->norm = sqrt(kept.all);
+    result->error = error + SLACK_32 * (1 + result->norm + error);
+    return kept.lane <= INT16_MAX;
 }
 
 static narrowed narrow(const vector *from, const vs_format *format, int zero, uint8_t *codes,
                        size_t stride)
 {
-    extent size = survey(from);
-    narrowed result = {.square = size.square};
-    if (size.square > LARGEST_SQUARE) {
+    squares sums = {0};
+    double largest = survey(from, &sums);
+    narrowed result = {0};
+    if (sums.all > LARGEST_SQUARE) {
         for (int64_t j = 0; j < from->dim; j += VS_STEP, codes += stride)
             memset(codes, zero, VS_STEP);
         return result;
     }
+    if (sums.all > 1 / LARGEST_SQUARE)
+        result.square = sums.all * (1 - SLACK_32);
 
-    double inverse = format->limit / VS_MAX((double)size.largest, format->limit / LARGEST_INVERSE);
-    if (format->short_lanes && size.lane * inverse * inverse > LANE_AIM)
-        inverse = sqrt(LANE_AIM / size.lane);
-    for (result.inverse = (float)inverse;; result.inverse *= 0.97f) {
-        round_codes(from, zero, codes, stride, &result);
-        if (result.lanes_fit || !format->short_lanes)
-            return result;
-    }
+    double inverse = format->limit / VS_MAX(largest, format->limit / LARGEST_INVERSE);
+    if (format->short_lanes && sums.lane * inverse * inverse > LANE_AIM)
+        inverse = sqrt(LANE_AIM / (double)sums.lane);
+    result.inverse = (float)inverse;
+    while (!round_codes(from, zero, codes, stride, &result) && format->short_lanes)
+        result.inverse *= 0.97f;
+    return result;
 }
 
 static double dot(const float *a, const float *b, int64_t dim)
@@ -158,17 +168,6 @@ double vs_frame_gain(const vs_frame *frame, const float *row)
     return frame->metric == VOISIN_METRIC_COSINE ? vs_inverse_norm(dot(row, row, frame->dim)) : 1;
 }
 
-static vector centred(const vs_frame *frame, const float *row)
-{
-    return (vector){row, frame->centre, frame->dim, vs_frame_gain(frame, row), frame->scale};
-}
-
-double vs_frame_square(const vs_frame *frame, const float *row)
-{
-    vector from = centred(frame, row);
-    return survey(&from).square;
-}
-
 void vs_panel_clear(const vs_frame *frame, vs_panel *panel)
 {
     memset(panel, 0, sizeof *panel);
@@ -178,7 +177,7 @@ void vs_panel_clear(const vs_frame *frame, vs_panel *panel)
 
 void vs_narrow_row(const vs_frame *frame, const float *row, vs_panel *panel, int slot)
 {
-    vector from = centred(frame, row);
+    vector from = {row, frame->centre, frame->dim, vs_frame_gain(frame, row), frame->scale};
     narrowed result = narrow(&from, frame->format, frame->format->zero,
                              panel->codes + (size_t)slot * VS_STEP, VS_STEP_BYTES);
     double scale = result.inverse > 0 ? 1.0 / result.inverse : 0;
@@ -187,10 +186,8 @@ void vs_narrow_row(const vs_frame *frame, const float *row, vs_panel *panel, int
     panel->error[slot] = (float)(scale * result.error);
     if (result.inverse == 0)
         panel->bias[slot] = INFINITY;
-    else if (frame->metric == VOISIN_METRIC_L2 && result.square > 1 / LARGEST_SQUARE)
-        panel->bias[slot] = (float)(-result.square / 2 * (1 - SLACK_32));
     else
-        panel->bias[slot] = 0;
+        panel->bias[slot] = frame->metric == VOISIN_METRIC_L2 ? (float)(-result.square / 2) : 0;
 }
 
 /* Returns the probe's `start`. */
@@ -225,12 +222,12 @@ vs_bound vs_narrow_query(const vs_frame *frame, const float *query, int8_t *code
 
     double inverse = result.inverse, unit = inverse * frame->scale;
     vs_bound bound = {.probe = {.error = (float)result.error,
-                                .norm = (float)(sqrt(result.square) * inverse),
+                                .norm = (float)(result.norm + result.error),
                                 .inverse = result.inverse,
                                 .start = start}};
     if (frame->metric == VOISIN_METRIC_L2) {
         bound.slope = unit * frame->scale / 2;
-        bound.intercept = -inverse * result.square / 2 * (1 - SLACK_64);
+        bound.intercept = -inverse * result.square / 2;
     } else {
         bool cosine = frame->metric == VOISIN_METRIC_COSINE;
         double slack = SLACK_64 * (sqrt(dot(frame->centre, frame->centre, dim)) + cosine);

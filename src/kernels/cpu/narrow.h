@@ -24,9 +24,6 @@ typedef struct vs_bound {
 /* What a row is multiplied by before it is centred: 1, or for cosine the inverse of its norm. */
 double vs_frame_gain(const vs_frame *frame, const float *row);
 
-/* The squared norm of a row once it is centred and scaled. */
-double vs_frame_square(const vs_frame *frame, const float *row);
-
 /* Fills a panel with rows of zeros. */
 void vs_panel_clear(const vs_frame *frame, vs_panel *panel);
 

@@ -20,8 +20,9 @@ static void multiply(const vs_tile *tile, const vs_panel *panel, const int8_t *q
     }
 }
 
-static void screen(const vs_tile *tile, vs_masks *masks)
+static bool screen(const vs_tile *tile, vs_masks *masks)
 {
+    unsigned any = 0;
     for (int p = 0; p < tile->panels; p++) {
         const vs_panel *panel = vs_panel_at(tile->rows, tile->depth, p);
         for (int q = 0; q < tile->queries; q++) {
@@ -37,14 +38,16 @@ static void screen(const vs_tile *tile, vs_masks *masks)
                 value += (float)(parts[0] + parts[1] + parts[2] + parts[3]) * panel->scale[r];
                 mask |= (unsigned)(value >= 0) << r;
             }
-            masks[q].panel[p] = (uint16_t)mask;
+            any |= masks[q].panel[p] = (uint16_t)mask;
         }
     }
+    return any;
 }
 
-static void sift(const vs_columns *rows, const double *query, double gain, double cutoff,
+static bool sift(const vs_columns *rows, const double *query, double gain, double cutoff,
                  vs_masks *masks)
 {
+    unsigned any = 0;
     voisin_metric metric = rows->metric;
     for (int p = 0; p < rows->panels; p++) {
         const double *cells = rows->values + p * vs_column_cells(metric, rows->dim);
@@ -54,8 +57,9 @@ static void sift(const vs_columns *rows, const double *query, double gain, doubl
             mask |= (unsigned)((metric == VOISIN_METRIC_L2 ? measure : measure * gain) <= cutoff)
                     << r;
         }
-        masks->panel[p] = (uint16_t)mask;
+        any |= masks->panel[p] = (uint16_t)mask;
     }
+    return any;
 }
 
 double vs_measure_reference(voisin_metric metric, const double *query, const float *row,

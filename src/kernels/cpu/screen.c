@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/measure.h"
 
 #define SAMPLE_ROWS 127
 #define TASK_COLUMNS 256
@@ -111,23 +112,25 @@ static void fit_centre(void *context, int64_t task, int worker)
     }
 }
 
-/* Rows that lie on the centre say nothing of the scale; if all do, the centre's size stands in. */
+/* Rows that lie on the centre say nothing of the scale; if all do, the centre's size stands in.
+ * For cosine, rows have unit length already. */
 static void fit_scale(void *context, int64_t task, int worker)
 {
     (void)task, (void)worker;
     const derive_job *job = context;
-    vs_frame unscaled = job->frame;
-    unscaled.scale = 1;
-    double squares[SAMPLE_ROWS], typical = 0;
+    const vs_frame *frame = &job->frame;
+    double squares[SAMPLE_ROWS] = {0}, typical = 0;
     int count = 0;
     for (int i = 0; i < job->samples; i++) {
-        squares[count] = vs_frame_square(&unscaled, sample_row(job, i));
+        const float *row = sample_row(job, i);
+        for (int64_t j = 0; j < frame->dim; j++)
+            squares[count] += vs_term(VOISIN_METRIC_L2, row[j] * job->gains[i], frame->centre[j]);
         count += squares[count] > 0;
     }
-    if (count > 0 && unscaled.metric != VOISIN_METRIC_COSINE)
+    if (count > 0 && frame->metric != VOISIN_METRIC_COSINE)
         typical = sqrt(median(squares, count));
-    for (int64_t j = 0; count == 0 && j < unscaled.dim; j++)
-        typical = fmax(typical, fabsf(unscaled.centre[j]));
+    for (int64_t j = 0; count == 0 && j < frame->dim; j++)
+        typical = fmax(typical, fabsf(frame->centre[j]));
     job->header->scale = typical > 0 ? ldexp(1, -ilogb(typical)) : 1;
 }
 

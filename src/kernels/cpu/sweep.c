@@ -120,7 +120,8 @@ static void screen_block(vs_sweep *sweep, int64_t first, int count)
         tile.probes = sweep->probes + q;
         tile.codes = group->codes + q * depth;
         tile.starts = group->starts + q * 2 * vs_span_count(depth);
-        level->screen(&tile, masks);
+        if (!level->screen(&tile, masks))
+            continue;
         for (int i = 0; i < tile.queries; i++) {
             for (int r = 0; r < count; r += 64) {
                 uint64_t kept = kept_rows(&masks[i], r, count);
@@ -165,9 +166,9 @@ static void sift_block(vs_sweep *sweep, int64_t first, int count)
     for (int64_t q = 0; q < sweep->group.count; q++) {
         const vs_query *query = &sweep->group.each[q];
         const double *values = sweep->group.values + q * columns.dim;
-        if (!query->finite)
+        if (!query->finite ||
+            !sweep->level->sift(&columns, values, query->gain, sweep->best[q].cutoff, &masks))
             continue;
-        sweep->level->sift(&columns, values, query->gain, sweep->best[q].cutoff, &masks);
         for (int r = 0; r < count; r += 64) {
             for (uint64_t kept = kept_rows(&masks, r, count); kept; kept &= kept - 1) {
                 int row = r + __builtin_ctzll(kept);

@@ -1,0 +1,231 @@
+/* NEON, without and with the dot-product extension. A register has one 32-bit sum for each of 4
+ * rows, so a query takes 4 for a panel. Rows are stored as plain signed codes.
+ *
+ * With the extension, sdot adds a step of 4 rows at once, and the screen holds 6 queries. Without,
+ * it holds 4. The two lanes of a step are then loaded apart, multiplied into the same 16 bits (two
+ * products of at most 127^2 fit) and added in pairs to the sums. */
+#include "kernels/cpu/level.h"
+
+#if defined(__aarch64__) && defined(__AARCH64EL__)
+
+#include <arm_neon.h>
+#if defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+#include "kernels/cpu/measure.h"
+
+#ifdef __clang__
+#define DOT_TARGET __attribute__((target("dotprod")))
+#else
+#define DOT_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
+#endif
+
+/* Packs 16 comparisons, in order, into a mask. */
+VS_INLINE uint16_t pack(const uint32x4_t kept[4])
+{
+    static const uint16_t bits[16] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                      256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    uint16x8_t low = vuzp1q_u16(vreinterpretq_u16_u32(kept[0]), vreinterpretq_u16_u32(kept[1]));
+    uint16x8_t high = vuzp1q_u16(vreinterpretq_u16_u32(kept[2]), vreinterpretq_u16_u32(kept[3]));
+    return vaddvq_u16(
+        vorrq_u16(vandq_u16(low, vld1q_u16(bits)), vandq_u16(high, vld1q_u16(bits + 8))));
+}
+
+VS_INLINE uint16_t keep(const vs_panel *panel, const vs_probe *probe, const int32x4_t sums[4])
+{
+    uint32x4_t kept[4];
+    VS_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        float32x4_t value = vdupq_n_f32(probe->margin);
+        value = vfmaq_n_f32(value, vld1q_f32(panel->bias + 4 * i), probe->inverse);
+        value = vfmaq_n_f32(value, vld1q_f32(panel->error + 4 * i), probe->norm);
+        value = vfmaq_n_f32(value, vld1q_f32(panel->norm + 4 * i), probe->error);
+        value = vfmaq_f32(value, vld1q_f32(panel->scale + 4 * i), vcvtq_f32_s32(sums[i]));
+        kept[i] = vcgezq_f32(value);
+    }
+    return pack(kept);
+}
+
+/* Adds one step of a panel, times that of each query, to the sums. */
+typedef void multiply_step(const uint8_t *codes, const int8_t *query, int64_t depth, int queries,
+                           int32x4_t sums[][4]);
+
+VS_INLINE void step_widening(const uint8_t *codes, const int8_t *query, int64_t depth, int queries,
+                             int32x4_t sums[][4])
+{
+    int8x16_t front[2], back[2]; /* The two lanes of 8 rows. */
+    VS_UNROLL
+    for (size_t half = 0; half < 2; half++) {
+        uint16x8_t a = vreinterpretq_u16_u8(vld1q_u8(codes + 32 * half));
+        uint16x8_t b = vreinterpretq_u16_u8(vld1q_u8(codes + 32 * half + 16));
+        front[half] = vreinterpretq_s8_u16(vuzp1q_u16(a, b));
+        back[half] = vreinterpretq_s8_u16(vuzp2q_u16(a, b));
+    }
+    VS_UNROLL
+    for (int q = 0; q < queries; q++) {
+        int16x4_t step = vreinterpret_s16_s32(vdup_n_s32(vs_load_word(query + q * depth)));
+        int8x16_t first = vreinterpretq_s8_s16(vdupq_lane_s16(step, 0));
+        int8x16_t second = vreinterpretq_s8_s16(vdupq_lane_s16(step, 1));
+        VS_UNROLL
+        for (size_t half = 0; half < 2; half++) {
+            int16x8_t low = vmull_s8(vget_low_s8(front[half]), vget_low_s8(first));
+            low = vmlal_s8(low, vget_low_s8(back[half]), vget_low_s8(second));
+            int16x8_t high = vmlal_high_s8(vmull_high_s8(front[half], first), back[half], second);
+            sums[q][2 * half] = vpadalq_s16(sums[q][2 * half], low);
+            sums[q][2 * half + 1] = vpadalq_s16(sums[q][2 * half + 1], high);
+        }
+    }
+}
+
+DOT_TARGET VS_INLINE void step_dot(const uint8_t *codes, const int8_t *query, int64_t depth,
+                                   int queries, int32x4_t sums[][4])
+{
+    uint8x16_t rows[4];
+    VS_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = vld1q_u8(codes + 16 * i);
+    VS_UNROLL
+    for (int q = 0; q < queries; q++) {
+        float step; /* Its bits alone matter: this type loads straight into a vector register. */
+        memcpy(&step, query + q * depth, sizeof step);
+        /* Clang before 16 hides the intrinsic from a file that is built for plain NEON. */
+        VS_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums[q][i]) : "w"(rows[i]), "w"(step));
+    }
+}
+
+VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int queries,
+                              multiply_step *multiply)
+{
+    unsigned any = 0;
+    int64_t depth = tile->depth;
+    for (int p = 0; p < tile->panels; p++) {
+        const vs_panel *panel = vs_panel_at(tile->rows, depth, p);
+        int32x4_t sums[VS_TILE_QUERIES][4];
+        VS_UNROLL
+        for (int i = 0; i < 4 * queries; i++)
+            sums[i / 4][i % 4] = vdupq_n_s32(0);
+        vs_stream_terms(panel, queries, VS_STREAM_BYTES);
+        int64_t j = 0;
+        do {
+            vs_stream_ahead(panel->codes + j * VS_PANEL_ROWS, queries, VS_STREAM_BYTES);
+            multiply(panel->codes + j * VS_PANEL_ROWS, tile->codes + j, depth, queries, sums);
+            j += VS_STEP;
+        } while (j < depth);
+        VS_UNROLL
+        for (int q = 0; q < queries; q++)
+            any |= masks[q].panel[p] = keep(panel, &tile->probes[q], sums[q]);
+    }
+    return any;
+}
+
+static bool screen_widening(const vs_tile *tile, vs_masks *masks)
+{
+    switch (tile->queries) {
+    case 1:
+        return screen_queries(tile, masks, 1, step_widening);
+    case 2:
+        return screen_queries(tile, masks, 2, step_widening);
+    case 3:
+        return screen_queries(tile, masks, 3, step_widening);
+    default:
+        return screen_queries(tile, masks, 4, step_widening);
+    }
+}
+
+DOT_TARGET VS_INLINE bool screen_queries_dot(const vs_tile *tile, vs_masks *masks, int queries)
+{
+    return screen_queries(tile, masks, queries, step_dot);
+}
+
+DOT_TARGET static bool screen_dot(const vs_tile *tile, vs_masks *masks)
+{
+    return VS_BY_QUERIES(screen_queries_dot, tile, masks);
+}
+
+/* A panel is 8 registers of 2 rows. */
+VS_INLINE bool sift_panels(bool l2, const vs_columns *rows, const double *query, double gain,
+                           double cutoff, vs_masks *masks)
+{
+    unsigned any = 0;
+    const double *cells = rows->values;
+    for (int p = 0; p < rows->panels; p++) {
+        float64x2_t sums[8] = {0};
+        for (int j = 0; j < rows->dim; j++) {
+            float64x2_t value = vdupq_n_f64(query[j]);
+            VS_UNROLL
+            for (size_t i = 0; i < 8; i++, cells += 2) {
+                float64x2_t x = l2 ? vsubq_f64(value, vld1q_f64(cells)) : vld1q_f64(cells);
+                sums[i] = vaddq_f64(sums[i], vmulq_f64(l2 ? x : value, x));
+            }
+        }
+        VS_UNROLL
+        for (size_t i = 0; i < 8; i++) {
+            if (!l2) {
+                sums[i] = vmulq_n_f64(vmulq_f64(sums[i], vld1q_f64(cells)), gain);
+                cells += 2;
+            }
+        }
+        uint32x4_t kept[4];
+        VS_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            kept[i] =
+                vuzp1q_u32(vreinterpretq_u32_u64(vcleq_f64(sums[2 * i], vdupq_n_f64(cutoff))),
+                           vreinterpretq_u32_u64(vcleq_f64(sums[2 * i + 1], vdupq_n_f64(cutoff))));
+        any |= masks->panel[p] = pack(kept);
+    }
+    return any;
+}
+
+static bool sift(const vs_columns *rows, const double *query, double gain, double cutoff,
+                 vs_masks *masks)
+{
+    if (rows->metric == VOISIN_METRIC_L2)
+        return sift_panels(true, rows, query, gain, cutoff, masks);
+    return sift_panels(false, rows, query, gain, cutoff, masks);
+}
+
+static bool has_neon(void)
+{
+    return true;
+}
+
+static bool has_dot(void)
+{
+#if defined(__ARM_FEATURE_DOTPROD)
+    return true;
+#elif defined(HWCAP_ASIMDDP)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+/* Both measure with the reference, which compilers vectorise, as NEON is part of the base. */
+const vs_level vs_level_neon = {
+    .name = "neon",
+    .usable = has_neon,
+    .format = {.limit = 127},
+    .tile_queries = 4,
+    .tile_panels = 1,
+    .block_bytes = 20 << 10,
+    .screen = screen_widening,
+    .sift = sift,
+    .measure = vs_measure_reference,
+};
+
+const vs_level vs_level_neondot = {
+    .name = "neondot",
+    .usable = has_dot,
+    .format = {.limit = 127},
+    .tile_queries = 6,
+    .tile_panels = 1,
+    .block_bytes = 40 << 10,
+    .screen = screen_dot,
+    .sift = sift,
+    .measure = vs_measure_reference,
+};
+
+#endif
