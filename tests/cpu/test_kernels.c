@@ -1,0 +1,308 @@
+/* The small kernels of the level that VOISIN_SIMD names, against the reference. */
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/data.h"
+#include "kernels/cpu/measure.h"
+#include "support/test.h"
+
+static const vs_level *level;
+
+typedef enum operands {
+    RANDOM,
+    CONSTANT, /* Every code is as large as the format allows, so the sums are. */
+    CROWDED,  /* A lane's whole allowance is in its first few codes, so the pairs are. */
+    OPERAND_KINDS
+} operands;
+
+static size_t lane_of(int64_t j)
+{
+    return (size_t)(j / VS_SPAN * 2 + j % VS_STEP / 2);
+}
+
+static void draw_codes(operands kind, int64_t depth, int8_t *codes)
+{
+    int limit = level->format.limit, sign = data_between(0, 1) ? 1 : -1;
+    int even = level->format.short_lanes ? 22 : limit; /* 64 * 23^2 is above INT16_MAX. */
+    for (int64_t first = 0; first < depth; first += VS_SPAN) {
+        int left[2] = {INT16_MAX, INT16_MAX};
+        for (int64_t j = first; j < VS_MIN(first + VS_SPAN, depth); j++) {
+            int size = kind == RANDOM     ? (int)data_between(0, even)
+                       : kind == CONSTANT ? even
+                                          : limit;
+            if (level->format.short_lanes) {
+                int *allowance = &left[lane_of(j) % 2];
+                size = VS_MIN(size, (int)sqrt(*allowance));
+                *allowance -= size * size;
+            }
+            codes[j] = (int8_t)(kind == RANDOM && data_between(0, 1) ? -size : sign * size);
+        }
+    }
+}
+
+/* A tile's operands, with the rows' codes kept as plain rows too. */
+typedef struct problem {
+    vs_tile tile;
+    vs_panel *panels;
+    vs_probe *probes;
+    int8_t *queries, *rows;
+    uint16_t *starts;
+} problem;
+
+static vs_panel *panel_of(const problem *made, int64_t row)
+{
+    return (vs_panel *)vs_panel_at(made->panels, made->tile.depth, row / VS_PANEL_ROWS);
+}
+
+static void draw_row(problem *made, operands kind, int64_t row)
+{
+    int64_t depth = made->tile.depth, slot = row % VS_PANEL_ROWS;
+    vs_panel *panel = panel_of(made, row);
+    draw_codes(kind, depth, made->rows + row * depth);
+    for (int64_t j = 0; j < depth; j++)
+        panel->codes[(j / VS_STEP * VS_PANEL_ROWS + slot) * VS_STEP + j % VS_STEP] =
+            (uint8_t)(made->rows[row * depth + j] + level->format.zero);
+    panel->scale[slot] = (float)(1 << data_between(0, 1));
+    panel->norm[slot] = (float)data_between(0, 100);
+    panel->error[slot] = (float)data_between(0, 100);
+    panel->bias[slot] = data_between(0, 99) ? (float)data_between(-1000, 0) : INFINITY;
+}
+
+static void draw_query(problem *made, operands kind, int64_t q)
+{
+    int64_t depth = made->tile.depth;
+    uint16_t *starts = made->starts + q * 2 * vs_span_count(depth);
+    vs_probe *probe = &made->probes[q];
+    *probe = (vs_probe){.error = (float)data_between(0, 100),
+                        .norm = (float)data_between(0, 100),
+                        .inverse = (float)data_between(1, 9)};
+    draw_codes(kind, depth, made->queries + q * depth);
+    memset(starts, 0, (size_t)vs_span_count(depth) * 2 * sizeof *starts);
+    for (int64_t j = 0; j < depth; j++) {
+        int part = -level->format.zero * made->queries[q * depth + j];
+        probe->start += part;
+        starts[lane_of(j)] += (uint16_t)part;
+    }
+}
+
+/* Every term is a small integer times a power of two, so no order of adding them changes a sign. */
+static problem draw_problem(operands kind, int64_t depth, int panels, int queries)
+{
+    size_t rows = (size_t)panels * VS_PANEL_ROWS, count = (size_t)queries;
+    problem made = {
+        .panels = data_alloc((size_t)panels * vs_panel_bytes(depth)),
+        .probes = data_alloc(count * sizeof(vs_probe)),
+        .queries = data_alloc(count * (size_t)depth),
+        .rows = data_alloc(rows * (size_t)depth),
+        .starts = data_alloc(count * (size_t)vs_span_count(depth) * 2 * sizeof(uint16_t)),
+    };
+    made.tile = (vs_tile){&level->format, depth,       made.panels,  panels,
+                          queries,        made.probes, made.queries, made.starts};
+    for (size_t row = 0; row < rows; row++)
+        draw_row(&made, kind, (int64_t)row);
+    for (int q = 0; q < queries; q++)
+        draw_query(&made, kind, q);
+    return made;
+}
+
+static void free_problem(problem *made)
+{
+    free(made->panels);
+    free(made->probes);
+    free(made->queries);
+    free(made->rows);
+    free(made->starts);
+}
+
+/* The screen's sum, without the margin. */
+static double screen_sum(const problem *made, int64_t q, int64_t row)
+{
+    int64_t depth = made->tile.depth, slot = row % VS_PANEL_ROWS, product = 0;
+    for (int64_t j = 0; j < depth; j++)
+        product += (int64_t)made->queries[q * depth + j] * made->rows[row * depth + j];
+    const vs_panel *panel = panel_of(made, row);
+    const vs_probe *probe = &made->probes[q];
+    return (double)(float)product * panel->scale[slot] + probe->error * panel->norm[slot] +
+           probe->norm * panel->error[slot] + probe->inverse * panel->bias[slot];
+}
+
+static bool is_kept(const vs_masks *masks, int64_t row)
+{
+    return masks->panel[row / VS_PANEL_ROWS] >> row % VS_PANEL_ROWS & 1;
+}
+
+static bool any_kept(const vs_masks *masks, int queries, int panels)
+{
+    unsigned bits = 0;
+    for (int i = 0; i < queries * panels; i++)
+        bits |= masks[i / panels].panel[i % panels];
+    return bits;
+}
+
+static void screen_as_the_reference(const vs_tile *tile, vs_masks got[VS_TILE_QUERIES])
+{
+    vs_masks want[VS_TILE_QUERIES];
+    memset(want, DATA_POISON, sizeof want);
+    memset(got, DATA_POISON, sizeof want);
+    vs_level_reference.screen(tile, want);
+    bool any = level->screen(tile, got);
+    assert_memory_equal(got, want, sizeof want);
+    assert_int_equal(any, any_kept(want, tile->queries, tile->panels));
+}
+
+/* Sets each query's margin so that one row is just kept, and then just ruled out. */
+static void check_edges(problem *made)
+{
+    int64_t rows[VS_TILE_QUERIES] = {0};
+    double sums[VS_TILE_QUERIES] = {0};
+    for (int q = 0; q < made->tile.queries; q++) {
+        do {
+            rows[q] = data_between(0, made->tile.panels * VS_PANEL_ROWS - 1);
+            sums[q] = screen_sum(made, q, rows[q]);
+        } while (isinf(sums[q]));
+    }
+    for (int below = 0; below < 2; below++) {
+        for (int q = 0; q < made->tile.queries; q++) {
+            /* Beyond 2^23 the edge is a few of float32's steps wide. */
+            double blur = fabs(sums[q]) < 0x1p23 ? 0 : fabs(sums[q]) * 0x1p-21;
+            made->probes[q].margin = (float)(below ? -sums[q] - 1 - blur : -sums[q] + blur);
+        }
+        vs_masks masks[VS_TILE_QUERIES];
+        screen_as_the_reference(&made->tile, masks);
+        for (int q = 0; q < made->tile.queries; q++)
+            assert_int_equal(is_kept(&masks[q], rows[q]), !below);
+    }
+}
+
+static void the_screen_is_exact_for_every_shape_of_tile(void **state)
+{
+    (void)state;
+    data_seed(1);
+    for (int queries = 1; queries <= level->tile_queries; queries++) {
+        for (int i = 0; i < VS_BLOCK_PANELS * OPERAND_KINDS; i++) {
+            problem made = draw_problem(i % OPERAND_KINDS, VS_STEP * data_between(1, 100),
+                                        1 + i / OPERAND_KINDS, queries);
+            for (int turn = 0; turn < 4; turn++)
+                check_edges(&made);
+            free_problem(&made);
+        }
+    }
+}
+
+static void the_screen_does_not_overflow_at_the_largest_dimension(void **state)
+{
+    (void)state;
+    data_seed(2);
+    for (int kind = 0; kind < OPERAND_KINDS; kind++) {
+        problem made = draw_problem(kind, VOISIN_MAX_DIM, 5, level->tile_queries);
+        check_edges(&made);
+        free_problem(&made);
+    }
+}
+
+static void the_screen_keeps_all_or_none_at_the_extreme_margins(void **state)
+{
+    (void)state;
+    data_seed(3);
+    problem made = draw_problem(RANDOM, 24, 7, 2);
+    vs_masks masks[VS_TILE_QUERIES];
+    made.probes[0].margin = INFINITY;
+    made.probes[1].margin = -0x1p120f;
+    screen_as_the_reference(&made.tile, masks);
+    for (int row = 0; row < made.tile.panels * VS_PANEL_ROWS; row++) {
+        float *bias = &panel_of(&made, row)->bias[row % VS_PANEL_ROWS];
+        assert_true(is_kept(&masks[0], row));
+        assert_int_equal(is_kept(&masks[1], row), *bias == INFINITY);
+        *bias = 0;
+    }
+    made.probes[0].margin = -0x1p120f;
+    assert_false(level->screen(&made.tile, masks));
+    free_problem(&made);
+}
+
+static void the_sift_cuts_at_the_last_bit(void **state)
+{
+    (void)state;
+    data_seed(4);
+    for (int turn = 0; turn < 1500; turn++) {
+        vs_columns rows = {turn % 3, (int)data_between(1, VS_LONG_DIM - 1),
+                           (int)data_between(1, VS_BLOCK_PANELS), NULL};
+        int64_t cells = vs_column_cells(rows.metric, rows.dim);
+        double *values = data_alloc((size_t)(rows.panels * cells) * sizeof *values);
+        double query[VS_LONG_DIM], size = ldexp(1, (int)data_between(-540, 127));
+        for (int64_t i = 0; i < rows.panels * cells; i++)
+            values[i] = data_normal() * size;
+        for (int j = 0; j < VS_LONG_DIM; j++)
+            query[j] = data_normal() * size;
+        rows.values = values;
+
+        int64_t row = data_between(0, rows.panels * VS_PANEL_ROWS - 1);
+        const double *cell = values + row / VS_PANEL_ROWS * cells + row % VS_PANEL_ROWS;
+        double gain = rows.metric == VOISIN_METRIC_COSINE ? 4 + data_normal() : 1;
+        double key = vs_measure_short(rows.metric, query, cell, rows.dim) * gain;
+        double cutoffs[] = {key, nextafter(key, -INFINITY), -INFINITY};
+        for (size_t i = 0; i < VS_COUNT(cutoffs); i++) {
+            vs_masks want, got;
+            memset(&want, DATA_POISON, sizeof want);
+            got = want;
+            vs_level_reference.sift(&rows, query, gain, cutoffs[i], &want);
+            bool any = level->sift(&rows, query, gain, cutoffs[i], &got);
+            assert_memory_equal(&got, &want, sizeof want);
+            assert_int_equal(any, any_kept(&want, 1, rows.panels));
+            assert_int_equal(is_kept(&got, row), i == 0);
+        }
+        free(values);
+    }
+}
+
+static void the_measure_has_the_same_bits_and_the_right_value(void **state)
+{
+    (void)state;
+    data_seed(5);
+    for (int turn = 0; turn < 3000; turn++) {
+        voisin_metric metric = turn % 3;
+        int64_t dim = data_between(VS_LONG_DIM, 300);
+        /* The row comes second, so that it is often unaligned and always ends its allocation. */
+        float *pair = data_rows(turn / 3 % DATA_KINDS, 2, dim), *row = pair + dim;
+        double *query = data_alloc((size_t)dim * sizeof *query);
+        for (int64_t j = 0; j < dim; j++)
+            query[j] = pair[j];
+        double got = level->measure(metric, query, row, dim);
+        double want = vs_level_reference.measure(metric, query, row, dim);
+        assert_memory_equal(&got, &want, sizeof got);
+
+        double query_norm = sqrt(-data_key(VOISIN_METRIC_IP, pair, pair, dim));
+        double row_norm = sqrt(-data_key(VOISIN_METRIC_IP, row, row, dim));
+        double key = data_key(metric, pair, row, dim);
+        double size = metric == VOISIN_METRIC_L2 ? key : query_norm * row_norm;
+        if (metric == VOISIN_METRIC_COSINE) {
+            key *= query_norm;
+            size = query_norm;
+        }
+        assert_true(fabs(got - key) <= size * 0x1p-40);
+        free(query);
+        free(pair);
+    }
+}
+
+int main(void)
+{
+    const char *name = getenv("VOISIN_SIMD");
+    name = name ? name : "reference";
+    for (int i = 0; i < vs_level_count; i++) {
+        if (strcmp(name, vs_levels[i]->name) == 0 && vs_levels[i]->usable())
+            level = vs_levels[i];
+    }
+    if (!level) {
+        print_message("skipped: this processor cannot run the level %s\n", name);
+        return EXIT_SKIPPED;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_screen_is_exact_for_every_shape_of_tile),
+        cmocka_unit_test(the_screen_does_not_overflow_at_the_largest_dimension),
+        cmocka_unit_test(the_screen_keeps_all_or_none_at_the_extreme_margins),
+        cmocka_unit_test(the_sift_cuts_at_the_last_bit),
+        cmocka_unit_test(the_measure_has_the_same_bits_and_the_right_value),
+    };
+    return cmocka_run_group_tests_name(level->name, tests, NULL, NULL);
+}

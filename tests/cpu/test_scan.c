@@ -1,0 +1,312 @@
+/* The CPU's kernel table, called as the index calls it but with buffers of exactly the size that it
+ * asks for. The conformance suite covers what the public interface can see. */
+#include <fenv.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "cpu/data.h"
+#include "kernels/cpu/best.h"
+#include "kernels/cpu/cpu.h"
+#include "support/test.h"
+
+#define GUARD_BYTES 256
+
+static const vs_kernels *kernels;
+
+static voisin_stream open_stream(int level, int threads)
+{
+    voisin_stream stream = {0};
+    assert_ok(
+        voisin_device_open("cpu", &(voisin_device_params){.threads = threads}, &stream.device));
+    stream.device->path = level;
+    return stream;
+}
+
+static int best_level(void)
+{
+    int level = vs_level_count - 1;
+    while (!vs_levels[level]->usable())
+        level--;
+    return level;
+}
+
+static voisin_buffer guarded(size_t bytes)
+{
+    return (voisin_buffer){.size = bytes, .address = data_alloc(bytes + GUARD_BYTES)};
+}
+
+static void check_and_free(voisin_buffer *buffer)
+{
+    for (size_t i = 0; i < GUARD_BYTES; i++)
+        assert_int_equal(((uint8_t *)buffer->address)[buffer->size + i], DATA_POISON);
+    free(buffer->address);
+}
+
+static voisin_array packed(voisin_type type, const void *data, int64_t rows, int64_t cols)
+{
+    voisin_array array = voisin_array_of(type, data, rows, cols);
+    array.stride = (size_t)cols * voisin_type_size(type);
+    return array;
+}
+
+/* The queries are the first rows, and each passes over itself. */
+typedef struct search {
+    voisin_metric metric;
+    data_kind kind;
+    int64_t rows, dim, queries, k;
+    float *values;
+} search;
+
+typedef struct way {
+    int level, threads;
+    bool screened;
+    int64_t batch;
+} way;
+
+/* Ids, then distances in float64. The rows reach the screen in three uneven parts. */
+static int64_t *run(const search *job, way how)
+{
+    voisin_stream stream = open_stream(how.level, how.threads);
+    vs_rows rows = {job->metric, packed(VOISIN_TYPE_F32, job->values, 0, job->dim), NULL,
+                    job->rows};
+    voisin_buffer screen =
+        guarded(kernels->screen_bytes(stream.device, job->dim, job->rows, INT64_MAX));
+    rows.screen = how.screened && screen.size ? &screen : NULL;
+    for (int64_t part = 1; part <= 3; part++) {
+        int64_t first = rows.stored.rows;
+        rows.stored.rows = job->rows * part * part / 9;
+        if (rows.screen)
+            assert_ok(kernels->derive(&stream, &rows, first));
+    }
+
+    int64_t k = job->k, *results = data_alloc((size_t)(job->queries * k) * 2 * sizeof *results);
+    voisin_buffer scratch = guarded(kernels->scan_bytes(stream.device, &rows, how.batch, k));
+    for (int64_t q = 0; q < job->queries; q += how.batch) {
+        int64_t count = VS_MIN(how.batch, job->queries - q);
+        vs_scan scan = {
+            .rows = &rows,
+            .queries = packed(VOISIN_TYPE_F32, job->values + q * job->dim, count, job->dim),
+            .k = k,
+            .exclude_self = true,
+            .self = q,
+            .ids = packed(VOISIN_TYPE_I64, results + q * k, count, k),
+            .distances = packed(VOISIN_TYPE_F64, results + (job->queries + q) * k, count, k),
+        };
+        assert_ok(kernels->scan(&stream, &scan, (voisin_range){&scratch, 0, scratch.size}));
+    }
+    check_and_free(&scratch);
+    check_and_free(&screen);
+    voisin_device_release(stream.device);
+    return results;
+}
+
+static void assert_same_bits(const search *job, const int64_t *expected, way how)
+{
+    int64_t *results = run(job, how);
+    if (memcmp(results, expected, (size_t)(job->queries * job->k) * 2 * sizeof *results) != 0)
+        fail_with("metric %d, data %d, %d dimensions: %s with %d threads and batches of %d differs",
+                  (int)job->metric, (int)job->kind, (int)job->dim, vs_levels[how.level]->name,
+                  how.threads, (int)how.batch);
+    free(results);
+}
+
+static double round_by_library(double key)
+{
+    int exponent;
+    double fraction = frexp(key, &exponent);
+    return ldexp((float)fraction, exponent);
+}
+
+static int compare_results(const void *left, const void *right)
+{
+    const vs_result *a = left, *b = right;
+    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->id < b->id ? -1 : 1;
+}
+
+/* For data whose sums are exact in any order. */
+static void assert_brute_force(const search *job, const int64_t *results)
+{
+    vs_result *all = data_alloc((size_t)job->rows * sizeof *all);
+    for (int64_t q = 0; q < job->queries; q++) {
+        for (int64_t i = 0; i < job->rows; i++) {
+            double key = data_key(job->metric, job->values + q * job->dim,
+                                  job->values + i * job->dim, job->dim);
+            all[i] = i == q ? (vs_result){INFINITY, -1} : (vs_result){round_by_library(key), i};
+        }
+        qsort(all, (size_t)job->rows, sizeof *all, compare_results);
+        for (int64_t i = 0; i < job->k; i++) {
+            vs_result want = all[VS_MIN(i, job->rows - 1)];
+            double distance;
+            memcpy(&distance, &results[(job->queries + q) * job->k + i], sizeof distance);
+            assert_int_equal(results[q * job->k + i], want.id);
+            assert_true(distance == (job->metric == VOISIN_METRIC_L2 ? want.key : -want.key));
+        }
+    }
+    free(all);
+}
+
+static void every_level_gives_the_bits_of_a_scan_with_no_screen(void **state)
+{
+    (void)state;
+    data_seed(1);
+    for (int turn = 0; turn < 3 * 3 * DATA_KINDS; turn++) {
+        int64_t dim = turn < 3 * DATA_KINDS ? data_between(1, 15) : data_between(16, 140);
+        search job = {turn % 3, turn / 3 % DATA_KINDS, data_between(100, 700),
+                      dim,      data_between(1, 20),   data_between(1, 30),
+                      NULL};
+        job.values = data_rows(job.kind, job.rows, dim);
+        int64_t *expected = run(&job, (way){0, 1, false, job.queries});
+        for (int level = 0; level < vs_level_count; level++) {
+            if (vs_levels[level]->usable())
+                assert_same_bits(&job, expected, (way){level, 2, true, job.queries});
+        }
+        free(expected);
+        free(job.values);
+    }
+}
+
+static void no_split_of_the_work_changes_a_bit_or_overruns_the_scratch(void **state)
+{
+    (void)state;
+    static const search jobs[] = {
+        {VOISIN_METRIC_L2, DATA_INTEGERS, 40001, 20, 25, 9, NULL},
+        {VOISIN_METRIC_IP, DATA_INTEGERS, 70001, 7, 5, 700, NULL},
+        {VOISIN_METRIC_IP, DATA_INTEGERS, 2001, 150, 101, 3, NULL},
+        {VOISIN_METRIC_L2, DATA_INTEGERS, 901, 17, 901, 2, NULL},
+        {VOISIN_METRIC_L2, DATA_INTEGERS, 150, 33, 150, 170, NULL},
+    };
+    static const int threads[] = {2, 3, 7, 16};
+    data_seed(2);
+    for (size_t i = 0; i < VS_COUNT(jobs); i++) {
+        search job = jobs[i];
+        job.values = data_rows(job.kind, job.rows, job.dim);
+        int64_t *expected = run(&job, (way){best_level(), 1, true, job.queries});
+        assert_brute_force(&job, expected);
+        for (size_t t = 0; t < VS_COUNT(threads); t++) {
+            int64_t batch = t % 2 ? data_between(1, job.queries) : job.queries;
+            assert_same_bits(&job, expected, (way){best_level(), threads[t], t != 1, batch});
+        }
+        free(expected);
+        free(job.values);
+    }
+}
+
+/* Sums near 2^29 that differ by a few units round alike, so the lowest ids must win, though the
+ * bound is tight enough to tell the rows apart. */
+static void rows_that_tie_only_once_rounded_are_ordered_by_id(void **state)
+{
+    (void)state;
+    data_seed(3);
+    search job = {VOISIN_METRIC_IP, DATA_INTEGERS, 3000, 32, 8, 10, NULL};
+    job.values = data_rows(job.kind, job.rows, job.dim);
+    for (int64_t i = 0; i < job.rows; i++)
+        job.values[i * job.dim] = 23170;
+    int64_t *results = run(&job, (way){best_level(), 1, true, job.queries});
+    assert_brute_force(&job, results);
+    free(results);
+    free(job.values);
+}
+
+static void the_callers_rounding_mode_changes_nothing(void **state)
+{
+    (void)state;
+    data_seed(4);
+    search job = {VOISIN_METRIC_COSINE, DATA_NORMAL, 500, 40, 20, 10, NULL};
+    job.values = data_rows(job.kind, job.rows, job.dim);
+    way how = {best_level(), 1, true, job.queries};
+    int64_t *expected = run(&job, how);
+    assert_int_equal(fesetround(FE_UPWARD), 0);
+    feclearexcept(FE_ALL_EXCEPT);
+    assert_same_bits(&job, expected, how);
+    assert_int_equal(fetestexcept(FE_ALL_EXCEPT), 0);
+    assert_int_equal(fegetround(), FE_UPWARD);
+    fesetround(FE_TONEAREST);
+    free(expected);
+    free(job.values);
+}
+
+static void keys_round_to_24_bits_with_ties_to_even_at_any_exponent(void **state)
+{
+    (void)state;
+    data_seed(5);
+    for (int turn = 0; turn < 100000; turn++) {
+        double digits = (double)data_between(1 << 23, (1 << 24) - 1);
+        digits = turn % 5 ? digits : (1 << 24) - 1;
+        digits += turn % 2 ? 0.5 + (double)data_between(-1, 1) * 0x1p-28 : data_normal();
+        double key = ldexp(data_between(0, 1) ? digits : -digits, (int)data_between(-1100, 300));
+        assert_true(vs_round_key(key) == round_by_library(key));
+    }
+}
+
+static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
+{
+    (void)state;
+    voisin_stream stream = open_stream(0, 12);
+    vs_rows rows = {.stored = packed(VOISIN_TYPE_F32, NULL, VOISIN_MAX_ROWS, 128)};
+    for (int64_t queries = 1; queries < 3000; queries++)
+        assert_true(kernels->scan_bytes(stream.device, &rows, queries, 10) <=
+                    kernels->scan_bytes(stream.device, &rows, queries + 1, 10));
+    assert_true(kernels->scan_bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
+    assert_true(kernels->scan_bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
+    voisin_device_release(stream.device);
+}
+
+static void a_screen_adds_less_than_three_fifths_to_the_rows(void **state)
+{
+    (void)state;
+    voisin_stream stream = open_stream(0, 1);
+    for (int64_t dim = 1; dim <= VOISIN_MAX_DIM; dim += 1 + dim / 20) {
+        for (int64_t rows = 1; rows <= VOISIN_MAX_ROWS; rows += 1 + rows / 3) {
+            size_t bytes = kernels->screen_bytes(stream.device, dim, rows, INT64_MAX);
+            assert_true((double)bytes < 0.6 * (double)(rows * dim * 4));
+            assert_true(bytes > 0 || dim < VS_LONG_DIM || rows < 200);
+            assert_int_equal(kernels->screen_bytes(stream.device, dim, rows, 1), 0);
+        }
+    }
+    voisin_device_release(stream.device);
+}
+
+static void store_reports_the_lowest_bad_row_of_all_its_tasks(void **state)
+{
+    (void)state;
+    enum {
+        ROWS = 6000,
+        DIM = 200
+    };
+    voisin_stream stream = open_stream(0, 4);
+    double *from = memset(data_alloc(sizeof(double[ROWS][DIM])), 0, sizeof(double[ROWS][DIM]));
+    float *to = data_alloc(sizeof(float[ROWS][DIM]));
+    voisin_array source = packed(VOISIN_TYPE_F64, from, ROWS, DIM);
+    voisin_array targets[] = {packed(VOISIN_TYPE_F32, to, ROWS, DIM), {0}};
+    /* The first is the largest that rounds to a finite float32; the second is the next. */
+    const double values[] = {0x1.fffffefffffffp127, 0x1.ffffffp127, NAN, -INFINITY};
+    for (int i = 0; i < 8; i++) {
+        int row = ROWS - 1 - i / 2 * 1500;
+        uint32_t bad = VS_NO_BAD_ROW;
+        voisin_buffer flag = {.address = &bad};
+        from[row * DIM + DIM - 1] = values[i / 2];
+        assert_ok(kernels->store(&stream, &source, &targets[i % 2],
+                                 (voisin_range){&flag, 0, sizeof bad}, 100));
+        assert_int_equal(bad, i < 2 ? VS_NO_BAD_ROW : 100 + (uint32_t)row);
+    }
+    assert_true(to[ROWS * DIM - 1] == FLT_MAX);
+    free(from);
+    free(to);
+    voisin_device_release(stream.device);
+}
+
+int main(void)
+{
+    kernels = vs_cpu_backend.kernels;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_level_gives_the_bits_of_a_scan_with_no_screen),
+        cmocka_unit_test(no_split_of_the_work_changes_a_bit_or_overruns_the_scratch),
+        cmocka_unit_test(rows_that_tie_only_once_rounded_are_ordered_by_id),
+        cmocka_unit_test(the_callers_rounding_mode_changes_nothing),
+        cmocka_unit_test(keys_round_to_24_bits_with_ties_to_even_at_any_exponent),
+        cmocka_unit_test(sizes_grow_with_the_queries_and_stick_on_overflow),
+        cmocka_unit_test(a_screen_adds_less_than_three_fifths_to_the_rows),
+        cmocka_unit_test(store_reports_the_lowest_bad_row_of_all_its_tasks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
