@@ -44,7 +44,7 @@ static void check_format(const bench *on, const uint8_t *codes, size_t stride, i
 {
     int lanes[2] = {0};
     for (int64_t j = 0; j < on->depth; j++) {
-        int code = (int8_t)(codes[(size_t)j / VS_STEP * stride + j % VS_STEP] - zero);
+        int code = (codes[(size_t)j / VS_STEP * stride + j % VS_STEP] - zero + 384) % 256 - 128;
         if (j % VS_SPAN == 0)
             lanes[0] = lanes[1] = 0;
         lanes[j % VS_STEP / 2] += code * code;

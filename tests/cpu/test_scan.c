@@ -238,6 +238,29 @@ static void keys_round_to_24_bits_with_ties_to_even_at_any_exponent(void **state
     }
 }
 
+static void the_best_are_found_in_any_order_of_offers(void **state)
+{
+    (void)state;
+    data_seed(6);
+    for (int turn = 0; turn < 400; turn++) {
+        int64_t count = data_between(0, 3000), k = data_between(1, turn % 3 ? 20 : 4000);
+        vs_result *all = data_alloc((size_t)count * sizeof *all);
+        voisin_buffer list = guarded((size_t)vs_best_room(k) * sizeof *all);
+        vs_best best = vs_best_empty(list.address, k);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t keys[] = {data_between(-50, 50), i, -i, 0};
+            all[i] = (vs_result){(double)keys[turn % 4], count - i};
+            vs_best_offer(&best, all[i].key, all[i].id);
+        }
+        vs_best_sort(&best);
+        qsort(all, (size_t)count, sizeof *all, compare_results);
+        assert_int_equal(best.count, VS_MIN(count, k));
+        assert_memory_equal(best.list, all, (size_t)best.count * sizeof *all);
+        check_and_free(&list);
+        free(all);
+    }
+}
+
 static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
 {
     (void)state;
@@ -304,6 +327,7 @@ int main(void)
         cmocka_unit_test(rows_that_tie_only_once_rounded_are_ordered_by_id),
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing),
         cmocka_unit_test(keys_round_to_24_bits_with_ties_to_even_at_any_exponent),
+        cmocka_unit_test(the_best_are_found_in_any_order_of_offers),
         cmocka_unit_test(sizes_grow_with_the_queries_and_stick_on_overflow),
         cmocka_unit_test(a_screen_adds_less_than_three_fifths_to_the_rows),
         cmocka_unit_test(store_reports_the_lowest_bad_row_of_all_its_tasks),

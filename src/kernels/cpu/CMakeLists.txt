@@ -1,4 +1,4 @@
 # A level's file is empty on other architectures.
 target_sources(voisin_objects PRIVATE
-    backend.c level.c narrow.c scan.c screen.c store.c sweep.c
+    backend.c best.c level.c narrow.c scan.c screen.c store.c sweep.c
     reference.c avx2.c avx512.c neon.c)

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "base/status.h"
 #include "runtime/driver.h"
 
@@ -18,7 +17,7 @@ const vs_level *const vs_levels[] = {
 #endif
 };
 
-const int vs_level_count = VS_COUNT(vs_levels);
+const int vs_level_count = sizeof vs_levels / sizeof(const vs_level *);
 
 /* Not strcasecmp, which follows the host's locale: in a Turkish one, I is not the capital of i. */
 static bool spells(const char *text, const char *name)

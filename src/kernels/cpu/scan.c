@@ -56,6 +56,7 @@ static layout lay_out(const vs_rows *rows, int64_t queries, int64_t k, int threa
 {
     size_t count = (size_t)queries, dim = (size_t)rows->stored.cols;
     size_t lists = most_lists(rows, queries, k, threads);
+    size_t room = (size_t)vs_best_room(VS_MIN(k, rows->stored.rows));
     int64_t depth = rows->screen ? vs_round_up(rows->stored.cols, VS_STEP) : 0;
     layout at = {0};
     vs_size_take(&at.worker_bytes, VS_MAX(vs_sweep_bytes(rows), dim * sizeof(float)), 1);
@@ -64,8 +65,7 @@ static layout lay_out(const vs_rows *rows, int64_t queries, int64_t k, int threa
     at.codes = vs_size_take(&at.end, count, (size_t)depth);
     at.starts = vs_size_take(&at.end, count, (size_t)vs_span_count(depth) * 2 * sizeof(uint16_t));
     at.best = vs_size_take(&at.end, lists, sizeof(vs_best));
-    at.results =
-        vs_size_take(&at.end, lists, (size_t)VS_MIN(k, rows->stored.rows) * sizeof(vs_result));
+    at.results = vs_size_take(&at.end, lists, room * sizeof(vs_result));
     at.workers = vs_size_take(&at.end, (size_t)threads, at.worker_bytes);
     return at;
 }
@@ -175,7 +175,7 @@ static void sweep_task(void *context, int64_t task, int worker)
     int64_t each = queries / job->groups, extra = queries % job->groups;
     int64_t first = group * each + VS_MIN(group, extra), end = first + each + (group < extra);
     for (int64_t list = slice * queries + first; list < slice * queries + end; list++)
-        job->best[list] = (vs_best){INFINITY, job->results + list * job->kept, 0, job->kept};
+        job->best[list] = vs_best_empty(job->results + list * vs_best_room(job->kept), job->kept);
 
     vs_sweep *sweep = (vs_sweep *)(job->workers + (size_t)worker * job->worker_bytes);
     vs_sweep_begin(sweep, job->level, rows, some_queries(job, first, end),
@@ -191,7 +191,7 @@ static void write_results(const vs_scan *scan, int64_t q, const vs_best *best)
 {
     bool l2 = scan->rows->metric == VOISIN_METRIC_L2;
     for (int64_t i = 0; i < scan->k; i++) {
-        vs_result result = i < best->count ? best->heap[i] : (vs_result){INFINITY, -1};
+        vs_result result = i < best->count ? best->list[i] : (vs_result){INFINITY, -1};
         double distance = l2 ? result.key : 0 - result.key; /* Never -0. */
         if (scan->ids.type != VOISIN_TYPE_NONE)
             ((int64_t *)vs_row_at(&scan->ids, q))[i] = result.id;
@@ -212,7 +212,7 @@ static void write_task(void *context, int64_t task, int worker)
         for (int64_t slice = 1; slice < job->slices; slice++) {
             const vs_best *other = &job->best[slice * queries + q];
             for (int64_t i = 0; i < other->count; i++)
-                vs_best_offer(&best, other->heap[i].key, other->heap[i].id);
+                vs_best_offer(&best, other->list[i].key, other->list[i].id);
         }
         vs_best_sort(&best);
         write_results(job->scan, q, &best);
