@@ -26,7 +26,8 @@ typedef struct trial {
     int64_t lines;
     int64_t cut; /* Lines in which it occurs. */
     int64_t numbers;
-    int64_t broken; /* Fields that start like a number and are none. */
+    int64_t broken;  /* Fields that start like a number and are none... */
+    int64_t garbled; /* ...and those of them that have no letter. */
 } trial;
 
 /* What the sample has in one column. */
@@ -76,6 +77,7 @@ static voisin_status try_separator(sample *from, char separator, trial *result)
         result->lines++;
         result->cut += from->lines->count > 1 && tally.of[VS_FIELD_WORD] < from->lines->count;
         result->numbers += tally.of[VS_FIELD_NUMBER];
+        result->garbled += tally.of[VS_FIELD_GARBLED];
         result->broken += tally.of[VS_FIELD_GARBLED] + tally.of[VS_FIELD_MEASURE];
     }
     return status;
@@ -84,6 +86,12 @@ static voisin_status try_separator(sample *from, char separator, trial *result)
 static int64_t score(const trial *result)
 {
     return result->numbers - result->broken;
+}
+
+/* More numbers are no gain when they are pieces of others, as commas cut "1 234,5;5 678,1". */
+static bool beats(const trial *next, const trial *best)
+{
+    return score(next) > score(best) && (next->broken == 0 || next->broken < best->broken);
 }
 
 /* A separator that stands between numbers in most rows wins over blanks, which also occur inside
@@ -96,13 +104,13 @@ static voisin_status choose_separator(sample *from, char *separator)
     for (const char *candidate = "\t;,|"; *candidate; candidate++) {
         trial next;
         VS_TRY(try_separator(from, *candidate, &next));
-        bool common = 2 * next.cut >= next.lines || blanks.numbers < next.numbers;
+        bool common = 2 * next.cut > next.lines || blanks.numbers < next.numbers;
         bool between_numbers = next.numbers > 0 || next.broken >= 2 * next.cut;
         if (next.cut > 0 && common && between_numbers &&
-            (best.separator == VS_BLANKS || score(&next) > score(&best)))
+            (best.separator == VS_BLANKS || beats(&next, &best)))
             best = next;
     }
-    if (best.separator == ',' && best.broken > 0 && score(&blanks) > score(&best))
+    if (best.separator == ',' && best.garbled > 0 && score(&blanks) > score(&best))
         best = blanks;
     *separator = best.separator;
     return VOISIN_OK;

@@ -9,7 +9,7 @@
 typedef enum vs_role {
     VS_ROLE_UNPICKED, /* Left out by the caller's choice of columns. */
     VS_ROLE_VALUE,
-    VS_ROLE_LABEL, /* The first column, when it names the rows. It may hold anything. */
+    VS_ROLE_LABEL, /* Names the rows or their classes, and may hold anything. */
     VS_ROLE_TEXT,  /* Words, or nothing. A number in it is an error. */
 } vs_role;
 

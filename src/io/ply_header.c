@@ -92,9 +92,15 @@ static voisin_status parse_property(vs_span line, vs_ply_header *header)
     return VOISIN_OK;
 }
 
+/* The text of a comment does not always start with a blank. */
+static bool is_remark(vs_span keyword)
+{
+    return keyword.at == keyword.end || vs_span_is(keyword, "comment") ||
+           vs_span_take(&keyword, "comment") || vs_span_take(&keyword, "obj_info");
+}
+
 static voisin_status parse_lines(vs_ply_header *header)
 {
-    static const char *const remarks[] = {"", "comment", "obj_info", NULL};
     vs_span *body = &header->body;
     vs_span_take(body, "\xef\xbb\xbf");
     vs_span first = vs_span_take_line(body);
@@ -120,7 +126,7 @@ static voisin_status parse_lines(vs_ply_header *header)
             if (lone_returns && !header->ascii && line.end < body->end)
                 body->at = line.end + 1;
             return has_format ? VOISIN_OK : vs_malformed("the header has no 'format' line");
-        } else if (!vs_span_is_any(keyword, remarks)) {
+        } else if (!is_remark(keyword)) {
             return vs_malformed("%s is not 'format', 'comment', 'element', 'property' or "
                                 "'end_header'",
                                 vs_quote(keyword).text);

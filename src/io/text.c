@@ -2,11 +2,12 @@
  * that is none of these fails the file. All that is skipped gets a note. docs/files.md has the
  * rules in words. */
 #include <inttypes.h>
-#include <stdio.h>
+#include <math.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/status.h"
+#include "base/type.h"
 #include "io/layout.h"
 #include "io/number.h"
 #include "io/reader.h"
@@ -17,7 +18,7 @@
 /* Above this, search rounds to float32 anyway. */
 #define MOST_FLOAT64_COLUMNS 3
 
-/* Lines of one sort. */
+/* Lines, or columns, of one sort. */
 typedef struct group {
     int64_t count;
     int64_t first;
@@ -33,22 +34,23 @@ typedef struct table {
     group heading;
     group marked_rows;    /* Rows whose label starts as a comment does. */
     int64_t names;        /* Fields in the heading's last line, if all of them are words. */
-    bool has_header;      /* A line of the heading names every column. */
-    bool named_labels;    /* The heading says that the first column is not a dimension. */
+    bool has_header;      /* A line of the heading names every column... */
+    bool first_named;     /* ...the first included, which pandas leaves empty over its index. */
     int64_t promise_line; /* A line that gives the number of rows... */
     int64_t promised;     /* ...as this. */
     int64_t total_line;   /* The latest row, if its label says that it is a total. */
 } table;
 
-static const char *const label_names[] = {"",      "id",   "index",      "idx",
-                                          "label", "name", "unnamed: 0", NULL};
+/* Columns that are no dimension, though they may hold numbers. */
+static const char *const label_names[] = {"id",    "idx",    "index",      "name", "label",
+                                          "class", "target", "unnamed: 0", NULL};
 static const char *const total_names[] = {"total", "totals", "total:", "grand total", "sum", NULL};
 
-static void add_line(group *lines, int64_t number)
+static void add_place(group *places, int64_t number)
 {
-    if (lines->count++ == 0)
-        lines->first = number;
-    lines->last = number;
+    if (places->count++ == 0)
+        places->first = number;
+    places->last = number;
 }
 
 static vs_field_kind kind_at(const table *self, int64_t column)
@@ -136,34 +138,51 @@ static bool take_promise(table *self)
     return true;
 }
 
+/* Whether a line above the first row, and of another width, is a title or a line of metadata. */
+static bool take_title(table *self)
+{
+    vs_tally all = vs_lines_tally(&self->lines);
+    int64_t words = all.of[VS_FIELD_WORD];
+    int64_t numbers = all.of[VS_FIELD_NUMBER] + all.of[VS_FIELD_GARBLED];
+    self->names = words == self->lines.count ? words : 0;
+    if (kind_at(self, 0) == VS_FIELD_NUMBER || kind_at(self, 0) == VS_FIELD_GARBLED)
+        return take_promise(self);
+    if (numbers == 0 || numbers < words)
+        return true;
+    return !self->has_header && numbers == words && 2 * numbers < self->layout.pick_count;
+}
+
+static void take_names(table *self)
+{
+    vs_layout *layout = &self->layout;
+    for (int64_t i = 1; i < layout->least_width; i++)
+        if (layout->roles[i] == VS_ROLE_VALUE && kind_at(self, i) == VS_FIELD_EMPTY)
+            return; /* A spreadsheet pads its titles to the table's width. */
+    self->has_header = true;
+    self->first_named |= kind_at(self, 0) != VS_FIELD_EMPTY;
+    for (int64_t i = 0; i < layout->least_width; i++)
+        if (!self->reader->columns.ranges && layout->roles[i] == VS_ROLE_VALUE &&
+            vs_span_is_any(self->lines.fields[i].text, label_names))
+            layout->roles[i] = VS_ROLE_LABEL;
+}
+
 /* Whether a line above the first row is a title, a header, units or the like. When in doubt it is
  * a row, since a row that is no row fails with a message. */
 static bool take_heading(table *self)
 {
-    const vs_lines *lines = &self->lines;
-    vs_tally all = vs_lines_tally(lines);
-    int64_t numbers = all.of[VS_FIELD_NUMBER] + all.of[VS_FIELD_GARBLED];
-    bool names_labels = vs_span_is_any(lines->fields[0].text, label_names);
-    if (!has_row_width(self)) {
-        bool title = kind_at(self, 0) != VS_FIELD_NUMBER && kind_at(self, 0) != VS_FIELD_GARBLED &&
-                     (numbers < all.of[VS_FIELD_WORD] || 2 * numbers < self->layout.pick_count);
-        self->names = all.of[VS_FIELD_WORD] == lines->count ? lines->count : 0;
-        return title || take_promise(self);
-    }
+    if (!has_row_width(self))
+        return take_title(self);
     vs_tally values = tally_values(self, 0);
-    bool words = values.of[VS_FIELD_NUMBER] + values.of[VS_FIELD_GARBLED] == 0 &&
-                 (values.of[VS_FIELD_WORD] > 0 ||
-                  values.of[VS_FIELD_MEASURE] + values.of[VS_FIELD_MISSING] + numbers == 0);
-    if (!words && !(names_labels && counts_up(self, 1)))
+    bool numbers = values.of[VS_FIELD_NUMBER] + values.of[VS_FIELD_GARBLED] > 0;
+    bool unfilled = values.of[VS_FIELD_MEASURE] + values.of[VS_FIELD_MISSING] == 0 &&
+                    vs_lines_tally(&self->lines).of[VS_FIELD_NUMBER] == 0;
+    bool words = !numbers && (values.of[VS_FIELD_WORD] > 0 || (unfilled && !self->has_header));
+    bool over_labels = kind_at(self, 0) == VS_FIELD_EMPTY ||
+                       vs_span_is_any(self->lines.fields[0].text, label_names);
+    if (!words && (self->has_header || !over_labels || !counts_up(self, 1)))
         return false;
-    /* The first full line names the columns; a later one may give units. */
-    if (!self->has_header && all.of[VS_FIELD_EMPTY] <= (kind_at(self, 0) == VS_FIELD_EMPTY) +
-                                                           lines->count -
-                                                           self->layout.least_width) {
-        self->has_header = true;
-        self->named_labels = names_labels;
-    }
     self->names = 0;
+    take_names(self);
     return true;
 }
 
@@ -178,14 +197,17 @@ static voisin_status end_heading(table *self)
         return vs_malformed("line %" PRId64 " names %" PRId64 " columns, but line %" PRId64
                             " has %" PRId64 "; if it is a title, start it with #",
                             self->heading.last, self->names, layout->model, layout->width);
-    if (!chosen && self->named_labels && layout->roles[0] == VS_ROLE_VALUE &&
-        layout->pick_count > 1) {
+    if (!chosen && self->has_header && !self->first_named && layout->roles[0] == VS_ROLE_VALUE)
         layout->roles[0] = VS_ROLE_LABEL;
-        layout->pick_count--;
-        memmove(layout->picks, layout->picks + 1,
-                (size_t)layout->pick_count * sizeof *layout->picks);
-    }
-    if (!self->has_header && layout->fractions && counts_up(self, layout->labelled))
+    int64_t kept = 0;
+    for (int64_t i = 0; i < layout->pick_count; i++)
+        if (layout->roles[layout->picks[i]] == VS_ROLE_VALUE)
+            layout->picks[kept++] = layout->picks[i];
+    layout->pick_count = kept;
+    if (kept == 0)
+        return vs_malformed("the header names only ids or labels; " PICK_ADVICE);
+    if (!self->has_header && (layout->fractions || kept > MOST_FLOAT64_COLUMNS) &&
+        counts_up(self, layout->labelled))
         vs_reader_note(self->reader,
                        "read line %" PRId64
                        " as a row, though it counts 0, 1, ... as a header from "
@@ -213,14 +235,17 @@ static voisin_status fail_value(const table *self, int64_t column)
         if (vs_is_grouped(text))
             return fail_at(self, column, "may have a thousands separator or a decimal comma",
                            "save numbers as 1234.5");
-        return fail_at(self, column, "has another decimal mark than other values",
+        return fail_at(self, column,
+                       self->layout.point == '.'
+                           ? "has a decimal comma, but other values have a point"
+                           : "has a point, but other values have a decimal comma",
                        "save numbers as 1234.5");
     case VS_FIELD_GARBLED:
         return fail_at(self, column, "is not a number",
                        "save numbers as -1234.5, with one kind of separator between them");
     default:
         return fail_at(self, column, "is not a number",
-                       self->rows == 0 ? COMMENT_ADVICE ", or " PICK_ADVICE
+                       self->rows == 0 ? "correct it, " PICK_ADVICE " or, " COMMENT_ADVICE
                                        : "correct it, or " PICK_ADVICE);
     }
 }
@@ -254,46 +279,73 @@ static voisin_status take_row(table *self)
             return fail_at(self, i, "is a number in a column that began without any", PICK_ADVICE);
 
     if (lines->marker && !layout->all_marked)
-        add_line(&self->marked_rows, lines->number);
+        add_place(&self->marked_rows, lines->number);
     bool total = layout->labelled && vs_span_is_any(lines->fields[0].text, total_names);
     self->total_line = total ? lines->number : 0;
     self->rows++;
     return VOISIN_OK;
 }
 
-static void note_lines(table *self, const char *verb, group lines, const char *as)
+/* Whether the last row is, to the precision that totals are shown with, the sum of the others. */
+static bool ends_with_sums(const table *self)
 {
-    if (lines.count == 1)
-        vs_reader_note(self->reader, "%s line %" PRId64 " (%s)", verb, lines.first, as);
-    else if (lines.count > 1)
-        vs_reader_note(self->reader,
-                       "%s %" PRId64 " lines from line %" PRId64 " to %" PRId64 " (%s)", verb,
-                       lines.count, lines.first, lines.last, as);
+    const voisin_array *values = &self->reader->rows;
+    for (int64_t col = 0; col < values->cols; col++) {
+        double excess = 0;
+        double size = 0;
+        for (int64_t row = 0; row < self->rows; row++) {
+            double value = vs_type_load(values->type, values->data, row * values->cols + col);
+            excess += row + 1 < self->rows ? value : -value;
+            size += fabs(value);
+        }
+        if (!(fabs(excess) <= 1e-3 * size))
+            return false;
+    }
+    return self->rows > 2;
 }
 
-static void note_skipped(table *self)
+/* "skipped line 1 (header)", "skipped 3 columns from column 4 to 9 (no numbers)". */
+static void note(table *self, const char *verb, const char *noun, group places, const char *why)
 {
-    const vs_layout *layout = &self->layout;
-    note_lines(self, "skipped", self->heading, "header");
-    note_lines(self, "skipped", self->comments, "comment");
-    if (layout->roles[0] == VS_ROLE_LABEL)
-        vs_reader_note(self->reader, "skipped column 1 (labels)");
-    group text = {0};
+    if (places.count == 1)
+        vs_reader_note(self->reader, "%s %s %" PRId64 " (%s)", verb, noun, places.first, why);
+    else if (places.count > 1)
+        vs_reader_note(self->reader, "%s %" PRId64 " %ss from %s %" PRId64 " to %" PRId64 " (%s)",
+                       verb, places.count, noun, noun, places.first, places.last, why);
+}
+
+static group columns_with(const vs_layout *layout, vs_role role)
+{
+    group columns = {0};
     for (int64_t i = 0; i < layout->width; i++)
-        if (layout->roles[i] == VS_ROLE_TEXT)
-            add_line(&text, i + 1);
-    if (text.count == 1)
-        vs_reader_note(self->reader, "skipped column %" PRId64 " (no numbers)", text.first);
-    else if (text.count > 1)
-        vs_reader_note(self->reader,
-                       "skipped %" PRId64 " columns from column %" PRId64 " to %" PRId64
-                       " (no numbers)",
-                       text.count, text.first, text.last);
-    note_lines(self, "read", self->marked_rows, "a row whose label starts as a comment does");
-    if (self->total_line)
-        vs_reader_note(self->reader,
-                       "read line %" PRId64 " as a row, though it is labelled as a total",
-                       self->total_line);
+        if (layout->roles[i] == role)
+            add_place(&columns, i + 1);
+    return columns;
+}
+
+static voisin_status finish(table *self)
+{
+    vs_reader *reader = self->reader;
+    if (self->rows == 0)
+        return vs_malformed("no line has numbers in the columns to read");
+    if (self->promise_line && self->promised != self->rows)
+        return vs_malformed("line %" PRId64
+                            ": too short for a row, and as a count of rows it promises "
+                            "%" PRId64 " where the file has %" PRId64,
+                            self->promise_line, self->promised, self->rows);
+    note(self, "skipped", "line", self->heading, "header");
+    note(self, "skipped", "line", self->comments, "comment");
+    note(self, "skipped", "column", columns_with(&self->layout, VS_ROLE_LABEL), "labels");
+    note(self, "skipped", "column", columns_with(&self->layout, VS_ROLE_TEXT), "no numbers");
+    note(self, "read", "line", self->marked_rows, "a row whose label starts as a comment does");
+    if (self->total_line) {
+        bool sums = ends_with_sums(self);
+        note(self, sums ? "skipped" : "read", "line",
+             (group){1, self->total_line, self->total_line},
+             sums ? "totals" : "a row labelled as a total, but not the sum of the others");
+        self->rows -= sums;
+    }
+    return vs_reader_resize(reader, reader->rows.type, self->rows, reader->rows.cols);
 }
 
 static voisin_status take_lines(table *self, vs_span text)
@@ -305,12 +357,12 @@ static voisin_status take_lines(table *self, vs_span text)
     for (;;) {
         VS_TRY(vs_lines_next(lines));
         if (lines->count == 0)
-            break;
+            return finish(self);
         join_label(self);
         if (is_comment(self)) {
-            add_line(&self->comments, lines->number);
+            add_place(&self->comments, lines->number);
         } else if (self->rows == 0 && take_heading(self)) {
-            add_line(&self->heading, lines->number);
+            add_place(&self->heading, lines->number);
         } else {
             if (self->rows == 0)
                 VS_TRY(end_heading(self));
@@ -318,15 +370,6 @@ static voisin_status take_lines(table *self, vs_span text)
         }
         VS_TRY(vs_reader_advance(reader, lines->rest.at));
     }
-    if (self->rows == 0)
-        return vs_malformed("no line has numbers in the columns to read");
-    if (self->promise_line && self->promised != self->rows)
-        return vs_malformed("line %" PRId64
-                            ": too short for a row, and as a count of rows it promises "
-                            "%" PRId64 " where the file has %" PRId64,
-                            self->promise_line, self->promised, self->rows);
-    note_skipped(self);
-    return vs_reader_resize(reader, reader->rows.type, self->rows, reader->rows.cols);
 }
 
 voisin_status vs_text_read(vs_reader *reader)
