@@ -8,9 +8,9 @@
 
 #include "progress.h"
 
-#define INTERRUPTS 3
+#define INTERRUPTS 4
 
-static const int interrupts[INTERRUPTS] = {SIGINT, SIGTERM, SIGHUP};
+static const int interrupts[INTERRUPTS] = {SIGINT, SIGTERM, SIGHUP, SIGALRM};
 static volatile sig_atomic_t interrupted;
 
 voisin_output cli_output_to(const char *path)
@@ -49,9 +49,13 @@ cli_status cli_outputs_check(const cli_options *options, const voisin_output *ou
     return status == VOISIN_OK ? CLI_DONE : cli_fail("%s", voisin_last_error());
 }
 
+/* One signal is not enough to stop a write to a full pipe: stdio goes on with the rest of a write
+ * that was partly done. The alarm keeps knocking until it gives up. */
 static void note_interrupt(int number)
 {
-    interrupted = number;
+    if (!interrupted)
+        interrupted = number;
+    alarm(1);
 }
 
 static bool report_unless_interrupted(void *user, double done)
@@ -68,9 +72,9 @@ cli_status cli_outputs_write(const voisin_output *outputs, size_t count)
         if (outputs[i].stream)
             bar.report = NULL;
 
-    /* No SA_RESTART, so that a write which waits for a pipe's reader ends too; and a second
-     * interrupt is not caught. One that was ignored, as nohup arranges, stays ignored. */
-    struct sigaction catching = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND};
+    /* No SA_RESTART, so that a write which waits for a pipe's reader ends too. A signal that was
+     * ignored, as nohup arranges, stays ignored. */
+    struct sigaction catching = {.sa_handler = note_interrupt};
     struct sigaction before[INTERRUPTS];
     sigemptyset(&catching.sa_mask);
     for (int i = 0; i < INTERRUPTS; i++)
@@ -83,6 +87,8 @@ cli_status cli_outputs_write(const voisin_output *outputs, size_t count)
         .progress = {report_unless_interrupted, &bar},
     });
 
+    if (interrupted)
+        alarm(0);
     cli_progress_clear();
     for (int i = 0; i < INTERRUPTS; i++)
         sigaction(interrupts[i], &before[i], NULL);
