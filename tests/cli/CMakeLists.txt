@@ -1,0 +1,1 @@
+# These tests are pytest's: `make test` runs them against the program that was built.

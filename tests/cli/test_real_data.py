@@ -1,0 +1,105 @@
+"""`voisin search` equals a float64 brute force on public data sets."""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracle import assert_exact
+from support import ROOT, info, load, neighbours, save, search
+
+DATA = Path(os.environ.get("VOISIN_TEST_DATA", ROOT.parent / "shared/data")).resolve()
+FASHION_MNIST = Path(
+    os.environ.get("VOISIN_TEST_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+).resolve()
+CHECKED_QUERIES = int(os.environ.get("VOISIN_TEST_QUERIES", "200"))
+
+METRICS = ["l2", "ip", "cosine"]
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent; set VOISIN_TEST_DATA")
+
+
+def subset(count):
+    size = min(CHECKED_QUERIES or count, count)
+    return np.sort(np.random.default_rng(2).choice(count, size, replace=False))
+
+
+@needs_data
+@pytest.mark.parametrize("metric", METRICS)
+def test_sift_sample(metric):
+    base, queries = DATA / "vectors/sift-dataset-5k.tsv", DATA / "vectors/sift-query-3.tsv"
+    rows = np.loadtxt(base)[:, :128]
+    options = ["--columns", "1-128", "--metric", metric]
+    assert_exact(neighbours(base, queries, "-k", 100, *options), rows, np.loadtxt(queries), metric)
+    results = neighbours(base, "-k", 10, "--exclude-self", *options)
+    assert_exact(results, rows, None, metric, exclude_self=True, subset=subset(len(rows)))
+
+
+@needs_data
+def test_sift_id_column_is_explained():
+    files = DATA / "vectors/sift-dataset-5k.tsv", DATA / "vectors/sift-query-3.tsv"
+    message = search(*files, "-k", 1, status=1).stderr
+    assert "sift-dataset-5k.tsv has 129 dimensions" in message
+    assert "--columns 1-128" in message
+
+
+@needs_data
+@pytest.mark.parametrize("metric", METRICS)
+def test_glove(metric):
+    path = DATA / "vectors/glove.6B.100d_100.txt"
+    rows = np.array([line.split(" ")[1:] for line in path.read_text().splitlines()], np.float64)
+    assert rows.shape == (100, 100)
+    assert_exact(neighbours(path, "-k", 10, "--metric", metric), rows, None, metric)
+
+
+@needs_data
+@pytest.mark.parametrize("metric", METRICS)
+def test_benchmark_files(metric):
+    base = DATA / "vectors/siftsmall_learn_256pts.fbin"
+    queries = DATA / "vectors/siftsmall_query.fvecs"
+    results = neighbours(base, queries, "-k", 100, "--metric", metric)
+    assert_exact(results, load(base), load(queries), metric)
+
+
+@needs_data
+def test_ground_truth_is_described():
+    fields = info(DATA / "vectors/siftsmall_groundtruth.ivecs")
+    assert (fields["rows"], fields["dimensions"], fields["type"]) == ("100", "100", "int32")
+
+
+@needs_data
+@pytest.mark.parametrize("exclude_self", [False, True])
+@pytest.mark.parametrize(
+    ("name", "count", "rest"),
+    [
+        ("sceaux_ascii", 7817, None),
+        ("sceaux_vtk_binary", 7817, "V3"),
+        ("lidar_source", 69792, "V4"),
+    ],
+)
+def test_clouds(name, count, rest, exclude_self):
+    path = DATA / f"clouds/{name}.ply"
+    body = path.read_bytes().split(b"end_header\n", 1)[1]
+    if rest:
+        points = np.frombuffer(body, [("xyz", "<f4", (3,)), ("rest", rest)], count)["xyz"]
+    else:
+        points = np.loadtxt(body.splitlines(), np.float32, usecols=(0, 1, 2))
+    results = neighbours(path, "-k", 8, *["--exclude-self"] * exclude_self)
+    assert_exact(results, points, exclude_self=exclude_self, subset=subset(count))
+
+
+def fashion_images(part):
+    with gzip.open(FASHION_MNIST / f"{part}-images-idx3-ubyte.gz") as file:
+        return np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
+
+
+@pytest.mark.skipif(
+    not FASHION_MNIST.is_dir(),
+    reason=f"{FASHION_MNIST} is absent; set VOISIN_TEST_FASHION_MNIST",
+)
+def test_fashion_mnist():
+    base, queries = fashion_images("train"), fashion_images("t10k")
+    results = neighbours(save("train.u8bin", base), save("test.npy", queries), "-k", 10)
+    Path("train.u8bin").unlink()
+    assert_exact(results, base, queries, subset=subset(len(queries)))
