@@ -188,7 +188,7 @@ char *vs_print_float(char *out, float value)
      * a reader which rounds to float64 first. Nine digits always pass. */
     float size = fabsf(value);
     double reach = ((double)size - nextafterf(size, 0)) / size * 0.49999;
-    for (int exponent = (int)floor(log10(size)) - 5;; exponent--) {
+    for (int exponent = (int)floor(log10((double)size)) - 5;; exponent--) {
         double scaled = scale(size, -exponent);
         int64_t mantissa = llround(scaled);
         if (fabs((double)mantissa - scaled) < reach * scaled)
