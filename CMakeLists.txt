@@ -38,6 +38,8 @@ if(VOISIN_SANITIZE)
     add_link_options(-fsanitize=${VOISIN_SANITIZE})
 endif()
 
+include(cmake/Cuda.cmake)
+
 add_subdirectory(src)
 foreach(part cli examples)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)

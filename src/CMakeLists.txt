@@ -8,6 +8,15 @@ add_library(voisin_objects OBJECT
 target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
+if(VOISIN_HAVE_CUDA)
+    target_sources(voisin_objects PRIVATE
+        runtime/cuda/api.c runtime/cuda/driver.c runtime/cuda/memory.c runtime/cuda/module.c
+        runtime/cuda/transfer.c runtime/cuda/visit.c
+        kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c)
+    target_compile_definitions(voisin_objects PUBLIC VS_HAVE_CUDA)
+    target_include_directories(voisin_objects SYSTEM PUBLIC ${VOISIN_CUDA_INCLUDE_DIR})
+    voisin_embed_cuda(voisin_objects search_images kernels/cuda/device/search.cu)
+endif()
 add_subdirectory(kernels/cpu)
 add_subdirectory(io)
 

@@ -1,0 +1,158 @@
+/* What the tensor-core screens do with their scores.
+ *
+ * A warp holds M x N accumulator fragments of 16 queries x 8 rows. In fragment [m][n], lane l has
+ * query 16m + l / 4 in elements 0 and 1 and the query 8 after it in elements 2 and 3, against rows
+ * 8n + 2(l % 4) and the next. A lane's 8 scores of one query in 4 adjacent fragments are a group.
+ *
+ * The multiply loop pays one addition and one maximum a score, and one compare a group. A group
+ * that passes is copied whole to the warp's queue in shared memory. Only when the queue fills does
+ * the warp look at single scores and wait for global atomics, a lane to a group. */
+#pragma once
+
+#include "common.cuh"
+
+struct Queue {
+    float4 scores[2][VS_QUEUE_RECORDS];
+    uint2 origin[VS_QUEUE_RECORDS]; /* The query, and the group's first row. */
+};
+static_assert(sizeof(Queue) == VS_QUEUE_BYTES, "the host sizes shared memory");
+
+template <int M, int N> struct Collector {
+    static constexpr int SPANS = N / 4, GROUPS = 2 * M * SPANS;
+    using Scores = float[M][N][4];
+
+    const vs_pass_args &args;
+    Queue &queue;
+    int first_query; /* This lane's. */
+    int queued = 0;
+    float thresholds[2 * M];
+
+    INLINE Collector(const vs_pass_args &pass, Queue &own, int warp_query)
+        : args(pass), queue(own), first_query(warp_query + lane_id() / 4)
+    {
+#pragma unroll
+        for (int line = 0; line < 2 * M; line++)
+            thresholds[line] = args.thresholds[first_query + 8 * line];
+    }
+
+    /* Score i of a group. Line j is the lane's query first_query + 8j. */
+    static INLINE float score(const Scores &scores, int line, int span, int i)
+    {
+        return scores[line / 2][4 * span + i / 2][line % 2 * 2 + i % 2];
+    }
+
+    static INLINE float maximum(const Scores &scores, int line, int span)
+    {
+        float best = score(scores, line, span, 0);
+#pragma unroll
+        for (int i = 1; i < 8; i++)
+            best = fmaxf(best, score(scores, line, span, i));
+        return best;
+    }
+
+    static INLINE void add_bias(Scores &scores, int n, float2 bias)
+    {
+#pragma unroll
+        for (int m = 0; m < M; m++) {
+            scores[m][n][0] += bias.x;
+            scores[m][n][1] += bias.y;
+            scores[m][n][2] += bias.x;
+            scores[m][n][3] += bias.y;
+        }
+    }
+
+    /* The sample's pass. */
+    INLINE void write_maxima(const Scores &scores, unsigned first_row)
+    {
+        constexpr int SHARING = VS_COARSE_GROUP / (2 * N); /* Lanes behind a coarse maximum. */
+        int quad = lane_id() % 4;
+#pragma unroll
+        for (int line = 0; line < 2 * M; line++) {
+            int query = first_query + 8 * line;
+            float *maxima = args.maxima + (size_t)query * args.groups;
+            float best = -CUDART_INF_F;
+#pragma unroll
+            for (int span = 0; span < SPANS; span++) {
+                float group = maximum(scores, line, span);
+                best = fmaxf(best, group);
+                if (args.fine && query < args.count)
+                    maxima[first_row / VS_FINE_GROUP + 4 * span + quad] = group;
+            }
+            best = lanes_max(best, SHARING);
+            if (!args.fine && query < args.count && quad % SHARING == 0)
+                maxima[first_row / VS_COARSE_GROUP + quad / SHARING] = best;
+        }
+    }
+
+    /* The full pass. */
+    INLINE void collect(const Scores &scores, unsigned first_row)
+    {
+        unsigned passed = 0;
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            if (maximum(scores, group / SPANS, group % SPANS) >= thresholds[group / SPANS])
+                passed |= 1u << group;
+
+        for (unsigned left = warp_or(passed); left; left &= left - 1) {
+            int group = __ffs(left) - 1;
+            bool mine = passed >> group & 1;
+            unsigned lanes = __ballot_sync(ALL_LANES, mine);
+            if (mine) {
+                int slot = queued + lanes_before(lanes);
+                copy_group<0, GROUPS>(scores, group, slot);
+                queue.origin[slot] =
+                    make_uint2(first_query + 8 * (group / SPANS),
+                               first_row + 32 * (group % SPANS) + lane_id() % 4 * 2);
+            }
+            queued += __popc(lanes);
+            if (queued > VS_QUEUE_RECORDS - 32)
+                drain();
+        }
+    }
+
+    /* Registers cannot be indexed at run time, so this branches to the group's own stores. They are
+     * assembly so that the compiler does not merge them back into one with selects. */
+    template <int FROM, int TO> INLINE void copy_group(const Scores &scores, int group, int slot)
+    {
+        if constexpr (TO - FROM > 1) {
+            if (group < (FROM + TO) / 2)
+                copy_group<FROM, (FROM + TO) / 2>(scores, group, slot);
+            else
+                copy_group<(FROM + TO) / 2, TO>(scores, group, slot);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 8; i += 2)
+                asm volatile("st.shared.v2.f32 [%0], {%1, %2}; // %3" ::"r"(
+                                 shared_address(&queue.scores[i / 4][slot]) + i % 4 * 4),
+                             "f"(score(scores, FROM / SPANS, FROM % SPANS, i)),
+                             "f"(score(scores, FROM / SPANS, FROM % SPANS, i + 1)), "n"(FROM)
+                             : "memory");
+        }
+    }
+
+    INLINE float queued_score(int slot, int i) const
+    {
+        return reinterpret_cast<const float *>(&queue.scores[i / 4][slot])[i % 4];
+    }
+
+    INLINE void drain()
+    {
+        __syncwarp();
+        for (int slot = lane_id(); slot < queued; slot += 32) {
+            uint2 origin = queue.origin[slot];
+            float threshold = __ldg(args.thresholds + origin.x);
+            unsigned hits = 0;
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                hits |= (queued_score(slot, i) >= threshold) << i;
+            unsigned at = atomicAdd(args.candidate_counts + origin.x, __popc(hits));
+            for (; hits && at < args.room; hits &= hits - 1, at++) {
+                int i = __ffs(hits) - 1;
+                args.candidates[(size_t)origin.x * args.room + at] = {queued_score(slot, i),
+                                                                      origin.y + i / 2 * 8 + i % 2};
+            }
+        }
+        queued = 0;
+        __syncwarp();
+    }
+};

@@ -1,0 +1,103 @@
+/* Small things that several kernels use. */
+#pragma once
+
+#include <cuda_fp16.h>
+#include <float.h>
+#include <math_constants.h>
+
+#include "kernels/cuda/args.h"
+
+#define KERNEL extern "C" __global__ void
+#define INLINE __device__ __forceinline__
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+INLINE int lane_id()
+{
+    return threadIdx.x % 32;
+}
+
+/* How many of the lanes in `mask` come before this one. */
+INLINE int lanes_before(unsigned mask)
+{
+    return __popc(mask & ((1u << lane_id()) - 1));
+}
+
+INLINE unsigned warp_or(unsigned bits)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(ALL_LANES, bits);
+#else
+    for (int step = 16; step > 0; step /= 2)
+        bits |= __shfl_xor_sync(ALL_LANES, bits, step);
+    return bits;
+#endif
+}
+
+/* The sum over each aligned run of `lanes` lanes, the same bits in all of them. */
+INLINE double lanes_sum(double value, int lanes)
+{
+    for (int step = lanes / 2; step > 0; step /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+INLINE float lanes_max(float value, int lanes)
+{
+    for (int step = lanes / 2; step > 0; step /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+template <class T> INLINE T *row_of(const vs_matrix &matrix, int64_t row)
+{
+    return reinterpret_cast<T *>(matrix.data + row * matrix.stride);
+}
+
+/* An element of any row type, rounded to float32. */
+INLINE float load_float(const vs_matrix &matrix, int64_t row, int column)
+{
+    switch (matrix.type) {
+    case VOISIN_TYPE_F32:
+        return row_of<float>(matrix, row)[column];
+    case VOISIN_TYPE_F64:
+        return (float)row_of<double>(matrix, row)[column];
+    case VOISIN_TYPE_F16:
+        return __half2float(row_of<__half>(matrix, row)[column]);
+    case VOISIN_TYPE_BF16:
+        return __uint_as_float((unsigned)row_of<uint16_t>(matrix, row)[column] << 16);
+    case VOISIN_TYPE_U8:
+        return row_of<uint8_t>(matrix, row)[column];
+    default:
+        return row_of<int8_t>(matrix, row)[column];
+    }
+}
+
+INLINE double load_double(const vs_matrix &matrix, int64_t row, int column)
+{
+    return matrix.type == VOISIN_TYPE_F64 ? row_of<double>(matrix, row)[column]
+                                          : load_float(matrix, row, column);
+}
+
+/* Elements [column, column + 4) of a float32 row, with zeros past its end. */
+INLINE float4 load_four(const float *row, int column, int dim)
+{
+    const float *at = row + column;
+    if (column + 4 <= dim && (uintptr_t)at % 16 == 0)
+        return *reinterpret_cast<const float4 *>(at);
+    return make_float4(column < dim ? at[0] : 0, column + 1 < dim ? at[1] : 0,
+                       column + 2 < dim ? at[2] : 0, column + 3 < dim ? at[3] : 0);
+}
+
+/* Where one chunk of a row is in a narrow matrix, in chunks. */
+INLINE size_t narrow_index(int64_t row, int chunk, int chunks, int tile_rows)
+{
+    return ((size_t)(row / tile_rows) * chunks + chunk) * tile_rows + row % tile_rows;
+}
+
+INLINE unsigned shared_address(const void *pointer)
+{
+    return (unsigned)__cvta_generic_to_shared(pointer);
+}
+
+extern __shared__ __align__(128) char dynamic_shared[];

@@ -1,0 +1,126 @@
+/* The steps around a screen's full pass: choosing each query's threshold before it, and turning its
+ * candidates into results after it. A group to a query. */
+#pragma once
+
+#include "refine.cuh"
+
+/* Bits that order as the floats do, and back. */
+INLINE unsigned to_ordered(float value)
+{
+    unsigned bits = __float_as_uint(value);
+    return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+INLINE float from_ordered(unsigned bits)
+{
+    return __uint_as_float(bits >> 31 ? bits & ~(1u << 31) : ~bits);
+}
+
+/* The rank-th largest of value(0) to value(count - 1), for 1 <= rank <= count, found a byte at a
+ * time. A thread keeps its first values in registers, since they may be costly to fetch. */
+template <class Value> INLINE float select_largest(int count, int rank, Value value)
+{
+    static_assert(VS_THREADS == 256, "a thread to each value of a byte");
+    constexpr int HELD = 4;
+    __shared__ int counts[256], warp_counts[VS_WARPS], found_byte, found_rank;
+    int me = threadIdx.x;
+    unsigned held[HELD], prefix = 0;
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        held[i] = me + i * VS_THREADS < count ? to_ordered(value(me + i * VS_THREADS)) : 0;
+
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        /* Bytes are counted in reverse, so that the sums below run from the largest. */
+        auto tally = [&](unsigned bits) {
+            if ((bits ^ prefix) >> shift >> 8 == 0)
+                atomicAdd(&counts[~bits >> shift & 255], 1);
+        };
+        counts[me] = 0;
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (me + i * VS_THREADS < count)
+                tally(held[i]);
+        for (unsigned i = me + HELD * VS_THREADS; i < count; i += VS_THREADS)
+            tally(to_ordered(value(i)));
+        __syncthreads();
+
+        int own = counts[me], through = own;
+        for (int step = 1; step < 32; step *= 2) {
+            int before = __shfl_up_sync(ALL_LANES, through, step);
+            through += lane_id() >= step ? before : 0;
+        }
+        if (lane_id() == 31)
+            warp_counts[me / 32] = through;
+        __syncthreads();
+        for (int warp = 0; warp < me / 32; warp++)
+            through += warp_counts[warp];
+        if (through >= rank && through - own < rank) {
+            found_byte = 255 - me;
+            found_rank = rank - (through - own);
+        }
+        __syncthreads();
+        prefix |= (unsigned)found_byte << shift;
+        rank = found_rank;
+    }
+    return from_ordered(prefix);
+}
+
+/* The lowest upper bound that a row can have and still be as good as one with this lower bound. */
+INLINE float admitting(float lower, const vs_query &query)
+{
+    return fmaxf(__fsub_rd(lower, query.margin), -FLT_MAX);
+}
+
+KERNEL __launch_bounds__(VS_THREADS) vs_threshold(const vs_batch_args args)
+{
+    int query = blockIdx.x;
+    vs_query facts = args.queries[query];
+    if (!facts.finite)
+        return;
+    const float *maxima = args.maxima + (size_t)query * args.groups;
+    float lower = select_largest(args.groups, args.rank, [&](int i) { return maxima[i]; });
+    /* Among equal rows a guess is as good as the true bound. It must not fail its check for having
+     * been rounded another way. */
+    if (args.rank < args.need)
+        lower -= fabsf(lower) * 0x1p-20f + facts.margin * 0x1p-4f;
+    if (threadIdx.x == 0)
+        args.thresholds[query] = admitting(lower, facts);
+}
+
+KERNEL __launch_bounds__(VS_THREADS) vs_finish(const vs_batch_args args)
+{
+    int query = blockIdx.x;
+    vs_query facts = args.queries[query];
+    unsigned count = args.candidate_counts[query];
+    const vs_candidate *candidates = args.candidates + (size_t)query * args.room;
+
+    float cut = -FLT_MAX;
+    bool complete = !facts.finite;
+    if (count >= args.need && count <= args.room) {
+        cut = admitting(select_largest(count, args.need,
+                                       [&](int i) {
+                                           float width = args.base.screen.width[candidates[i].row];
+                                           return isfinite(width + candidates[i].upper)
+                                                      ? __fsub_rd(candidates[i].upper, width)
+                                                      : -CUDART_INF_F;
+                                       }),
+                        facts);
+        /* A guessed threshold was right if the candidates prove one that is no lower. */
+        complete = args.rank >= args.need || cut >= args.thresholds[query];
+    }
+    if (!complete) {
+        if (threadIdx.x == 0)
+            args.pending[atomicAdd(args.pending_count, 1)] = query;
+        return;
+    }
+
+    Results results(args, query);
+    for (unsigned first = 0; first < count; first += VS_THREADS) {
+        bool there = first + threadIdx.x < count;
+        vs_candidate candidate = there ? candidates[first + threadIdx.x] : vs_candidate{};
+        results.offer(there && candidate.upper >= cut && candidate.row != args.self + query,
+                      {0, candidate.row}, false);
+    }
+    results.write();
+}

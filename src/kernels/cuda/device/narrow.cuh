@@ -1,0 +1,277 @@
+/* Making the float16 copies of rows and queries, and the bounds on their error, which
+ * docs/exactness.md derives. Bounds are worked out in float64, where no finite float32 input can
+ * overflow or underflow, and rounded outward. */
+#pragma once
+
+#include "common.cuh"
+
+/* A typical vector is scaled to about this length: 2^10 below float16's largest value, and its
+ * elements well above the subnormals. */
+constexpr double NARROW_LENGTH = 64;
+constexpr float HALF_MAX = 65504;
+
+/* The relative error of a float32 sum of products on tensor cores, which truncate. */
+INLINE double accumulation_error(int dim)
+{
+    return (dim + VS_STEP_DIMS) * 0x1p-22;
+}
+
+/* The share of the l2 bound that is due to one vector, row or query. */
+INLINE double l2_slack(double length, double error, int dim)
+{
+    const double balance = 0x1p-12; /* Any value is valid; float16's usual error is tightest. */
+    double reach = length + error;
+    return (balance + accumulation_error(dim) + 0x1p-19) * reach * reach / 2 +
+           error * error / (2 * balance);
+}
+
+/* The whole bound of a row, against any query of length NARROW_LENGTH. */
+INLINE double product_slack(double length, double error, int dim, double centre_length)
+{
+    double query_error = 0x1p-11 + sqrt((double)dim) * 0x1p-25 / NARROW_LENGTH;
+    double relative = (query_error + accumulation_error(dim)) * (1 + 0x1p-10) + 0x1p-20;
+    return NARROW_LENGTH * (error + relative * (length + error) + 0x1p-23 * centre_length);
+}
+
+/* Room for the float32 additions that use a slack, and for their underflow. */
+INLINE double padded(double slack)
+{
+    return slack * (1 + 0x1p-18) + 0x1p-100;
+}
+
+/* The length of a float32 row, by `lanes` lanes together. */
+INLINE double row_length(const float *row, int dim, int lanes)
+{
+    double sum = 0;
+    for (int column = threadIdx.x % lanes * 4; column < dim; column += lanes * 4) {
+        float4 x = load_four(row, column, dim);
+        sum += (double)x.x * x.x + (double)x.y * x.y + (double)x.z * x.z + (double)x.w * x.w;
+    }
+    return sqrt(lanes_sum(sum, lanes));
+}
+
+INLINE double inverse(double length)
+{
+    return length > 0 ? 1 / length : 0;
+}
+
+struct Narrowed {
+    double length; /* Before rounding. */
+    double error;  /* The length of what rounding changed. */
+};
+
+/* Rounds scale * (weight * row - centre) to float16 and hands `put` each chunk; `lanes` lanes work
+ * together. A value out of range is clamped: the error is measured, so the bound still holds. With
+ * `dim` 0 the chunks are zeros. */
+template <class Put>
+INLINE Narrowed narrow(const float *row, int dim, int chunks, double weight, const double *centre,
+                       double scale, int lanes, Put put)
+{
+    double squares = 0, errors = 0;
+    for (int chunk = threadIdx.x % lanes; chunk < chunks; chunk += lanes) {
+        int first = chunk * VS_CHUNK_DIMS;
+        float4 low = load_four(row, first, dim), high = load_four(row, first + 4, dim);
+        float values[VS_CHUNK_DIMS] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        unsigned words[4] = {};
+#pragma unroll
+        for (int i = 0; i < VS_CHUNK_DIMS; i++) {
+            double offset = centre && first + i < dim ? centre[first + i] : 0;
+            double exact = scale * (weight * values[i] - offset);
+            __half rounded = __float2half_rn(fminf(fmaxf((float)exact, -HALF_MAX), HALF_MAX));
+            double error = exact - (double)__half2float(rounded);
+            squares += exact * exact;
+            errors += error * error;
+            words[i / 2] |= (unsigned)__half_as_ushort(rounded) << i % 2 * 16;
+        }
+        put(chunk, make_uint4(words[0], words[1], words[2], words[3]));
+    }
+    return {sqrt(lanes_sum(squares, lanes)), sqrt(lanes_sum(errors, lanes))};
+}
+
+INLINE int fitted_count(const vs_base &base)
+{
+    return min(base.count, (int)VS_FIT_ROWS);
+}
+
+INLINE const float *fitted_row(const vs_base &base, int i)
+{
+    return row_of<float>(base.stored, (int64_t)i * base.count / fitted_count(base));
+}
+
+/* Whether values[threadIdx.x] is the one that sorts to position `rank` among the first `count`. */
+INLINE bool holds_rank(const double *values, int count, int rank)
+{
+    int me = threadIdx.x, below = 0;
+    for (int i = 0; me < count && i < count; i++)
+        below += values[i] < values[me] || (values[i] == values[me] && i < me);
+    return me < count && below == rank;
+}
+
+/* A group finds one dimension's median. Unlike a mean, it is not moved by a few wild rows. */
+KERNEL __launch_bounds__(VS_THREADS) vs_fit_centre(const vs_derive_args args)
+{
+    __shared__ double values[VS_FIT_ROWS];
+    const vs_base &base = args.base;
+    int count = fitted_count(base), me = threadIdx.x;
+    if (me < count)
+        values[me] = fitted_row(base, me)[blockIdx.x] *
+                     (base.metric == VOISIN_METRIC_COSINE ? base.screen.frame->weights[me] : 1);
+    __syncthreads();
+    if (holds_rank(values, count, count / 2))
+        base.screen.centre[blockIdx.x] = values[me];
+}
+
+/* One group, a warp to a fitted row. Scales the median of the centred lengths that are not zero. */
+KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_derive_args args)
+{
+    __shared__ double lengths[VS_FIT_ROWS];
+    const vs_base &base = args.base;
+    vs_frame *frame = base.screen.frame;
+    int count = fitted_count(base), me = threadIdx.x;
+    for (int i = me / 32; i < count; i += VS_WARPS) {
+        const float *row = fitted_row(base, i);
+        double weight = !args.weigh && base.metric == VOISIN_METRIC_COSINE ? frame->weights[i] : 1;
+        double sum = 0;
+        for (int column = lane_id(); column < base.dim; column += 32) {
+            double value = weight * row[column] - (args.weigh ? 0 : base.screen.centre[column]);
+            sum += value * value;
+        }
+        sum = lanes_sum(sum, 32);
+        if (lane_id() == 0)
+            lengths[i] = sqrt(sum);
+    }
+    __syncthreads();
+    if (args.weigh) {
+        if (me < count)
+            frame->weights[me] = inverse(lengths[me]);
+        return;
+    }
+
+    int zeros = __syncthreads_count(me < count && lengths[me] == 0);
+    if (holds_rank(lengths, count, min((zeros + count) / 2, count - 1)))
+        frame->scale = lengths[me] > 0 ? ldexp(NARROW_LENGTH / 2, -ilogb(lengths[me])) : 1;
+    if (me < 32) {
+        double sum = 0;
+        for (int column = me; column < base.dim; column += 32)
+            sum += base.screen.centre[column] * base.screen.centre[column];
+        sum = lanes_sum(sum, 32);
+        if (me == 0)
+            frame->centre_norm = sqrt(sum);
+    }
+}
+
+/* A row's place in the sample, or -1. A hash picks one row of each run, so that no period in the
+ * rows' order can bias the sample. Successive runs go to different tiles, so that rows which were
+ * added together, and may be alike, do not hide each other behind one maximum. */
+INLINE int64_t sample_place(int64_t row, int sample_tiles)
+{
+    unsigned run = row / VS_SAMPLE_RUN, hash = run * 0x9e3779b1u;
+    hash = (hash ^ hash >> 15) * 0x2c1b3c6du;
+    hash = (hash ^ hash >> 13) * 0x9e3779b1u;
+    if (row % VS_SAMPLE_RUN != (hash >> 16) % VS_SAMPLE_RUN)
+        return -1;
+    return (int64_t)(run % sample_tiles) * VS_ROW_TILE + run / sample_tiles;
+}
+
+/* VS_NARROW_LANES lanes to a row, so that a warp reads and writes whole 128-byte lines. */
+KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
+{
+    const vs_base &base = args.base;
+    const vs_screen &screen = base.screen;
+    int64_t row = args.first + ((int64_t)blockIdx.x * VS_THREADS + threadIdx.x) / VS_NARROW_LANES;
+    bool real = row < base.count;
+    bool in_tiles = row < args.end && row < (int64_t)screen.tiles * VS_ROW_TILE;
+    int64_t place = row < args.end ? sample_place(row, screen.sample_tiles) : -1;
+    const float *values = row_of<float>(base.stored, real ? row : 0);
+    int dim = real ? base.dim : 0;
+
+    double scale = screen.frame->scale, weight = 1;
+    if (base.metric == VOISIN_METRIC_COSINE)
+        weight = inverse(row_length(values, dim, VS_NARROW_LANES));
+    Narrowed size = narrow(
+        values, dim, base.chunks, weight, screen.centre, scale, VS_NARROW_LANES,
+        [&](int chunk, uint4 halves) {
+            if (in_tiles)
+                ((uint4 *)screen.narrow)[narrow_index(row, chunk, base.chunks, VS_ROW_TILE)] =
+                    halves;
+            if (place >= 0)
+                ((uint4 *)screen.sample)[narrow_index(place, chunk, base.chunks, VS_ROW_TILE)] =
+                    halves;
+        });
+    if (threadIdx.x % VS_NARROW_LANES)
+        return;
+
+    bool l2 = base.metric == VOISIN_METRIC_L2;
+    double middle = l2 ? -size.length * size.length / 2 : 0;
+    double slack =
+        padded(l2 ? l2_slack(size.length, size.error, dim)
+                  : product_slack(size.length, size.error, dim, scale * screen.frame->centre_norm));
+    if (in_tiles) {
+        screen.bias[row] = real ? __double2float_ru(middle + slack) : -CUDART_INF_F;
+        screen.width[row] = __double2float_ru(2 * slack);
+    }
+    if (place >= 0)
+        screen.sample_bias[place] = real ? __double2float_rd(middle - slack) : -CUDART_INF_F;
+}
+
+/* Writes a query's exact copy, zeros if it is not finite, and returns whether it is. */
+template <class Real> INLINE bool copy_query(const vs_batch_args &args, int query, double &norm)
+{
+    int dim = args.base.dim, stride = args.base.chunks * VS_CHUNK_DIMS;
+    Real *exact = (Real *)args.exact + (size_t)query * stride;
+    double sum = 0;
+    bool finite = true;
+    for (int column = lane_id(); column < stride; column += 32) {
+        Real value = column < dim ? (Real)load_double(args.input, query, column) : 0;
+        finite &= isfinite((float)value);
+        sum += (double)value * value;
+        exact[column] = value;
+    }
+    finite = __all_sync(ALL_LANES, finite);
+    for (int column = lane_id(); !finite && column < stride; column += 32)
+        exact[column] = 0;
+    norm = finite ? sqrt(lanes_sum(sum, 32)) : 0;
+    return finite;
+}
+
+/* A warp to a query: copies it, narrows it if there is a screen, and resets the batch's counters.
+ * With a screen the groups also cover the padding of the last tile of queries. */
+KERNEL __launch_bounds__(VS_THREADS) vs_prepare(const vs_batch_args args)
+{
+    const vs_base &base = args.base;
+    int query = blockIdx.x * VS_WARPS + threadIdx.x / 32;
+    bool real = query < args.count, screened = base.screen.narrow;
+    vs_query facts = {};
+    if (real)
+        facts.finite = base.dim <= VS_WIDE_DIM ? copy_query<double>(args, query, facts.norm)
+                                               : copy_query<float>(args, query, facts.norm);
+    if (screened) {
+        __syncwarp();
+        bool l2 = base.metric == VOISIN_METRIC_L2;
+        const float *exact = (float *)args.exact + (size_t)query * base.chunks * VS_CHUNK_DIMS;
+        Narrowed size = narrow(
+            exact, facts.finite ? base.dim : 0, base.chunks, 1, l2 ? base.screen.centre : nullptr,
+            l2 ? base.screen.frame->scale : NARROW_LENGTH * inverse(facts.norm), 32,
+            [&](int chunk, uint4 halves) {
+                ((uint4 *)args.narrow)[narrow_index(query, chunk, base.chunks, VS_QUERY_TILE)] =
+                    halves;
+            });
+        if (l2)
+            facts.margin =
+                __double2float_ru(2 * padded(l2_slack(size.length, size.error, base.dim)));
+    }
+
+    if (lane_id() != 0)
+        return;
+    if (query == 0)
+        *args.pending_count = screened ? 0 : args.count;
+    if (screened)
+        args.thresholds[query] = facts.finite ? -FLT_MAX : CUDART_NAN_F;
+    if (!real)
+        return;
+    args.queries[query] = facts;
+    if (screened)
+        args.candidate_counts[query] = 0;
+    else
+        args.pending[query] = query;
+}

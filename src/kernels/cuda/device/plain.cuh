@@ -1,0 +1,299 @@
+/* The plain path: exact for any data, with no narrow copy and no tensor cores. It serves queries
+ * that the screen could not settle, low dimensions, and GPUs without matrix units.
+ *
+ * The host does not know how many queries are pending, so a fixed number of groups share out the
+ * work. An item is 64 queries against a slice of the rows, 128 rows at a time. A warp owns 8 of the
+ * queries and a lane 4 of the rows. Scores are summed in float32 (float64 up to VS_WIDE_DIM), and a
+ * row whose bound may beat a query's k-th best so far goes to that query's list for the slice. */
+#pragma once
+
+#include "refine.cuh"
+
+namespace plain
+{
+
+constexpr int WARP_QUERIES = VS_PLAIN_QUERIES / VS_WARPS, LANE_ROWS = VS_PLAIN_ROWS / 32;
+
+/* Slices of the rows for each pending query: enough items to even out the groups, if the slots
+ * allow. */
+INLINE int count_slices(const vs_batch_args &args, int pending)
+{
+    int blocks = (pending + VS_PLAIN_QUERIES - 1) / VS_PLAIN_QUERIES;
+    return max(
+        min(min(args.slot_count / pending, args.most_slices), 4 * args.plain_groups / blocks), 1);
+}
+
+template <class Real> struct Precision;
+
+template <> struct Precision<float> {
+    static constexpr int DEPTH = 32; /* Dimensions in shared memory at a time. */
+    static constexpr float UNIT = 0x1p-23f, LARGEST = FLT_MAX;
+    static constexpr float TINY = 0x1p-120f; /* Above all that a sum can lose to underflow. */
+    static INLINE float round_up(double value)
+    {
+        return __double2float_ru(value);
+    }
+    static INLINE float load(const vs_matrix &rows, int64_t row, int column)
+    {
+        return row_of<float>(rows, row)[column];
+    }
+};
+
+template <> struct Precision<double> {
+    static constexpr int DEPTH = 4;
+    static constexpr double UNIT = 0x1p-50, LARGEST = DBL_MAX, TINY = 0x1p-1000;
+    static INLINE double round_up(double value)
+    {
+        return value;
+    }
+    static INLINE double load(const vs_matrix &rows, int64_t row, int column)
+    {
+        return load_double(rows, row, column);
+    }
+};
+
+template <class Real> struct __align__(16) Four
+{
+    Real at[4];
+};
+
+template <class Real> struct Shared {
+    /* The padding spreads a warp's 16-byte reads of different rows over the banks. */
+    __align__(16) Real rows[VS_PLAIN_ROWS][Precision<Real>::DEPTH + 16 / sizeof(Real)];
+    __align__(16) Real queries[VS_PLAIN_QUERIES][Precision<Real>::DEPTH];
+    Real norms[VS_PLAIN_QUERIES];
+    Real limits[VS_PLAIN_QUERIES]; /* The k-th best key so far, rounded up. */
+    int numbers[VS_PLAIN_QUERIES]; /* Which query of the batch; -1 for none. */
+    int counts[VS_PLAIN_QUERIES], scored[VS_PLAIN_QUERIES];
+};
+
+/* No more than the row's true key; NaN where the sums have left the range in which that is known.
+ */
+template <class Real>
+INLINE Real lowest_key(voisin_metric metric, int dim, Real sum, Real query_norm, Real row_norm)
+{
+    using P = Precision<Real>;
+    Real error = (dim + 8) * P::UNIT;
+    if (metric == VOISIN_METRIC_L2)
+        return fmax(fmin(sum, P::LARGEST) * (1 - error) - P::TINY, (Real)0);
+    if (query_norm == 0)
+        return 0;
+    Real lengths = query_norm * row_norm;
+    if (!(lengths < P::LARGEST / 2))
+        return CUDART_NAN_F;
+    if (metric == VOISIN_METRIC_IP)
+        return -sum - error * lengths - P::TINY;
+    bool sound = query_norm > (Real)0x1p-40 && row_norm > (Real)0x1p-40;
+    return sound ? -sum / lengths - 2 * error : CUDART_NAN_F;
+}
+
+template <class Real> struct Item {
+    static constexpr int DEPTH = Precision<Real>::DEPTH;
+    const vs_batch_args &args;
+    Shared<Real> &shared;
+    size_t first_slot; /* Query i of the item has slot first_slot + i * slices. */
+    int slices;
+    int mine = threadIdx.x / 32 * WARP_QUERIES;
+    Real sums[WARP_QUERIES][LANE_ROWS], squares[LANE_ROWS];
+
+    INLINE void load(int64_t first_row, int first_column)
+    {
+        const vs_base &base = args.base;
+        int column = threadIdx.x % DEPTH;
+        bool inside = first_column + column < base.dim;
+#pragma unroll
+        for (int i = 0; i < VS_PLAIN_ROWS * DEPTH; i += VS_THREADS) {
+            int row = (i + threadIdx.x) / DEPTH;
+            shared.rows[row][column] =
+                inside && first_row + row < base.count
+                    ? Precision<Real>::load(base.stored, first_row + row, first_column + column)
+                    : 0;
+        }
+#pragma unroll
+        for (int i = 0; i < VS_PLAIN_QUERIES * DEPTH; i += VS_THREADS) {
+            int query = (i + threadIdx.x) / DEPTH, number = shared.numbers[query];
+            size_t at = (size_t)number * base.chunks * VS_CHUNK_DIMS + first_column + column;
+            shared.queries[query][column] = inside && number >= 0 ? ((Real *)args.exact)[at] : 0;
+        }
+    }
+
+    template <bool L2> INLINE void accumulate(int columns)
+    {
+#pragma unroll 1
+        for (int column = 0; column < columns; column += 4) {
+            Four<Real> x[LANE_ROWS];
+#pragma unroll
+            for (int r = 0; r < LANE_ROWS; r++) {
+                x[r] = *(Four<Real> *)&shared.rows[32 * r + lane_id()][column];
+#pragma unroll
+                for (int i = 0; i < 4 && !L2; i++)
+                    squares[r] = fma(x[r].at[i], x[r].at[i], squares[r]);
+            }
+#pragma unroll
+            for (int j = 0; j < WARP_QUERIES; j++) {
+                Four<Real> q = *(Four<Real> *)&shared.queries[mine + j][column];
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+#pragma unroll
+                    for (int r = 0; r < LANE_ROWS; r++)
+                        sums[j][r] =
+                            L2 ? fma(q.at[i] - x[r].at[i], q.at[i] - x[r].at[i], sums[j][r])
+                               : fma(q.at[i], x[r].at[i], sums[j][r]);
+            }
+        }
+    }
+
+    /* Bit LANE_ROWS * j + r: row r may enter the list of query j. Rows come in rising order, so one
+     * that only ties the k-th best cannot. */
+    template <voisin_metric METRIC> INLINE unsigned promising() const
+    {
+        unsigned bits = 0;
+#pragma unroll
+        for (int r = 0; r < LANE_ROWS; r++) {
+            Real row_norm = sqrt(squares[r] + Precision<Real>::TINY);
+#pragma unroll
+            for (int j = 0; j < WARP_QUERIES; j++)
+                if (!(lowest_key(METRIC, args.base.dim, sums[j][r], shared.norms[mine + j],
+                                 row_norm) >= shared.limits[mine + j]))
+                    bits |= 1u << (LANE_ROWS * j + r);
+        }
+        return bits;
+    }
+
+    /* Appends each lane's row, if it has one, to a query's list. */
+    INLINE void enlist(int query, bool wanted, int64_t row, bool last)
+    {
+        size_t slot = first_slot + (size_t)query * slices;
+        List<Warp> list = {(Entry *)args.slots + slot * args.slot_room, shared.counts[query],
+                           shared.scored[query]};
+        unsigned lanes = __ballot_sync(ALL_LANES, wanted);
+        if (wanted)
+            list.entries[list.count + lanes_before(lanes)] = {0, row};
+        list.count += __popc(lanes);
+        if (last || list.count + 32 > args.slot_room) {
+            list.settle(args, shared.numbers[query]);
+            if (list.count == args.keep && args.keep > 0 && lane_id() == 0)
+                shared.limits[query] = Precision<Real>::round_up(list.entries[list.count - 1].key);
+        }
+        __syncwarp();
+        if (lane_id() == 0) {
+            shared.counts[query] = list.count;
+            shared.scored[query] = list.scored;
+            if (last)
+                args.slot_counts[slot] = list.count;
+        }
+        __syncwarp();
+    }
+
+    INLINE void scan_tile(int64_t first_row, unsigned live)
+    {
+        const vs_base &base = args.base;
+#pragma unroll
+        for (int r = 0; r < LANE_ROWS; r++) {
+            squares[r] = 0;
+#pragma unroll
+            for (int j = 0; j < WARP_QUERIES; j++)
+                sums[j][r] = 0;
+        }
+        for (int column = 0; column < base.dim; column += DEPTH) {
+            __syncthreads();
+            load(first_row, column);
+            __syncthreads();
+            int columns = live ? min(base.dim - column, DEPTH) : 0;
+            if (base.metric == VOISIN_METRIC_L2)
+                accumulate<true>(columns);
+            else
+                accumulate<false>(columns);
+        }
+        if (!live)
+            return;
+
+        unsigned bits = base.metric == VOISIN_METRIC_L2   ? promising<VOISIN_METRIC_L2>()
+                        : base.metric == VOISIN_METRIC_IP ? promising<VOISIN_METRIC_IP>()
+                                                          : promising<VOISIN_METRIC_COSINE>();
+        for (unsigned left = warp_or(bits) & live; left; left &= left - 1) {
+            int bit = __ffs(left) - 1, query = mine + bit / LANE_ROWS;
+            int64_t row = first_row + bit % LANE_ROWS * 32 + lane_id();
+            bool wanted =
+                bits >> bit & 1 && row < base.count && row != args.self + shared.numbers[query];
+            enlist(query, wanted, row, false);
+        }
+    }
+
+    INLINE void run(int first_pending, int pending, int64_t first_row, int64_t end_row)
+    {
+        __syncthreads();
+        if (threadIdx.x < VS_PLAIN_QUERIES) {
+            int me = threadIdx.x;
+            int number = first_pending + me < pending ? (int)args.pending[first_pending + me] : -1;
+            shared.numbers[me] = number;
+            shared.norms[me] =
+                number >= 0 ? Precision<Real>::round_up(args.queries[number].norm) : 0;
+            shared.limits[me] = CUDART_INF_F;
+            shared.counts[me] = shared.scored[me] = 0;
+        }
+        __syncthreads();
+        int number = shared.numbers[mine + lane_id() / LANE_ROWS];
+        unsigned live = __ballot_sync(ALL_LANES, number >= 0 && args.queries[number].finite);
+
+        for (int64_t row = first_row; row < end_row; row += VS_PLAIN_ROWS)
+            scan_tile(row, live);
+#pragma unroll 1
+        for (int query = mine; query < mine + WARP_QUERIES; query++)
+            if (shared.numbers[query] >= 0)
+                enlist(query, false, 0, true);
+    }
+};
+
+template <class Real> INLINE void scan(const vs_batch_args &args)
+{
+    __shared__ Shared<Real> shared;
+    int pending = *args.pending_count;
+    if (pending == 0)
+        return;
+    int slices = count_slices(args, pending);
+    int blocks = (pending + VS_PLAIN_QUERIES - 1) / VS_PLAIN_QUERIES;
+    int64_t tiles = ((int64_t)args.base.count + VS_PLAIN_ROWS - 1) / VS_PLAIN_ROWS;
+    for (int item = blockIdx.x; item < blocks * slices; item += gridDim.x) {
+        int first = item % blocks * VS_PLAIN_QUERIES, slice = item / blocks;
+        Item<Real>{args, shared, (size_t)first * slices + slice, slices}.run(
+            first, pending, tiles * slice / slices * VS_PLAIN_ROWS,
+            tiles * (slice + 1) / slices * VS_PLAIN_ROWS);
+    }
+}
+
+} // namespace plain
+
+KERNEL __launch_bounds__(VS_THREADS, 2) vs_plain(const vs_batch_args args)
+{
+    plain::scan<float>(args);
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 2) vs_plain_wide(const vs_batch_args args)
+{
+    plain::scan<double>(args);
+}
+
+/* A group to a pending query. Its slices' lists are read rank by rank, so that the best entries
+ * come first and rule out most of the rest. */
+KERNEL __launch_bounds__(VS_THREADS) vs_merge(const vs_batch_args args)
+{
+    int pending = *args.pending_count;
+    for (int item = blockIdx.x; item < pending; item += gridDim.x) {
+        int slices = plain::count_slices(args, pending);
+        Results results(args, args.pending[item]);
+        Entry worst = {CUDART_INF, 0};
+        for (int64_t first = 0; first < (int64_t)slices * args.keep; first += VS_THREADS) {
+            int64_t rank = (first + threadIdx.x) / slices;
+            size_t slot = (size_t)item * slices + (first + threadIdx.x) % slices;
+            bool there = rank < args.slot_counts[slot];
+            Entry entry = there ? ((Entry *)args.slots)[slot * args.slot_room + rank] : worst;
+            int before = results.count;
+            results.offer(entry < worst, entry, true);
+            if (results.count < before)
+                worst = results.entries[args.keep - 1];
+        }
+        results.write();
+        __syncthreads();
+    }
+}

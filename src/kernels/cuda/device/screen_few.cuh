@@ -1,0 +1,88 @@
+/* The screen for a few queries, where reading the narrow rows is all that takes time.
+ *
+ * A group takes up to VS_FEW_QUERIES queries against a slice of the rows, a thread to each row of a
+ * tile. It needs no tensor cores and no shared memory. */
+#pragma once
+
+#include "common.cuh"
+
+namespace few
+{
+
+constexpr int IN_FLIGHT = 8; /* Chunks that a thread asks for before it uses the first. */
+
+INLINE float add_products(float sum, uint4 a, uint4 b)
+{
+    unsigned left[4] = {a.x, a.y, a.z, a.w}, right[4] = {b.x, b.y, b.z, b.w};
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        float2 x = __half22float2(reinterpret_cast<__half2 &>(left[i]));
+        float2 y = __half22float2(reinterpret_cast<__half2 &>(right[i]));
+        sum = fmaf(x.y, y.y, fmaf(x.x, y.x, sum));
+    }
+    return sum;
+}
+
+INLINE void multiply(const vs_pass_args &args, unsigned row, int first_query, int queries,
+                     float (&sums)[VS_FEW_QUERIES])
+{
+    const uint4 *x = (const uint4 *)args.rows + narrow_index(row, 0, args.chunks, VS_ROW_TILE);
+    const uint4 *q =
+        (const uint4 *)args.queries + narrow_index(first_query, 0, args.chunks, VS_QUERY_TILE);
+    for (int chunk = 0; chunk < args.chunks; chunk += IN_FLIGHT) {
+        uint4 loaded[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            loaded[i] = chunk + i < args.chunks ? __ldcs(x + (chunk + i) * VS_ROW_TILE) : uint4{};
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+#pragma unroll
+            for (int j = 0; j < VS_FEW_QUERIES; j++)
+                if (j < queries && chunk + i < args.chunks)
+                    sums[j] = add_products(sums[j], loaded[i],
+                                           __ldg(q + (chunk + i) * VS_QUERY_TILE + j));
+    }
+}
+
+template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
+{
+    int first_query = blockIdx.x * VS_FEW_QUERIES;
+    int queries = min(args.count - first_query, (int)VS_FEW_QUERIES);
+    int first_tile = blockIdx.y * args.slice_tiles;
+    int end_tile = min(first_tile + args.slice_tiles, args.tiles);
+
+    for (int tile = first_tile; tile < end_tile; tile++) {
+        unsigned row = tile * VS_ROW_TILE + threadIdx.x;
+        float bias = args.bias[row], sums[VS_FEW_QUERIES] = {};
+        multiply(args, row, first_query, queries, sums);
+#pragma unroll
+        for (int j = 0; j < VS_FEW_QUERIES; j++) {
+            if (j >= queries)
+                break;
+            size_t query = first_query + j;
+            float score = sums[j] + bias;
+            if (SAMPLE) {
+                int group = args.fine ? VS_FINE_GROUP : VS_FEW_COARSE_GROUP;
+                score = lanes_max(score, group);
+                if (row % group == 0)
+                    args.maxima[query * args.groups + row / group] = score;
+            } else if (score >= args.thresholds[query]) {
+                unsigned at = atomicAdd(args.candidate_counts + query, 1);
+                if (at < args.room)
+                    args.candidates[query * args.room + at] = {score, row};
+            }
+        }
+    }
+}
+
+} // namespace few
+
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_sample(const vs_pass_args args)
+{
+    few::pass<true>(args);
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_scan(const vs_pass_args args)
+{
+    few::pass<false>(args);
+}

@@ -1,0 +1,157 @@
+/* The screen on the tensor cores of capability 7.5 and later, through mma.sync.
+ *
+ * A group takes 128 queries against a slice of the rows, a tile of 256 at a time; each of its 8
+ * warps owns 64 queries x 64 rows. Steps of 32 dimensions alternate between two stages in shared
+ * memory: the next step is fetched into registers while this one is multiplied. That fits the
+ * 64 KiB of the smallest card, so all of them run the same code but for the instruction's shape. */
+#pragma once
+
+#include "collect.cuh"
+
+namespace tensor
+{
+
+struct Stage {
+    uint4 rows[VS_TENSOR_CHUNKS][VS_ROW_TILE];
+    uint4 queries[2][VS_TENSOR_CHUNKS][VS_QUERY_TILE];
+};
+static_assert(sizeof(Stage) == VS_TENSOR_STAGE_BYTES, "the host sizes shared memory");
+using Scores = Collector<4, 8>::Scores;
+
+/* A thread's part of a step: its row of each chunk, and one chunk of a query of each tile. Chunks
+ * past the last are neither fetched nor multiplied. */
+struct Fetched {
+    uint4 rows[VS_TENSOR_CHUNKS], queries[2];
+
+    INLINE void fetch(const vs_pass_args &args, size_t tile, int chunk)
+    {
+        const uint4 *from = (const uint4 *)args.rows + (tile * args.chunks + chunk) * VS_ROW_TILE;
+#pragma unroll
+        for (int i = 0; i < VS_TENSOR_CHUNKS; i++)
+            if (chunk + i < args.chunks)
+                rows[i] = __ldg(from + i * VS_ROW_TILE + threadIdx.x);
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            if (chunk + threadIdx.x / VS_QUERY_TILE < args.chunks)
+                queries[i] =
+                    __ldg((const uint4 *)args.queries + threadIdx.x +
+                          ((size_t)(2 * blockIdx.x + i) * args.chunks + chunk) * VS_QUERY_TILE);
+    }
+
+    INLINE void put(Stage &stage) const
+    {
+#pragma unroll
+        for (int i = 0; i < VS_TENSOR_CHUNKS; i++)
+            stage.rows[i][threadIdx.x] = rows[i];
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            stage.queries[i][threadIdx.x / VS_QUERY_TILE][threadIdx.x % VS_QUERY_TILE] = queries[i];
+    }
+};
+
+/* 16 vectors x 2 chunks as four 8 x 8 matrices: both halves of the first chunk, then the second. */
+template <int WIDTH> INLINE uint4 load_matrices(const uint4 (*chunks)[WIDTH], int first)
+{
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(shared_address(&chunks[lane_id() / 16][first + lane_id() % 16]))
+                 : "memory");
+    return m;
+}
+
+/* 16 queries x 8 rows x 16 dimensions. */
+INLINE void multiply(float (&s)[4], uint4 queries, unsigned rows_low, unsigned rows_high)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
+        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(rows_low),
+          "r"(rows_high));
+#else
+#pragma unroll
+    for (int high = 0; high < 2; high++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+            "{%0, %1, %2, %3};"
+            : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
+            : "r"(high ? queries.z : queries.x), "r"(high ? queries.w : queries.y),
+              "r"(high ? rows_high : rows_low));
+#endif
+}
+
+INLINE void multiply_step(Scores &scores, const Stage &stage, int chunk, int half, int first_row)
+{
+    uint4 queries[4];
+#pragma unroll
+    for (int m = 0; m < 4; m++)
+        queries[m] = load_matrices(&stage.queries[half][chunk], 16 * m);
+#pragma unroll
+    for (int n = 0; n < 8; n += 2) {
+        uint4 rows = load_matrices(&stage.rows[chunk], first_row + 8 * n);
+#pragma unroll
+        for (int m = 0; m < 4; m++) {
+            multiply(scores[m][n], queries[m], rows.x, rows.z);
+            multiply(scores[m][n + 1], queries[m], rows.y, rows.w);
+        }
+    }
+}
+
+template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
+{
+    Stage *stages = (Stage *)dynamic_shared;
+    int warp = threadIdx.x / 32, half = warp / 4, first_row = warp % 4 * 64;
+    int first_query = blockIdx.x * VS_TENSOR_QUERIES + half * VS_QUERY_TILE;
+    bool idle = first_query >= args.count;
+    int first_tile = blockIdx.y * args.slice_tiles;
+    int end_tile = min(first_tile + args.slice_tiles, args.tiles);
+    Collector<4, 8> collector(args, ((Queue *)(stages + 2))[warp], first_query);
+
+    Fetched next = {};
+    next.fetch(args, first_tile, 0);
+    for (int tile = first_tile, turn = 0; tile < end_tile; tile++) {
+        unsigned row = tile * VS_ROW_TILE + first_row;
+        float2 bias[8];
+#pragma unroll
+        for (int n = 0; n < 8; n++)
+            bias[n] = __ldg((const float2 *)(args.bias + row) + 4 * n + lane_id() % 4);
+
+        Scores scores = {};
+        for (int chunk = 0; chunk < args.chunks; chunk += VS_TENSOR_CHUNKS, turn ^= 1) {
+            /* One barrier is enough: all were done with this stage before they passed the last. */
+            next.put(stages[turn]);
+            __syncthreads();
+            if (chunk + VS_TENSOR_CHUNKS < args.chunks)
+                next.fetch(args, tile, chunk + VS_TENSOR_CHUNKS);
+            else if (tile + 1 < end_tile)
+                next.fetch(args, tile + 1, 0);
+#pragma unroll
+            for (int i = 0; i < VS_TENSOR_CHUNKS; i += 2)
+                if (!idle && chunk + i < args.chunks)
+                    multiply_step(scores, stages[turn], i, half, first_row);
+        }
+        if (idle)
+            continue;
+#pragma unroll
+        for (int n = 0; n < 8; n++)
+            collector.add_bias(scores, n, bias[n]);
+        if (SAMPLE)
+            collector.write_maxima(scores, row);
+        else
+            collector.collect(scores, row);
+    }
+    if (!SAMPLE)
+        collector.drain();
+}
+
+} // namespace tensor
+
+KERNEL __launch_bounds__(VS_THREADS, 1) vs_tensor_sample(const vs_pass_args args)
+{
+    tensor::pass<true>(args);
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 1) vs_tensor_scan(const vs_pass_args args)
+{
+    tensor::pass<false>(args);
+}

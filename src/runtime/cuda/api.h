@@ -1,0 +1,79 @@
+/* The CUDA driver, opened at run time. */
+#ifndef VS_RUNTIME_CUDA_API_H
+#define VS_RUNTIME_CUDA_API_H
+
+#include <cuda.h>
+
+#include <voisin/status.h>
+
+/* Every symbol that Voisin uses: X(field, the name in cuda.h, the exact exported name). The last is
+ * spelt out because cuda.h maps a plain name to its own newest version, which older drivers lack.
+ */
+#define VS_CUDA_SYMBOLS(X)                                                                         \
+    X(init, cuInit, "cuInit")                                                                      \
+    X(driver_version, cuDriverGetVersion, "cuDriverGetVersion")                                    \
+    X(error_name, cuGetErrorName, "cuGetErrorName")                                                \
+    X(device_count, cuDeviceGetCount, "cuDeviceGetCount")                                          \
+    X(device_get, cuDeviceGet, "cuDeviceGet")                                                      \
+    X(device_name, cuDeviceGetName, "cuDeviceGetName")                                             \
+    X(device_attribute, cuDeviceGetAttribute, "cuDeviceGetAttribute")                              \
+    X(device_memory, cuDeviceTotalMem, "cuDeviceTotalMem_v2")                                      \
+    X(primary_retain, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain")                        \
+    X(primary_release, cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease_v2")                  \
+    X(context_push, cuCtxPushCurrent, "cuCtxPushCurrent_v2")                                       \
+    X(context_pop, cuCtxPopCurrent, "cuCtxPopCurrent_v2")                                          \
+    X(context_device, cuCtxGetDevice, "cuCtxGetDevice")                                            \
+    X(capture_mode, cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")        \
+    X(pointer_attributes, cuPointerGetAttributes, "cuPointerGetAttributes")                        \
+    X(address_range, cuMemGetAddressRange, "cuMemGetAddressRange_v2")                              \
+    X(alloc, cuMemAlloc, "cuMemAlloc_v2")                                                          \
+    X(free, cuMemFree, "cuMemFree_v2")                                                             \
+    X(host_alloc, cuMemHostAlloc, "cuMemHostAlloc")                                                \
+    X(host_free, cuMemFreeHost, "cuMemFreeHost")                                                   \
+    X(pool_create, cuMemPoolCreate, "cuMemPoolCreate")                                             \
+    X(pool_destroy, cuMemPoolDestroy, "cuMemPoolDestroy")                                          \
+    X(pool_set, cuMemPoolSetAttribute, "cuMemPoolSetAttribute")                                    \
+    X(pool_trim, cuMemPoolTrimTo, "cuMemPoolTrimTo")                                               \
+    X(pool_alloc, cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync")                              \
+    X(pool_free, cuMemFreeAsync, "cuMemFreeAsync")                                                 \
+    X(copy, cuMemcpyAsync, "cuMemcpyAsync")                                                        \
+    X(copy_2d, cuMemcpy2DAsync, "cuMemcpy2DAsync_v2")                                              \
+    X(fill, cuMemsetD32Async, "cuMemsetD32Async")                                                  \
+    X(stream_create, cuStreamCreate, "cuStreamCreate")                                             \
+    X(stream_destroy, cuStreamDestroy, "cuStreamDestroy_v2")                                       \
+    X(stream_context, cuStreamGetCtx, "cuStreamGetCtx")                                            \
+    X(stream_synchronize, cuStreamSynchronize, "cuStreamSynchronize")                              \
+    X(stream_wait, cuStreamWaitEvent, "cuStreamWaitEvent")                                         \
+    X(event_create, cuEventCreate, "cuEventCreate")                                                \
+    X(event_destroy, cuEventDestroy, "cuEventDestroy_v2")                                          \
+    X(event_record, cuEventRecord, "cuEventRecord")                                                \
+    X(event_query, cuEventQuery, "cuEventQuery")                                                   \
+    X(event_synchronize, cuEventSynchronize, "cuEventSynchronize")                                 \
+    X(event_elapsed, cuEventElapsedTime, "cuEventElapsedTime")                                     \
+    X(module_load, cuModuleLoadData, "cuModuleLoadData")                                           \
+    X(module_unload, cuModuleUnload, "cuModuleUnload")                                             \
+    X(module_function, cuModuleGetFunction, "cuModuleGetFunction")                                 \
+    X(function_get, cuFuncGetAttribute, "cuFuncGetAttribute")                                      \
+    X(function_set, cuFuncSetAttribute, "cuFuncSetAttribute")                                      \
+    X(launch, cuLaunchKernel, "cuLaunchKernel")
+
+typedef struct vs_cuda_api {
+#define VS_CUDA_FIELD(field, declared, exported) __typeof__(declared) *(field);
+    VS_CUDA_SYMBOLS(VS_CUDA_FIELD)
+#undef VS_CUDA_FIELD
+} vs_cuda_api;
+
+/* Filled by the first vs_cuda_start that succeeds, and constant from then on. */
+extern vs_cuda_api vs_cu;
+
+/* Loads and initialises the driver, if that is not yet done. It stays loaded. */
+voisin_status vs_cuda_start(void);
+
+/* Whether this process is a fork of the one that started the driver, and so must not call it. */
+bool vs_cuda_forked(void);
+voisin_status vs_cuda_fail_forked(const char *device);
+
+/* Turns the driver's result into a status: "cuda:0: loading kernels: CUDA_ERROR_X (222)". */
+voisin_status vs_cuda_check(const char *device, const char *doing, CUresult result);
+
+#endif

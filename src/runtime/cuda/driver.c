@@ -1,0 +1,203 @@
+/* CUDA's driver table: devices, streams and events. */
+#include "base/alloc.h"
+#include "base/status.h"
+#include "runtime/cuda/gpu.h"
+
+static voisin_status count_devices(int *count)
+{
+    VS_TRY(vs_cuda_start());
+    VS_TRY(vs_cuda_check("cuda", "counting GPUs", vs_cu.device_count(count)));
+    return *count ? VOISIN_OK : vs_fail(VOISIN_ERROR_UNAVAILABLE, "cuda: the driver finds no GPU");
+}
+
+static voisin_status describe(int ordinal, voisin_device_info *info)
+{
+    CUdevice handle = 0;
+    int major = 0, minor = 0;
+    CUresult result = vs_cu.device_get(&handle, ordinal);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.device_name(info->model, sizeof info->model, handle);
+    if (result == CUDA_SUCCESS)
+        result =
+            vs_cu.device_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
+    if (result == CUDA_SUCCESS)
+        result =
+            vs_cu.device_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
+    if (result == CUDA_SUCCESS)
+        result =
+            vs_cu.device_attribute(&info->units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.device_memory(&info->memory, handle);
+    info->capability = 10 * major + minor;
+    return vs_cuda_check(info->name, "describing the GPU", result);
+}
+
+static voisin_status find_context(voisin_device *device, void *given)
+{
+    vs_gpu *gpu = vs_gpu_of(device);
+    const char *name = device->info.name;
+    VS_TRY(vs_cuda_check(name, "finding the GPU",
+                         vs_cu.device_get(&gpu->handle, device->info.ordinal)));
+    if (!given) {
+        CUcontext primary = NULL;
+        VS_TRY(vs_cuda_check(name, "creating its context",
+                             vs_cu.primary_retain(&primary, gpu->handle)));
+        gpu->context = primary;
+        gpu->retained = true;
+        return VOISIN_OK;
+    }
+    gpu->context = given;
+    CUdevice owner = 0;
+    VS_CUDA_CALL(status, device, "using the given context", vs_cu.context_device(&owner));
+    if (status == VOISIN_OK && owner != gpu->handle)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s: the given context is on another GPU", name);
+    return status;
+}
+
+static voisin_status open_device(voisin_device *device, const voisin_device_params *params)
+{
+    vs_gpu *gpu = vs_calloc(1, sizeof *gpu);
+    if (!gpu)
+        return VOISIN_ERROR_MEMORY;
+    *gpu = (vs_gpu){.lock = PTHREAD_MUTEX_INITIALIZER};
+    device->native = gpu;
+    VS_TRY(find_context(device, params->native_context));
+
+    vs_cuda_visit visit;
+    CUresult result = vs_cuda_enter(device, &visit);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.device_attribute(
+            &gpu->shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->handle);
+    if (result == CUDA_SUCCESS)
+        result = vs_cuda_memory_open(gpu);
+    return vs_cuda_finish(&visit, "opening the GPU", result);
+}
+
+static void close_device(voisin_device *device)
+{
+    vs_gpu *gpu = vs_gpu_of(device);
+    if (!gpu)
+        return;
+    if (gpu->context)
+        VS_CUDA_RELEASE(device, vs_cuda_memory_close(gpu));
+    if (gpu->retained && !vs_cuda_forked())
+        vs_cu.primary_release(gpu->handle);
+    pthread_mutex_destroy(&gpu->lock);
+    free(gpu);
+}
+
+static voisin_status check_borrowed(voisin_stream *stream)
+{
+    CUcontext owner = NULL;
+    VS_CUDA_CALL(status, stream->device, "using the given stream",
+                 vs_cu.stream_context(stream->native, &owner));
+    if (status == VOISIN_OK && owner != vs_gpu_of(stream->device)->context)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s: the given stream is of another GPU or context",
+                       stream->device->info.name);
+    return status;
+}
+
+static void stream_destroy(voisin_stream *stream)
+{
+    VS_CUDA_RELEASE(stream->device, vs_cu.stream_destroy(stream->native));
+}
+
+static voisin_status stream_create(voisin_stream *stream)
+{
+    if (stream->borrowed)
+        return check_borrowed(stream);
+    CUstream created = NULL;
+    VS_CUDA_CALL(status, stream->device, "creating a stream",
+                 vs_cu.stream_create(&created, CU_STREAM_NON_BLOCKING));
+    stream->native = created;
+    if (status != VOISIN_OK && created)
+        stream_destroy(stream);
+    return status;
+}
+
+static voisin_status stream_synchronize(voisin_stream *stream)
+{
+    VS_CUDA_CALL(status, stream->device, "waiting for a stream",
+                 vs_cu.stream_synchronize(stream->native));
+    return status;
+}
+
+static voisin_status stream_wait(voisin_stream *stream, voisin_event *event)
+{
+    VS_CUDA_CALL(status, stream->device, "ordering a stream",
+                 vs_cu.stream_wait(stream->native, event->native, 0));
+    return status;
+}
+
+static void event_destroy(voisin_event *event)
+{
+    VS_CUDA_RELEASE(event->device, vs_cu.event_destroy(event->native));
+}
+
+static voisin_status event_create(voisin_event *event)
+{
+    CUevent created = NULL;
+    VS_CUDA_CALL(
+        status, event->device, "creating an event",
+        vs_cu.event_create(&created, event->timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING));
+    event->native = created;
+    if (status != VOISIN_OK && created)
+        event_destroy(event);
+    return status;
+}
+
+static voisin_status event_record(voisin_event *event, voisin_stream *stream)
+{
+    VS_CUDA_CALL(status, event->device, "recording an event",
+                 vs_cu.event_record(event->native, stream->native));
+    return status;
+}
+
+static CUresult query_event(CUevent event, bool *done)
+{
+    CUresult result = vs_cu.event_query(event);
+    *done = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+}
+
+static voisin_status event_poll(voisin_event *event, bool *done)
+{
+    VS_CUDA_CALL(status, event->device, "waiting for an event",
+                 done ? query_event(event->native, done) : vs_cu.event_synchronize(event->native));
+    return status;
+}
+
+static voisin_status event_elapsed(voisin_event *start, voisin_event *end, double *milliseconds)
+{
+    float elapsed = 0;
+    VS_CUDA_CALL(status, start->device, "timing two events",
+                 vs_cu.event_elapsed(&elapsed, start->native, end->native));
+    *milliseconds = elapsed;
+    return status;
+}
+
+const vs_driver vs_cuda_driver = {
+    .name = "cuda",
+    .kind = VOISIN_DEVICE_CUDA,
+    .count = count_devices,
+    .describe = describe,
+    .open = open_device,
+    .close = close_device,
+    .locate = vs_cuda_locate,
+    .buffer_create = vs_cuda_buffer_create,
+    .buffer_destroy = vs_cuda_buffer_destroy,
+    .copy = vs_cuda_copy,
+    .fill = vs_cuda_fill,
+    .stream_create = stream_create,
+    .stream_destroy = stream_destroy,
+    .stream_synchronize = stream_synchronize,
+    .stream_wait = stream_wait,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_poll = event_poll,
+    .event_elapsed = event_elapsed,
+    .module_load = vs_cuda_module_load,
+    .module_unload = vs_cuda_module_unload,
+    .launch = vs_cuda_launch,
+};

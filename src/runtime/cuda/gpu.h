@@ -1,0 +1,86 @@
+/* One open CUDA GPU, and the parts of the CUDA driver table. */
+#ifndef VS_RUNTIME_CUDA_GPU_H
+#define VS_RUNTIME_CUDA_GPU_H
+
+#include <pthread.h>
+
+#include "runtime/cuda/api.h"
+#include "runtime/driver.h"
+
+typedef struct vs_cuda_block vs_cuda_block;
+
+typedef struct vs_gpu {
+    CUdevice handle;
+    CUcontext context;
+    bool retained;    /* `context` is the primary one, and Voisin holds a reference. */
+    int shared_bytes; /* The most shared memory that a group can ask for. */
+    /* For buffers that are created or released with no stream. It never waits for another. */
+    CUstream upkeep;
+    CUmemoryPool pool; /* Private. NULL where the GPU has no pools. */
+    pthread_mutex_t lock;
+    size_t pooled;        /* Bytes of `pool` in live buffers. */
+    vs_cuda_block *spare; /* Released memory that is not of `pool`, kept for reuse. */
+} vs_gpu;
+
+static inline vs_gpu *vs_gpu_of(const voisin_device *device)
+{
+    return device->native;
+}
+
+/* A visit to the driver. Between enter and leave the device's context is current, and the thread's
+ * calls cannot spoil a graph capture on another. Leave puts both back, whatever enter returned. */
+typedef struct vs_cuda_visit {
+    const voisin_device *device;
+    bool forked, pushed, relaxed;
+    CUstreamCaptureMode mode;
+} vs_cuda_visit;
+
+/* Neither sets the thread's message, so releases can use them while a failure is being returned. */
+CUresult vs_cuda_enter(const voisin_device *device, vs_cuda_visit *visit);
+CUresult vs_cuda_leave(vs_cuda_visit *visit);
+
+/* Leaves, and turns the visit's `result` into a status. */
+voisin_status vs_cuda_finish(vs_cuda_visit *visit, const char *doing, CUresult result);
+
+/* Defines `status` as the outcome of one driver call, made in a visit of its own. */
+#define VS_CUDA_CALL(status, device, doing, call)                                                  \
+    vs_cuda_visit visit_;                                                                          \
+    CUresult entered_ = vs_cuda_enter((device), &visit_);                                          \
+    voisin_status(status) =                                                                        \
+        vs_cuda_finish(&visit_, (doing), entered_ == CUDA_SUCCESS ? (call) : entered_)
+
+/* Makes a call that frees something. Nothing can be done if it fails: after a fault, or at process
+ * exit, the driver has dropped the object already. */
+#define VS_CUDA_RELEASE(device, call)                                                              \
+    do {                                                                                           \
+        vs_cuda_visit visit_;                                                                      \
+        vs_cuda_enter((device), &visit_);                                                          \
+        if (!visit_.forked)                                                                        \
+            (call);                                                                                \
+        vs_cuda_leave(&visit_);                                                                    \
+    } while (0)
+
+/* memory.c; the first two within a visit. */
+CUresult vs_cuda_memory_open(vs_gpu *gpu);
+void vs_cuda_memory_close(vs_gpu *gpu);
+voisin_status vs_cuda_buffer_create(voisin_buffer *buffer, voisin_stream *stream);
+void vs_cuda_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream);
+
+/* transfer.c */
+voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size,
+                             bool *reachable);
+voisin_status vs_cuda_copy(voisin_stream *stream, const vs_copy *copy);
+voisin_status vs_cuda_fill(voisin_stream *stream, voisin_range to, uint32_t word);
+
+/* module.c */
+voisin_status vs_cuda_module_load(voisin_module *module, const voisin_module_params *params);
+void vs_cuda_module_unload(voisin_module *module);
+voisin_status vs_cuda_launch(voisin_stream *stream, const vs_kernel *kernel,
+                             const voisin_launch_params *params);
+
+/* Within a visit: launches a kernel whose one parameter is the struct at `argument`, of any size.
+ */
+CUresult vs_cuda_launch_struct(voisin_stream *stream, const vs_kernel *kernel, uint32_t groups_x,
+                               uint32_t groups_y, uint32_t shared_bytes, const void *argument);
+
+#endif

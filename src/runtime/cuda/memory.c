@@ -1,0 +1,209 @@
+/* CUDA buffers.
+ *
+ * cuMemFree and cuMemFreeHost wait for every stream of the context, so only a dedicated buffer's
+ * release may call them. Pooled buffers come from a private stream-ordered pool. Pinned memory has
+ * no such pool, nor have some GPUs: there a pooled buffer is a block that is kept for reuse until
+ * the device closes. */
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "runtime/cuda/gpu.h"
+
+/* Free memory that the pool may hold on to. Mapping memory anew costs more than a small search. */
+#define POOL_IDLE_BYTES ((size_t)64 << 20)
+
+struct vs_cuda_block {
+    vs_cuda_block *next;
+    void *address; /* With unified addressing, pinned memory has one address on host and GPU. */
+    size_t size;
+    bool pinned;
+    CUevent idle; /* Marks the end of its last user's work. */
+};
+
+CUresult vs_cuda_memory_open(vs_gpu *gpu)
+{
+    int has_pools = 0;
+    CUresult result = vs_cu.stream_create(&gpu->upkeep, CU_STREAM_NON_BLOCKING);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.device_attribute(&has_pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                                        gpu->handle);
+    if (result != CUDA_SUCCESS || !has_pools)
+        return result;
+
+    CUmemPoolProps properties = {
+        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->handle},
+    };
+    result = vs_cu.pool_create(&gpu->pool, &properties);
+    /* Otherwise the driver may serve one stream by making it wait for another's release. */
+    int allowed = 0;
+    if (result == CUDA_SUCCESS)
+        result =
+            vs_cu.pool_set(gpu->pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &allowed);
+    return result;
+}
+
+static void free_block(vs_cuda_block *block)
+{
+    if (block->idle)
+        vs_cu.event_destroy(block->idle);
+    if (block->address && block->pinned)
+        vs_cu.host_free(block->address);
+    else if (block->address)
+        vs_cu.free((CUdeviceptr)block->address);
+    free(block);
+}
+
+void vs_cuda_memory_close(vs_gpu *gpu)
+{
+    while (gpu->spare) {
+        vs_cuda_block *block = gpu->spare;
+        gpu->spare = block->next;
+        vs_cu.event_synchronize(block->idle);
+        free_block(block);
+    }
+    /* With releases still queued, the driver frees the pool after the last of them. */
+    if (gpu->pool)
+        vs_cu.pool_destroy(gpu->pool);
+    if (gpu->upkeep)
+        vs_cu.stream_destroy(gpu->upkeep);
+}
+
+/* The driver shrinks a pool to its threshold at every synchronisation, and counts live memory
+ * toward it. So the threshold follows the live bytes. Returns it. */
+static size_t follow_pool(vs_gpu *gpu, size_t taken, size_t given_back)
+{
+    pthread_mutex_lock(&gpu->lock);
+    gpu->pooled = gpu->pooled + taken - given_back;
+    cuuint64_t threshold = gpu->pooled + POOL_IDLE_BYTES;
+    vs_cu.pool_set(gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+    pthread_mutex_unlock(&gpu->lock);
+    return threshold;
+}
+
+static CUresult take_from_pool(vs_gpu *gpu, voisin_buffer *buffer, voisin_stream *stream)
+{
+    CUdeviceptr address = 0;
+    CUresult result =
+        vs_cu.pool_alloc(&address, buffer->size, gpu->pool, stream ? stream->native : gpu->upkeep);
+    if (result != CUDA_SUCCESS) {
+        /* A request that fails can leave the pool holding all that it managed to get. */
+        vs_cu.pool_trim(gpu->pool, 0);
+        return result;
+    }
+    buffer->address = (void *)address;
+    follow_pool(gpu, buffer->size, 0);
+    return stream ? CUDA_SUCCESS : vs_cu.stream_synchronize(gpu->upkeep);
+}
+
+static void return_to_pool(vs_gpu *gpu, voisin_buffer *buffer, voisin_stream *stream)
+{
+    CUstream after = stream ? stream->native : gpu->upkeep;
+    vs_cu.pool_free((CUdeviceptr)buffer->address, after);
+    size_t threshold = follow_pool(gpu, 0, buffer->size);
+    if (!stream)
+        vs_cu.stream_synchronize(after);
+    if (buffer->size > POOL_IDLE_BYTES)
+        vs_cu.pool_trim(gpu->pool, threshold);
+}
+
+/* Four sizes to each doubling, so that blocks find new users and waste under a quarter. */
+static size_t block_size(size_t size)
+{
+    size_t step = VS_ALIGNMENT;
+    while (step * 8 < size)
+        step *= 2;
+    return (size + step - 1) / step * step;
+}
+
+static vs_cuda_block *take_spare(vs_gpu *gpu, size_t size, bool pinned)
+{
+    pthread_mutex_lock(&gpu->lock);
+    vs_cuda_block **link = &gpu->spare;
+    while (*link && ((*link)->size != size || (*link)->pinned != pinned ||
+                     vs_cu.event_query((*link)->idle) != CUDA_SUCCESS))
+        link = &(*link)->next;
+    vs_cuda_block *block = *link;
+    if (block)
+        *link = block->next;
+    pthread_mutex_unlock(&gpu->lock);
+    return block;
+}
+
+static CUresult fill_block(vs_cuda_block *block, bool dedicated)
+{
+    CUresult result =
+        dedicated ? CUDA_SUCCESS : vs_cu.event_create(&block->idle, CU_EVENT_DISABLE_TIMING);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (block->pinned)
+        return vs_cu.host_alloc(&block->address, block->size, CU_MEMHOSTALLOC_DEVICEMAP);
+    CUdeviceptr address = 0;
+    result = vs_cu.alloc(&address, block->size);
+    block->address = (void *)address;
+    return result;
+}
+
+static CUresult take_block(vs_gpu *gpu, voisin_buffer *buffer)
+{
+    bool dedicated = buffer->flags & VOISIN_BUFFER_DEDICATED;
+    bool pinned = buffer->flags & VS_BUFFER_HOST_VISIBLE;
+    size_t size = dedicated ? buffer->size : block_size(buffer->size);
+    vs_cuda_block *block = dedicated ? NULL : take_spare(gpu, size, pinned);
+    if (!block) {
+        block = vs_calloc(1, sizeof *block);
+        if (!block)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        *block = (vs_cuda_block){.size = size, .pinned = pinned};
+        CUresult result = fill_block(block, dedicated);
+        if (result != CUDA_SUCCESS) {
+            free_block(block);
+            return result;
+        }
+    }
+    buffer->native = block;
+    buffer->address = block->address;
+    buffer->host = pinned ? block->address : NULL;
+    return CUDA_SUCCESS;
+}
+
+static void return_block(vs_gpu *gpu, vs_cuda_block *block, voisin_stream *stream)
+{
+    if (!block->idle ||
+        (stream && vs_cu.event_record(block->idle, stream->native) != CUDA_SUCCESS)) {
+        if (stream)
+            vs_cu.stream_synchronize(stream->native);
+        free_block(block);
+        return;
+    }
+    pthread_mutex_lock(&gpu->lock);
+    block->next = gpu->spare;
+    gpu->spare = block;
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+void vs_cuda_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream)
+{
+    vs_gpu *gpu = vs_gpu_of(buffer->device);
+    if (buffer->native)
+        VS_CUDA_RELEASE(buffer->device, return_block(gpu, buffer->native, stream));
+    else
+        VS_CUDA_RELEASE(buffer->device, return_to_pool(gpu, buffer, stream));
+}
+
+voisin_status vs_cuda_buffer_create(voisin_buffer *buffer, voisin_stream *stream)
+{
+    vs_gpu *gpu = vs_gpu_of(buffer->device);
+    char doing[48];
+    snprintf(doing, sizeof doing, "allocating %zu bytes", buffer->size);
+    /* The pool would take all that is free, from every process, before it gave up. */
+    if (buffer->size > buffer->device->info.memory && !(buffer->flags & VS_BUFFER_HOST_VISIBLE))
+        return vs_cuda_check(buffer->device->info.name, doing, CUDA_ERROR_OUT_OF_MEMORY);
+    VS_CUDA_CALL(status, buffer->device, doing,
+                 gpu->pool && !buffer->flags ? take_from_pool(gpu, buffer, stream)
+                                             : take_block(gpu, buffer));
+    if (status != VOISIN_OK && buffer->address)
+        vs_cuda_buffer_destroy(buffer, stream);
+    return status;
+}

@@ -1,0 +1,108 @@
+/* Where a caller's memory is, and moving bytes. */
+#include "base/checked.h"
+#include "base/status.h"
+#include "runtime/buffer.h"
+#include "runtime/cuda/gpu.h"
+
+/* CU_DEVICE_ATTRIBUTE_MAX_PITCH of every GPU. */
+#define MAX_PITCH INT32_MAX
+
+typedef struct place {
+    unsigned type, managed;
+    int ordinal;
+    CUdeviceptr start; /* Of the allocation, or of the reserved range that it is mapped into. */
+    size_t size;
+    bool mapped;
+} place;
+
+static CUresult inspect(CUdeviceptr pointer, size_t size, place *found)
+{
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    };
+    void *answers[] = {&found->type, &found->managed, &found->ordinal, &found->start, &found->size};
+    CUresult result = vs_cu.pointer_attributes(VS_COUNT(asked), asked, answers, pointer);
+    if (result != CUDA_SUCCESS || !found->size || pointer + size > found->start + found->size)
+        return result;
+
+    /* A reserved range, such as one of PyTorch's expandable segments, is mapped piece by piece and
+     * may have holes. */
+    for (CUdeviceptr at = pointer; at < pointer + size;) {
+        CUdeviceptr start = 0;
+        size_t length = 0;
+        result = vs_cu.address_range(&start, &length, at);
+        if (result != CUDA_SUCCESS || start + length <= at)
+            return result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE
+                       ? CUDA_SUCCESS
+                       : result;
+        at = start + length;
+    }
+    found->mapped = true;
+    return CUDA_SUCCESS;
+}
+
+voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size,
+                             bool *reachable)
+{
+    place found = {0};
+    VS_CUDA_CALL(status, device, "looking up a pointer",
+                 inspect((CUdeviceptr)pointer, size, &found));
+    VS_TRY(status);
+    /* Pinned memory is copied like any other on the host: a scan would cross the bus many times. */
+    *reachable = found.type == CU_MEMORYTYPE_DEVICE || found.managed;
+    if (!*reachable && (found.type == CU_MEMORYTYPE_HOST || !found.size))
+        return VOISIN_OK;
+    if (*reachable && !found.managed && found.ordinal != device->info.ordinal)
+        return vs_fail(VOISIN_ERROR_INVALID, "the memory is on cuda:%d, not on %s", found.ordinal,
+                       device->info.name);
+    if (!found.mapped)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "%zu bytes at %p run past the memory that is allocated there on %s", size,
+                       pointer, device->info.name);
+    return VOISIN_OK;
+}
+
+static CUresult copy_rows(const vs_copy *copy, CUstream stream)
+{
+    CUdeviceptr to = (CUdeviceptr)copy->to.data, from = (CUdeviceptr)copy->from.data;
+    size_t rows = (size_t)copy->rows;
+    if (copy->to.stride == copy->width && copy->from.stride == copy->width)
+        return vs_cu.copy(to, from, rows * copy->width, stream);
+
+    if (VS_MAX(copy->to.stride, copy->from.stride) > MAX_PITCH) {
+        CUresult result = CUDA_SUCCESS;
+        for (size_t row = 0; row < rows && result == CUDA_SUCCESS; row++)
+            result = vs_cu.copy(to + row * copy->to.stride, from + row * copy->from.stride,
+                                copy->width, stream);
+        return result;
+    }
+    CUDA_MEMCPY2D strided = {
+        .srcMemoryType = copy->from_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_UNIFIED,
+        .srcHost = copy->from.data,
+        .srcDevice = from,
+        .srcPitch = copy->from.stride,
+        .dstMemoryType = copy->to_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_UNIFIED,
+        .dstHost = copy->to.data,
+        .dstDevice = to,
+        .dstPitch = copy->to.stride,
+        .WidthInBytes = copy->width,
+        .Height = rows,
+    };
+    return vs_cu.copy_2d(&strided, stream);
+}
+
+voisin_status vs_cuda_copy(voisin_stream *stream, const vs_copy *copy)
+{
+    VS_CUDA_CALL(status, stream->device, "copying memory", copy_rows(copy, stream->native));
+    return status;
+}
+
+voisin_status vs_cuda_fill(voisin_stream *stream, voisin_range to, uint32_t word)
+{
+    VS_CUDA_CALL(
+        status, stream->device, "filling memory",
+        vs_cu.fill((CUdeviceptr)vs_range_address(to), word, to.size / sizeof word, stream->native));
+    return status;
+}
