@@ -16,6 +16,7 @@ function(voisin_test name program)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
 endfunction()
 
+add_subdirectory(conformance)
 add_subdirectory(cpu)
 add_subdirectory(io)
 add_subdirectory(cli)

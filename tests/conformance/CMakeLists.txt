@@ -1,0 +1,28 @@
+voisin_test_program(conformance voisin suite.c test_arrays.c test_index.c test_results.c
+                    test_runtime.c ../support/oracle.c ../support/table.c)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    set(levels reference neon neondot)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(levels reference avx2 avx512vnni)
+else()
+    set(levels reference)
+endif()
+foreach(level IN LISTS levels)
+    voisin_test(conformance.cpu.${level} conformance VOISIN_TEST_DEVICE=cpu VOISIN_SIMD=${level})
+endforeach()
+
+if(VOISIN_HAVE_CUDA)
+    target_compile_definitions(conformance PRIVATE HAVE_CUDA)
+    voisin_embed_cuda(conformance affine_images affine.cu)
+    voisin_test(conformance.cuda conformance VOISIN_TEST_DEVICE=cuda:0)
+    foreach(path hopper tensor few plain)
+        voisin_test(conformance.cuda.${path} conformance VOISIN_TEST_DEVICE=cuda:0
+                    VOISIN_CUDA_PATH=${path})
+    endforeach()
+    # The code of the oldest card in the build, on whichever card is here.
+    list(FILTER VOISIN_CUDA_IMAGES INCLUDE REGEX compute)
+    list(GET VOISIN_CUDA_IMAGES 0 oldest)
+    voisin_test(conformance.cuda.${oldest} conformance VOISIN_TEST_DEVICE=cuda:0
+                VOISIN_CUDA_IMAGE=${oldest})
+endif()

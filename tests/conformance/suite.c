@@ -1,0 +1,105 @@
+#include "conformance/suite.h"
+
+#include <stdio.h>
+
+voisin_device *device;
+
+int before_test(void **state)
+{
+    seed_random(2026);
+    *state = (void *)voisin_device_memory_used(device);
+    return 0;
+}
+
+int after_test(void **state)
+{
+    free_all();
+    return voisin_device_memory_used(device) != (size_t)*state;
+}
+
+voisin_device *open_again(voisin_device_params params)
+{
+    voisin_device *other;
+    assert_ok(voisin_device_open(voisin_device_describe(device)->name, &params, &other));
+    return other;
+}
+
+voisin_index *index_of(voisin_array rows, voisin_metric metric)
+{
+    voisin_index *index;
+    assert_ok(voisin_index_create(
+        device, &(voisin_index_params){.dim = rows.cols, .metric = metric}, &index));
+    assert_ok(voisin_index_add(index, &(voisin_add_params){.rows = rows}));
+    return index;
+}
+
+results search_index(voisin_index *index, voisin_array queries, int64_t k)
+{
+    results found = results_create(queries.rows, k);
+    voisin_search_params params = {
+        .queries = queries, .k = k, .out_ids = ids_of(found), .out_distances = distances_of(found)};
+    assert_ok(voisin_index_search(index, &params));
+    return found;
+}
+
+results search_rows(voisin_device *on, voisin_knn_params params)
+{
+    results found =
+        results_create(params.queries.type ? params.queries.rows : params.base.rows, params.k);
+    params.out_ids = ids_of(found);
+    params.out_distances = distances_of(found);
+    assert_ok(voisin_knn(on, &params));
+    return found;
+}
+
+void check_search(table base, table queries, voisin_metric metric, int64_t k)
+{
+    voisin_knn_params params = {
+        .base = table_encode(base, VOISIN_TYPE_F32, 0),
+        .queries = table_encode(queries, VOISIN_TYPE_F32, 0),
+        .k = k,
+        .metric = metric,
+    };
+    voisin_index *index = index_of(params.base, metric);
+    results indexed = search_index(index, params.queries, k);
+    voisin_index_release(index);
+    assert_exact(base, queries, metric, false, indexed);
+    results direct = search_rows(device, params);
+    if (!results_equal(indexed, direct)) {
+        assert_exact(base, queries, metric, false, direct);
+        fail_with("an index and voisin_knn give different bits");
+    }
+}
+
+voisin_buffer *upload(voisin_stream *stream, const void *data, size_t size)
+{
+    voisin_buffer *buffer;
+    assert_ok(voisin_buffer_create(device, &(voisin_buffer_params){.size = size, .stream = stream},
+                                   &buffer));
+    assert_ok(voisin_buffer_write(stream, (voisin_range){buffer, 0, size}, data));
+    return buffer;
+}
+
+/* An argument picks tests by a pattern, such as "duplicates*". */
+int main(int argc, char **argv)
+{
+    const char *name = getenv("VOISIN_TEST_DEVICE"), *level = getenv("VOISIN_SIMD");
+    voisin_status status = voisin_device_open(name ? name : "cpu", NULL, &device);
+    if (status != VOISIN_OK) {
+        bool absent = status == VOISIN_ERROR_UNAVAILABLE || status == VOISIN_ERROR_UNSUPPORTED;
+        printf("%s: %s\n", absent ? "skipped" : "failed", voisin_last_error());
+        return absent ? EXIT_SKIPPED : EXIT_FAILURE;
+    }
+    const voisin_device_info *info = voisin_device_describe(device);
+    if (info->kind == VOISIN_DEVICE_CPU && level && strcmp(level, info->image) != 0) {
+        printf("skipped: this processor cannot run %s\n", level);
+        voisin_device_release(device);
+        return EXIT_SKIPPED;
+    }
+    printf("%s (%s), running %s\n", info->name, info->model, info->image);
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    int failed = run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests();
+    voisin_device_release(device);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,41 @@
+/* The conformance suite: the same tests, through the public interface, on whichever device
+ * VOISIN_TEST_DEVICE names. CTest runs it once for each device and code path. */
+#ifndef TESTS_CONFORMANCE_SUITE_H
+#define TESTS_CONFORMANCE_SUITE_H
+
+#include "support/oracle.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define FOR_EACH_METRIC(metric)                                                                    \
+    for (voisin_metric metric = VOISIN_METRIC_L2; (metric) <= VOISIN_METRIC_COSINE; (metric)++)
+
+/* Each test starts from one seed, and must give back all the device memory that it took. */
+#define TEST(name) cmocka_unit_test_setup_teardown(name, before_test, after_test)
+int before_test(void **state);
+int after_test(void **state);
+
+extern voisin_device *device;
+
+/* The same device again, with other parameters. */
+voisin_device *open_again(voisin_device_params params);
+
+/* A new index on `device` that holds `rows`. */
+voisin_index *index_of(voisin_array rows, voisin_metric metric);
+
+results search_index(voisin_index *index, voisin_array queries, int64_t k);
+
+/* Fills in the outputs of `params` and runs it. */
+results search_rows(voisin_device *on, voisin_knn_params params);
+
+/* Searches as float32 through an index and through voisin_knn. Both must be exact, and equal. */
+void check_search(table base, table queries, voisin_metric metric, int64_t k);
+
+/* A buffer with a copy of `size` bytes. */
+voisin_buffer *upload(voisin_stream *stream, const void *data, size_t size);
+
+int run_runtime_tests(void);
+int run_result_tests(void);
+int run_array_tests(void);
+int run_index_tests(void);
+
+#endif

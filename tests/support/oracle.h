@@ -1,0 +1,34 @@
+/* Results of a search, and checking them against a float64 brute force. */
+#ifndef TESTS_SUPPORT_ORACLE_H
+#define TESTS_SUPPORT_ORACLE_H
+
+#include "support/table.h"
+
+typedef struct results {
+    int64_t queries, k;
+    int64_t *ids;
+    float *distances;
+} results;
+
+/* Poisoned, so that an element which is not written is noticed. */
+results results_create(int64_t queries, int64_t k);
+results results_slice(results all, int64_t first, int64_t count);
+
+static inline voisin_array ids_of(results found)
+{
+    return voisin_array_i64(found.ids, found.queries, found.k);
+}
+
+static inline voisin_array distances_of(results found)
+{
+    return voisin_array_f32(found.distances, found.queries, found.k);
+}
+
+bool results_equal(results a, results b);
+
+/* Fails the test unless the results are exact, in the sense of voisin/search.h. With
+ * `exclude_self`, row i is no candidate for query i. */
+void assert_exact(table base, table queries, voisin_metric metric, bool exclude_self,
+                  results found);
+
+#endif
