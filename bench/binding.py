@@ -1,0 +1,90 @@
+"""As much of libvoisin as the benchmark needs, through ctypes."""
+
+import ctypes as c
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+METRICS = {"l2": 0, "ip": 1, "cosine": 2}
+TYPES: dict[np.dtype[Any], int] = {np.dtype(np.float32): 1, np.dtype(np.int64): 8}
+
+
+def struct(reserved: int = 0, **fields: Any) -> Any:
+    tail = [("reserved", c.c_uint64 * reserved)] if reserved else []
+    return type("Struct", (c.Structure,), {"_fields_": [*fields.items(), *tail]})
+
+
+Pointer, Size, Count = c.c_void_p, c.c_size_t, c.c_int64
+Array = struct(
+    type=c.c_int, rows=Count, cols=Count, stride=Size, data=Pointer, buffer=Pointer, offset=Size
+)
+Range = struct(buffer=Pointer, offset=Size, size=Size)
+DeviceInfo = struct(name=c.c_char * 32, model=c.c_char * 128, image=c.c_char * 32)
+DeviceParams = struct(8, memory_budget=Size, threads=c.c_int, native_context=Pointer)
+BufferParams = struct(4, size=Size, flags=c.c_uint32, stream=Pointer)
+IndexParams = struct(16, dim=Count, spec=c.c_char_p, metric=c.c_int, scratch_bytes=Size)
+AddParams = struct(16, rows=Array, stream=Pointer)
+SearchParams = struct(
+    16, queries=Array, k=Count, ids=Array, distances=Array, stream=Pointer, progress=Pointer * 2
+)
+
+
+class Device:
+    """An open device and one stream. What it creates lasts until the process ends."""
+
+    def __init__(self, library: Path, name: str, threads: int) -> None:
+        self.library = c.CDLL(str(library.resolve()))
+        self.library.voisin_last_error.restype = c.c_char_p
+        self.library.voisin_device_describe.restype = c.POINTER(DeviceInfo)
+        self.handle = self.create(
+            "device_open", name.encode(), c.byref(DeviceParams(threads=threads))
+        )
+        self.stream = self.create("stream_create", self.handle)
+        info = self.library.voisin_device_describe(self.handle).contents
+        self.name: str = info.name.decode()
+        self.description = f"{self.name} ({info.model.decode()}, {info.image.decode()})"
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if getattr(self.library, f"voisin_{function}")(*arguments):
+            raise RuntimeError(self.library.voisin_last_error().decode())
+
+    def create(self, function: str, *arguments: Any) -> c.c_void_p:
+        handle = Pointer()
+        self.call(function, *arguments, c.byref(handle))
+        return handle
+
+    def upload(self, rows: NDArray[Any]) -> Any:
+        buffer = self.create("buffer_create", self.handle, c.byref(BufferParams(rows.nbytes)))
+        whole = Range(buffer, 0, rows.nbytes)
+        self.call("buffer_write", self.stream, whole, Pointer(rows.ctypes.data))
+        self.call("stream_synchronize", self.stream)
+        return Array(TYPES[rows.dtype], *rows.shape, buffer=buffer)
+
+    def download(self, array: Any, to: NDArray[Any]) -> NDArray[Any]:
+        whole = Range(array.buffer, 0, to.nbytes)
+        self.call("buffer_read", self.stream, Pointer(to.ctypes.data), whole)
+        self.call("stream_synchronize", self.stream)
+        return to
+
+    def index(self, rows: Any, metric: str) -> c.c_void_p:
+        params = IndexParams(dim=rows.cols, metric=METRICS[metric])
+        index = self.create("index_create", self.handle, c.byref(params))
+        self.call("index_add", index, c.byref(AddParams(rows, self.stream)))
+        return index
+
+    def prepare_search(
+        self, index: c.c_void_p, queries: NDArray[np.float32], k: int
+    ) -> tuple[Callable[[], None], Callable[[], NDArray[np.int64]]]:
+        """Returns a call that searches and waits, and one that fetches its ids."""
+        ids = np.full((len(queries), k), -1, np.int64)
+        outputs = self.upload(ids), self.upload(np.empty(ids.shape, np.float32))
+        params = c.byref(SearchParams(self.upload(queries), k, *outputs, self.stream))
+
+        def search() -> None:
+            self.call("index_search", index, params)
+            self.call("stream_synchronize", self.stream)
+
+        return search, lambda: self.download(outputs[0], ids)
