@@ -4,7 +4,8 @@ add_library(voisin_objects OBJECT
     runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
     runtime/stream.c runtime/cpu/driver.c
     kernels/device.c
-    index/best.c index/flat.c index/index.c index/job.c index/knn.c index/lane.c index/operand.c)
+    index/flat.c index/forest.c index/index.c index/job.c index/knn.c index/lane.c index/merger.c
+    index/operand.c)
 target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 

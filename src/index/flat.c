@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/status.h"
+#include "index/forest.h"
 
 /* Host rows that need converting pass through this much device memory. */
 #define STAGE_BYTES ((size_t)16 << 20)
@@ -15,10 +16,17 @@ voisin_status vs_metric_check(voisin_metric metric)
     return vs_fail(VOISIN_ERROR_INVALID, "metric %d is not l2, ip or cosine", (int)metric);
 }
 
-vs_flat vs_flat_empty(voisin_metric metric, int64_t dim, int64_t queries)
+vs_flat vs_flat_empty(voisin_metric metric, int64_t dim)
 {
     voisin_array none = {.type = VOISIN_TYPE_F32, .cols = dim, .stride = (size_t)dim * 4};
-    return (vs_flat){.rows = {.metric = metric, .stored = none}, .queries = queries};
+    return (vs_flat){.rows = {.metric = metric, .stored = none}, .queries = INT64_MAX, .k = 1};
+}
+
+/* Empties `flat` without freeing anything. */
+static void forget(vs_flat *flat)
+{
+    flat->rows = vs_flat_empty(flat->rows.metric, flat->rows.stored.cols).rows;
+    flat->owned = NULL;
 }
 
 static voisin_type stored_type(const voisin_array *rows)
@@ -121,25 +129,44 @@ static voisin_status extend(vs_flat *flat, voisin_stream *stream, vs_operand row
     return VOISIN_OK;
 }
 
-static voisin_status derive(vs_flat *flat, voisin_stream *stream, int64_t first)
+static bool wants_trees(const vs_flat *flat, const voisin_device *device)
 {
-    if (!flat->rows.screen)
-        return VOISIN_OK;
-    VS_TRY(vs_kernels_of(stream->device)->derive(stream, &flat->rows, first));
-    return voisin_stream_synchronize(stream);
+    const vs_rows *rows = &flat->rows;
+    return rows->metric == VOISIN_METRIC_L2 && rows->stored.cols <= VS_WIDE_DIM &&
+           (rows->tree_count ||
+            vs_tree_pays(device, rows->stored.rows, flat->queries, flat->k, false));
+}
+
+/* Brings the trees, or the screen from row `first` on, up to date. A failure leaves the trees as
+ * they were. */
+static voisin_status derive(vs_flat *flat, voisin_stream *stream, int64_t first, bool wait)
+{
+    vs_tree tree = {0};
+    if (wants_trees(flat, stream->device))
+        VS_TRY(vs_forest_build(&flat->rows, stream, &tree));
+    else if (flat->rows.screen)
+        VS_TRY(vs_kernels_of(stream->device)->derive(stream, &flat->rows, first));
+    voisin_status status = wait ? voisin_stream_synchronize(stream) : VOISIN_OK;
+    if (status == VOISIN_OK && tree.buffer)
+        vs_forest_adopt(&flat->rows, stream, tree);
+    else
+        voisin_buffer_release(tree.buffer, stream);
+    return status;
 }
 
 static voisin_status append_in_place(vs_flat *flat, voisin_stream *stream, vs_operand rows)
 {
     int64_t count = flat->rows.stored.rows;
     VS_TRY(extend(flat, stream, rows));
-    voisin_status status = derive(flat, stream, count);
-    if (status != VOISIN_OK) {
+    voisin_status status = derive(flat, stream, count, true);
+    if (status != VOISIN_OK)
+        flat->rows.stored.rows = count;
+    if (status != VOISIN_OK && flat->rows.screen) {
         /* The screen may list some of the new rows. Without it searches are slower but right, and
          * the next append, finding no capacity, makes a new one. */
         voisin_buffer_release(flat->rows.screen, stream);
         flat->rows.screen = NULL;
-        flat->rows.stored.rows = flat->rows.capacity = count;
+        flat->rows.capacity = count;
     }
     return status;
 }
@@ -152,8 +179,8 @@ static voisin_status append_growing(vs_flat *flat, voisin_stream *stream, vs_ope
     const voisin_array *old = &flat->rows.stored;
     int64_t needed = old->rows + rows.array.rows;
     int64_t roomy = VS_MIN(old->rows + old->rows / 2, VOISIN_MAX_ROWS);
-    vs_flat grown = vs_flat_empty(flat->rows.metric, old->cols, flat->queries);
-    grown.number = flat->number;
+    vs_flat grown = *flat;
+    forget(&grown);
     if (roomy <= needed || reserve(&grown, stream, type, roomy) != VOISIN_OK)
         VS_TRY(reserve(&grown, stream, type, needed));
 
@@ -162,8 +189,14 @@ static voisin_status append_growing(vs_flat *flat, voisin_stream *stream, vs_ope
         status = extend(&grown, stream, (vs_operand){.array = *old});
     if (status == VOISIN_OK)
         status = extend(&grown, stream, rows);
+    /* Trees have their own copy of the rows, so they move over unless its type is out of date. */
+    bool move_trees = status == VOISIN_OK && type == old->type;
+    if (move_trees)
+        vs_forest_move(&grown.rows, &flat->rows);
     if (status == VOISIN_OK)
-        status = derive(&grown, stream, 0);
+        status = derive(&grown, stream, 0, true);
+    if (move_trees && status != VOISIN_OK)
+        vs_forest_move(&flat->rows, &grown.rows);
     vs_flat_clear(status == VOISIN_OK ? flat : &grown, stream);
     if (status == VOISIN_OK)
         *flat = grown;
@@ -197,8 +230,8 @@ voisin_status vs_flat_borrow(vs_flat *flat, voisin_stream *stream, vs_operand ro
     voisin_status status = create_screen(flat, stream);
     if (status == VOISIN_OK)
         status = store(stream, rows, &(voisin_array){0}, flat->number);
-    if (status == VOISIN_OK && flat->rows.screen)
-        status = vs_kernels_of(stream->device)->derive(stream, &flat->rows, 0);
+    if (status == VOISIN_OK)
+        status = derive(flat, stream, 0, false);
     if (status != VOISIN_OK)
         vs_flat_clear(flat, stream);
     return status;
@@ -208,6 +241,6 @@ void vs_flat_clear(vs_flat *flat, voisin_stream *stream)
 {
     voisin_buffer_release(flat->rows.screen, stream);
     voisin_buffer_release(flat->owned, stream);
-    flat->rows = vs_flat_empty(flat->rows.metric, flat->rows.stored.cols, 0).rows;
-    flat->owned = NULL;
+    vs_forest_cut(&flat->rows, stream, 0);
+    forget(flat);
 }

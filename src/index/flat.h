@@ -1,5 +1,5 @@
-/* The rows of an exact search and their screen: checking, storing and growing them. The caller
- * does the locking, and orders its stream after any search that still reads them. */
+/* The rows of an exact search and their screen or trees: checking, storing and growing them. The
+ * caller does the locking, and orders its stream after any search that still reads them. */
 #ifndef VS_INDEX_FLAT_H
 #define VS_INDEX_FLAT_H
 
@@ -10,12 +10,14 @@ typedef struct vs_flat {
     vs_rows rows;
     voisin_buffer *owned; /* Behind `rows.stored`, unless those are borrowed. */
     int64_t queries;      /* How many will be searched: INT64_MAX when there is no telling. */
+    int64_t k;            /* For how many neighbours, as far as is known. */
     int64_t number;       /* What messages call the first row of an append or a borrow. */
 } vs_flat;
 
 voisin_status vs_metric_check(voisin_metric metric);
 
-vs_flat vs_flat_empty(voisin_metric metric, int64_t dim, int64_t queries);
+/* No rows, for an index. */
+vs_flat vs_flat_empty(voisin_metric metric, int64_t dim);
 
 /* Copies in all the rows or none, and returns with the work done. */
 voisin_status vs_flat_append(vs_flat *flat, voisin_stream *stream, vs_operand rows);

@@ -51,7 +51,7 @@ voisin_status voisin_index_create(voisin_device *device, const voisin_index_para
         .dim = params->dim,
         .scratch_limit = params->scratch_bytes ? params->scratch_bytes : VS_DEFAULT_SCRATCH,
         .lock = FAIR_LOCK,
-        .flat = vs_flat_empty(params->metric, params->dim, INT64_MAX),
+        .flat = vs_flat_empty(params->metric, params->dim),
         .lanes = {.lock = PTHREAD_MUTEX_INITIALIZER},
     };
     voisin_status status = voisin_stream_create(device, &index->stream);

@@ -6,7 +6,10 @@
 #include "base/status.h"
 
 /* Kernels count a batch's queries in 32 bits, and gain nothing from more than this. */
-#define MAX_BATCH (1 << 20)
+#define MAX_BATCH (1 << 24)
+/* A tree takes about as long to find one neighbour as a scan takes for this many multiplications.
+ */
+#define TREE_WORK 4000
 
 voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, int64_t dim,
                            int64_t k, const voisin_array *ids, const voisin_array *distances,
@@ -22,6 +25,15 @@ voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, i
     if (ids->type == VOISIN_TYPE_NONE && distances->type == VOISIN_TYPE_NONE)
         return vs_fail(VOISIN_ERROR_INVALID, "neither out_ids nor out_distances is given");
     return VOISIN_OK;
+}
+
+static const vs_scanner *scanner_for(const vs_job *job, const vs_rows *rows,
+                                     const voisin_device *device)
+{
+    const vs_kernels *kernels = vs_kernels_of(device);
+    bool by_tree = rows->tree_count &&
+                   vs_tree_pays(device, rows->stored.rows, job->queries.array.rows, job->k, true);
+    return by_tree ? &kernels->tree_scan : &kernels->scan;
 }
 
 /* The scratch of one batch: the scan's own, then a place for each array that is on the host. */
@@ -40,7 +52,8 @@ static layout lay_out(const vs_job *job, const vs_rows *rows, const voisin_devic
                       int64_t batch)
 {
     layout plan = {.batch = batch};
-    vs_size_take(&plan.bytes, 1, vs_kernels_of(device)->scan_bytes(device, rows, batch, job->k));
+    vs_size_take(&plan.bytes, 1,
+                 scanner_for(job, rows, device)->bytes(device, rows, batch, job->k));
     plan.queries = take_stage(&plan.bytes, &job->queries, batch);
     plan.ids = take_stage(&plan.bytes, &job->ids, batch);
     plan.distances = take_stage(&plan.bytes, &job->distances, batch);
@@ -55,6 +68,8 @@ static layout plan_batches(const vs_job *job, const vs_rows *rows, const voisin_
     int64_t total = job->queries.array.rows, granule = kernels->query_granule;
     int64_t most = VS_MIN(total, MAX_BATCH);
     double work = (double)rows->stored.rows * (double)rows->stored.cols;
+    if (scanner_for(job, rows, device) == &kernels->tree_scan)
+        work = TREE_WORK * (double)job->k;
     if (job->progress.report && work * (double)most > kernels->work_per_report)
         most = VS_MIN(most, vs_round_up((int64_t)(kernels->work_per_report / work) + 1, granule));
 
@@ -120,8 +135,8 @@ static voisin_status run_batch(const vs_job *job, const vs_rows *rows, voisin_st
 
     if (queries.on_host)
         VS_TRY(vs_operand_copy(stream, near_queries, queries));
-    VS_TRY(vs_kernels_of(stream->device)
-               ->scan(stream, &scan, (voisin_range){scratch, 0, plan->queries}));
+    VS_TRY(scanner_for(job, rows, stream->device)
+               ->run(stream, &scan, (voisin_range){scratch, 0, plan->queries}));
     if (ids.on_host)
         VS_TRY(vs_operand_copy(stream, ids, near_ids));
     if (distances.on_host)

@@ -1,7 +1,7 @@
 /* Search without an index. The rows are taken whole where they fit, and otherwise part by part. */
 #include "base/checked.h"
-#include "index/best.h"
 #include "index/flat.h"
+#include "index/merger.h"
 #include "runtime/device.h"
 
 /* Rows that must be copied are taken this much at a time, so that a mapped file of bytes does not
@@ -19,7 +19,9 @@ typedef struct knn {
 static voisin_status search_part(const knn *call, vs_job job, int64_t first, int64_t count)
 {
     vs_operand rows = vs_operand_slice(call->base, first, count);
-    vs_flat flat = vs_flat_empty(call->params->metric, rows.array.cols, job.queries.array.rows);
+    vs_flat flat = vs_flat_empty(call->params->metric, rows.array.cols);
+    flat.queries = job.queries.array.rows;
+    flat.k = job.k;
     flat.number = first;
     VS_TRY(count && vs_flat_can_borrow(rows) ? vs_flat_borrow(&flat, call->stream, rows)
                                              : vs_flat_append(&flat, call->stream, rows));
@@ -40,16 +42,16 @@ static voisin_status search_part(const knn *call, vs_job job, int64_t first, int
 static voisin_status search_in_parts(const knn *call, int64_t step)
 {
     int64_t total = call->base.array.rows;
-    vs_best best;
-    voisin_status status = vs_best_init(&best, &call->job, call->params->metric);
-    vs_job job = vs_best_redirect(&best, call->stream->device, call->job);
+    vs_merger best;
+    voisin_status status = vs_merger_init(&best, &call->job, call->params->metric);
+    vs_job job = vs_merger_redirect(&best, call->stream->device, call->job);
     for (int64_t first = 0; first < total && status == VOISIN_OK;) {
         int64_t count = VS_MIN(step, total - first);
         job.progress_from = (double)first / (double)total;
         job.progress_to = (double)(first + count) / (double)total;
         status = search_part(call, job, first, count);
         if (status == VOISIN_OK) {
-            vs_best_merge(&best, first);
+            vs_merger_take(&best, first);
             first += count;
         } else if (status == VOISIN_ERROR_MEMORY && count > FEWEST_PART_ROWS) {
             step = vs_div_up(count, 2);
@@ -57,8 +59,8 @@ static voisin_status search_in_parts(const knn *call, int64_t step)
         }
     }
     if (status == VOISIN_OK)
-        status = vs_best_deliver(&best, &call->job, call->stream);
-    vs_best_free(&best);
+        status = vs_merger_deliver(&best, &call->job, call->stream);
+    vs_merger_free(&best);
     return status;
 }
 

@@ -1,7 +1,10 @@
 /* Opening a device together with its search kernels. The public calls are here and not in the
  * runtime, because a GPU's kernels are loaded at open and decide whether it is usable. */
-#include "runtime/device.h"
+#include <stdlib.h>
+#include <strings.h>
+
 #include "kernels/kernels.h"
+#include "runtime/device.h"
 
 #ifdef VS_HAVE_CUDA
 #include "kernels/cuda/module.h"
@@ -29,6 +32,27 @@ const vs_kernels *vs_kernels_of(const voisin_device *device)
     return backends[device->info.kind]->kernels;
 }
 
+bool vs_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k, bool built)
+{
+    if (!vs_kernels_of(device)->tree_pays)
+        return false;
+    if (device->trees)
+        return device->trees > 0;
+    return vs_kernels_of(device)->tree_pays(device, rows, queries, k, built);
+}
+
+static voisin_status choose_paths(voisin_device *device)
+{
+    const char *trees = getenv("VOISIN_TREE");
+    if (trees && *trees) {
+        device->trees = (strcasecmp(trees, "always") == 0) - (strcasecmp(trees, "never") == 0);
+        if (!device->trees)
+            return vs_fail(VOISIN_ERROR_INVALID, "VOISIN_TREE \"%.40s\" is not always or never",
+                           trees);
+    }
+    return backends[device->info.kind]->choose_path(device);
+}
+
 voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
                                  voisin_device **out)
 {
@@ -40,7 +64,7 @@ voisin_status voisin_device_open(const char *name, const voisin_device_params *p
 
     voisin_device *device = NULL;
     VS_TRY(vs_device_open(name, params, search_module, &device));
-    voisin_status status = backends[device->info.kind]->choose_path(device);
+    voisin_status status = choose_paths(device);
     if (status != VOISIN_OK) {
         voisin_device_release(device);
         return status;

@@ -16,6 +16,16 @@
 /* What `store` leaves in `first_bad` when every row is finite. */
 #define VS_NO_BAD_ROW UINT32_MAX
 
+/* Each tree has at least four times the rows of all after it, so there are never more. */
+#define VS_MAX_TREES 16
+
+/* A spatial tree over a run of l2 rows of up to VS_WIDE_DIM dimensions, in the back end's own
+ * layout. It holds a copy of them, of the type that is stored. */
+typedef struct vs_tree {
+    voisin_buffer *buffer;
+    int64_t first, count;
+} vs_tree;
+
 /* The rows of a flat index. */
 typedef struct vs_rows {
     voisin_metric metric;
@@ -26,6 +36,9 @@ typedef struct vs_rows {
      * scans read the stored rows. */
     voisin_buffer *screen;
     int64_t capacity;
+    /* None, or trees that cover the rows in order, the largest first. */
+    vs_tree trees[VS_MAX_TREES];
+    int tree_count;
 } vs_rows;
 
 /* One batch of queries against all the rows.
@@ -42,6 +55,14 @@ typedef struct vs_scan {
     voisin_array ids;       /* int64, or absent. */
     voisin_array distances; /* float32; or float64, which keeps the exponent; or absent. */
 } vs_scan;
+
+typedef struct vs_scanner {
+    /* Bytes of scratch that `run` needs for this many queries, or fewer; SIZE_MAX on overflow. */
+    size_t (*bytes)(const voisin_device *device, const vs_rows *rows, int64_t queries, int64_t k);
+
+    /* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
+    voisin_status (*run)(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
+} vs_scanner;
 
 typedef struct vs_kernels {
     /* Batches of queries run best in multiples of this. */
@@ -64,12 +85,21 @@ typedef struct vs_kernels {
      * From 0, it first fits the centre and scale to the rows. */
     voisin_status (*derive)(voisin_stream *stream, const vs_rows *rows, int64_t first);
 
-    /* Bytes of scratch that `scan` needs for this many queries, or fewer; SIZE_MAX on overflow. */
-    size_t (*scan_bytes)(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                         int64_t k);
+    vs_scanner scan; /* Goes over every row. */
 
-    /* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
-    voisin_status (*scan)(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
+    /* Whether trees answer these queries sooner than `scan` does, counting the time to build one
+     * unless they are `built`. An index asks about INT64_MAX queries. */
+    bool (*tree_pays)(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
+                      bool built);
+
+    /* Bytes of a tree over these rows, which are at least one, and of the scratch to build it. */
+    size_t (*tree_bytes)(const voisin_device *device, const voisin_array *rows, size_t *scratch);
+
+    /* Fills `tree->buffer` from `rows`, whose ids count from `tree->first`. */
+    voisin_status (*tree_build)(voisin_stream *stream, const voisin_array *rows,
+                                const vs_tree *tree, voisin_range scratch);
+
+    vs_scanner tree_scan; /* Goes through the trees, and gives the same bits as `scan`. */
 } vs_kernels;
 
 /* What each back end gives to kernels/device.c. */
@@ -84,5 +114,9 @@ extern const vs_backend vs_cpu_backend;
 extern const vs_backend vs_cuda_backend;
 
 const vs_kernels *vs_kernels_of(const voisin_device *device);
+
+/* The table's `tree_pays`, unless the environment's VOISIN_TREE has settled it. */
+bool vs_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
+                  bool built);
 
 #endif

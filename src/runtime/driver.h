@@ -28,7 +28,8 @@ struct voisin_device {
     _Atomic size_t used;
     /* Search's own GPU kernels. Loading waits for other streams, so it is done at open. */
     voisin_module *resident;
-    int path; /* Which of its code paths search takes here; the kernel table gives it meaning. */
+    int path;  /* Which of its code paths search takes here; the kernel table gives it meaning. */
+    int trees; /* Search uses spatial trees: 1 wherever it can, -1 never, 0 where they pay. */
     void *native;
 };
 

@@ -67,8 +67,9 @@ typedef struct way {
 static int64_t *run(const search *job, way how)
 {
     voisin_stream stream = open_stream(how.level, how.threads);
-    vs_rows rows = {job->metric, packed(VOISIN_TYPE_F32, job->values, 0, job->dim), NULL,
-                    job->rows};
+    vs_rows rows = {.metric = job->metric,
+                    .stored = packed(VOISIN_TYPE_F32, job->values, 0, job->dim),
+                    .capacity = job->rows};
     voisin_buffer screen =
         guarded(kernels->screen_bytes(stream.device, job->dim, job->rows, INT64_MAX));
     rows.screen = how.screened && screen.size ? &screen : NULL;
@@ -80,7 +81,7 @@ static int64_t *run(const search *job, way how)
     }
 
     int64_t k = job->k, *results = data_alloc((size_t)(job->queries * k) * 2 * sizeof *results);
-    voisin_buffer scratch = guarded(kernels->scan_bytes(stream.device, &rows, how.batch, k));
+    voisin_buffer scratch = guarded(kernels->scan.bytes(stream.device, &rows, how.batch, k));
     for (int64_t q = 0; q < job->queries; q += how.batch) {
         int64_t count = VS_MIN(how.batch, job->queries - q);
         vs_scan scan = {
@@ -92,7 +93,7 @@ static int64_t *run(const search *job, way how)
             .ids = packed(VOISIN_TYPE_I64, results + q * k, count, k),
             .distances = packed(VOISIN_TYPE_F64, results + (job->queries + q) * k, count, k),
         };
-        assert_ok(kernels->scan(&stream, &scan, (voisin_range){&scratch, 0, scratch.size}));
+        assert_ok(kernels->scan.run(&stream, &scan, (voisin_range){&scratch, 0, scratch.size}));
     }
     check_and_free(&scratch);
     check_and_free(&screen);
@@ -267,10 +268,10 @@ static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
     voisin_stream stream = open_stream(0, 12);
     vs_rows rows = {.stored = packed(VOISIN_TYPE_F32, NULL, VOISIN_MAX_ROWS, 128)};
     for (int64_t queries = 1; queries < 3000; queries++)
-        assert_true(kernels->scan_bytes(stream.device, &rows, queries, 10) <=
-                    kernels->scan_bytes(stream.device, &rows, queries + 1, 10));
-    assert_true(kernels->scan_bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
-    assert_true(kernels->scan_bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
+        assert_true(kernels->scan.bytes(stream.device, &rows, queries, 10) <=
+                    kernels->scan.bytes(stream.device, &rows, queries + 1, 10));
+    assert_true(kernels->scan.bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
+    assert_true(kernels->scan.bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
     voisin_device_release(stream.device);
 }
 

@@ -6,8 +6,7 @@ static const vs_kernels kernels = {
     .store = vs_cpu_store,
     .screen_bytes = vs_cpu_screen_bytes,
     .derive = vs_cpu_derive,
-    .scan_bytes = vs_cpu_scan_bytes,
-    .scan = vs_cpu_scan,
+    .scan = {vs_cpu_scan_bytes, vs_cpu_scan},
 };
 
 const vs_backend vs_cpu_backend = {.kernels = &kernels, .choose_path = vs_cpu_choose_level};

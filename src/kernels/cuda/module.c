@@ -99,8 +99,7 @@ static const vs_kernels table = {
     .store = vs_cuda_store,
     .screen_bytes = vs_cuda_screen_bytes,
     .derive = vs_cuda_derive,
-    .scan_bytes = vs_cuda_scan_bytes,
-    .scan = vs_cuda_scan,
+    .scan = {vs_cuda_scan_bytes, vs_cuda_scan},
 };
 
 const vs_backend vs_cuda_backend = {.kernels = &table, .choose_path = choose_path};

@@ -1,4 +1,4 @@
-#include "index/best.h"
+#include "index/merger.h"
 
 #include <math.h>
 
@@ -6,9 +6,9 @@
 #include "base/checked.h"
 #include "base/status.h"
 
-voisin_status vs_best_init(vs_best *best, const vs_job *job, voisin_metric metric)
+voisin_status vs_merger_init(vs_merger *best, const vs_job *job, voisin_metric metric)
 {
-    *best = (vs_best){
+    *best = (vs_merger){
         .queries = job->queries.array.rows, .k = job->k, .ascending = metric == VOISIN_METRIC_L2};
     size_t count = vs_size_mul((size_t)best->queries, (size_t)best->k);
     best->ids = vs_calloc(count, sizeof *best->ids);
@@ -24,7 +24,7 @@ voisin_status vs_best_init(vs_best *best, const vs_job *job, voisin_metric metri
     return VOISIN_OK;
 }
 
-void vs_best_free(vs_best *best)
+void vs_merger_free(vs_merger *best)
 {
     free(best->ids);
     free(best->part_ids);
@@ -32,14 +32,14 @@ void vs_best_free(vs_best *best)
     free(best->part_scores);
 }
 
-static vs_operand host_table(const vs_best *best, voisin_type type, void *data)
+static vs_operand host_table(const vs_merger *best, voisin_type type, void *data)
 {
     vs_operand table = {voisin_array_of(type, data, best->queries, best->k), .on_host = true};
     table.array.stride = vs_array_row_bytes(&table.array);
     return table;
 }
 
-vs_job vs_best_redirect(const vs_best *best, const voisin_device *device, vs_job job)
+vs_job vs_merger_redirect(const vs_merger *best, const voisin_device *device, vs_job job)
 {
     job.ids = host_table(best, VOISIN_TYPE_I64, best->part_ids);
     job.distances = host_table(best, VOISIN_TYPE_F64, best->part_scores);
@@ -48,12 +48,12 @@ vs_job vs_best_redirect(const vs_best *best, const voisin_device *device, vs_job
 }
 
 /* A tie goes to the result that is kept already, whose id is lower. Missing ones are infinite. */
-static bool beats(const vs_best *best, double fresh, double kept)
+static bool beats(const vs_merger *best, double fresh, double kept)
 {
     return best->ascending ? fresh < kept : fresh > kept;
 }
 
-void vs_best_merge(vs_best *best, int64_t first)
+void vs_merger_take(vs_merger *best, int64_t first)
 {
     for (int64_t query = 0; query < best->queries; query++) {
         int64_t *ids = best->ids + query * best->k;
@@ -84,7 +84,7 @@ void vs_best_merge(vs_best *best, int64_t first)
     }
 }
 
-voisin_status vs_best_deliver(vs_best *best, const vs_job *job, voisin_stream *stream)
+voisin_status vs_merger_deliver(vs_merger *best, const vs_job *job, voisin_stream *stream)
 {
     float *distances = (float *)best->part_scores;
     for (int64_t i = 0; i < best->queries * best->k; i++)
