@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 METRICS = {"l2": 0, "ip": 1, "cosine": 2}
-TYPES: dict[np.dtype[Any], int] = {np.dtype(np.float32): 1, np.dtype(np.int64): 8}
+TYPES: dict[np.dtype[Any], int] = {np.dtype("f4"): 1, np.dtype("f8"): 2, np.dtype("i8"): 8}
 
 
 def struct(reserved: int = 0, **fields: Any) -> Any:
@@ -30,6 +30,20 @@ AddParams = struct(16, rows=Array, stream=Pointer)
 SearchParams = struct(
     16, queries=Array, k=Count, ids=Array, distances=Array, stream=Pointer, progress=Pointer * 2
 )
+KnnParams = struct(
+    16,
+    base=Array,
+    queries=Array,
+    k=Count,
+    ids=Array,
+    distances=Array,
+    metric=c.c_int,
+    exclude_self=c.c_bool,
+    stream=Pointer,
+    progress=Pointer * 2,
+)
+# A call that searches and waits, and one that then fetches the ids.
+Search = tuple[Callable[[], None], Callable[[], NDArray[np.int64]]]
 
 
 class Device:
@@ -38,6 +52,7 @@ class Device:
     def __init__(self, library: Path, name: str, threads: int) -> None:
         self.library = c.CDLL(str(library.resolve()))
         self.library.voisin_last_error.restype = c.c_char_p
+        self.library.voisin_device_memory_used.restype = Size
         self.library.voisin_device_describe.restype = c.POINTER(DeviceInfo)
         self.handle = self.create(
             "device_open", name.encode(), c.byref(DeviceParams(threads=threads))
@@ -75,16 +90,24 @@ class Device:
         self.call("index_add", index, c.byref(AddParams(rows, self.stream)))
         return index
 
-    def prepare_search(
-        self, index: c.c_void_p, queries: NDArray[np.float32], k: int
-    ) -> tuple[Callable[[], None], Callable[[], NDArray[np.int64]]]:
-        """Returns a call that searches and waits, and one that fetches its ids."""
-        ids = np.full((len(queries), k), -1, np.int64)
-        outputs = self.upload(ids), self.upload(np.empty(ids.shape, np.float32))
-        params = c.byref(SearchParams(self.upload(queries), k, *outputs, self.stream))
+    def memory_used(self) -> int:
+        return int(self.library.voisin_device_memory_used(self.handle))
+
+    def prepare(self, function: str, handle: c.c_void_p, params: Any, queries: int) -> Search:
+        ids = np.full((queries, params.k), -1, np.int64)
+        params.ids = self.upload(ids)
+        params.distances = self.upload(np.empty(ids.shape, np.float32))
+        params.stream = self.stream
 
         def search() -> None:
-            self.call("index_search", index, params)
+            self.call(function, handle, c.byref(params))
             self.call("stream_synchronize", self.stream)
 
-        return search, lambda: self.download(outputs[0], ids)
+        return search, lambda: self.download(params.ids, ids)
+
+    def prepare_search(self, index: c.c_void_p, queries: NDArray[Any], k: int) -> Search:
+        params = SearchParams(self.upload(queries), k)
+        return self.prepare("index_search", index, params, len(queries))
+
+    def prepare_self_search(self, rows: NDArray[Any], k: int) -> Search:
+        return self.prepare("knn", self.handle, KnnParams(self.upload(rows), k=k), len(rows))

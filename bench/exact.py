@@ -11,47 +11,26 @@ import argparse
 import importlib
 import importlib.util
 import itertools
-import os
 import statistics
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from binding import Device
 from numpy.typing import NDArray
+from timing import milliseconds, option_parser
 from workloads import WORKLOADS, Rows
 
-WARM_UPS = 2
 ORACLE_BLOCK = 32768
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--library", type=Path, default="build/release/lib/libvoisin.so")
-    parser.add_argument("--device", default="auto")
+    parser = option_parser(__doc__)
     parser.add_argument("--workload", choices=WORKLOADS, default="descriptors")
-    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--queries", type=int, nargs="+", default=[2000], help="batch sizes")
     parser.add_argument("-k", type=int, nargs="+", default=[10])
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--checked", type=int, default=2000, help="queries that get a recall")
-    parser.add_argument("--seconds", type=float, default=1, help="to spend on each timing")
     return parser.parse_args()
-
-
-def milliseconds(call: Callable[[], object], seconds: float) -> float:
-    times: list[float] = []
-    while len(times) < WARM_UPS + 5 or sum(times[WARM_UPS:]) < seconds:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[WARM_UPS:])
 
 
 class Oracle:

@@ -1,0 +1,180 @@
+/* Point clouds: the spatial tree gives the scan's bits, on clouds of every awkward shape. */
+#include <math.h>
+
+#include "conformance/suite.h"
+
+typedef enum shape {
+    BLOB,
+    FAR_OUTLIERS,
+    MANY_DENSITIES,
+    HALF_IDENTICAL,
+    ALL_IDENTICAL,
+    LINE,
+    PLANE,
+    LATTICE, /* Full of ties. */
+    SURVEY,
+    EVERY_MAGNITUDE,
+    TINY,
+    HUGE_VALUES,
+    SHAPE_COUNT,
+} shape;
+
+static void place(shape kind, double *point, int64_t dim)
+{
+    double along = random_normal(), across = random_normal(), pick = random_uniform();
+    for (int64_t i = 0; i < dim; i++) {
+        double noise = random_normal(), cluster = floor(12 * pick), axis = (double)i;
+        const double values[SHAPE_COUNT] = {
+            [BLOB] = noise,
+            [FAR_OUTLIERS] = noise * (pick < 0.02 ? pow(10, 1800 * pick) : 1),
+            [MANY_DENSITIES] = sin(cluster + 9 * axis) + noise * pow(10, -cluster / 2),
+            [HALF_IDENTICAL] = pick < 0.5 ? 0.25 : noise,
+            [ALL_IDENTICAL] = pick < 0.5 ? 0.0 : -0.0,
+            [LINE] = along * (1 - axis * 0.7),
+            [PLANE] = i == 0 ? 3 : along + across * axis,
+            [LATTICE] = rint(4 * noise),
+            [SURVEY] = (i == 1 ? 5243000 : 596700) + 0.3 * noise,
+            [EVERY_MAGNITUDE] = noise * pow(10, 80 * random_uniform() - 43),
+            [TINY] = noise * 1e-41,
+            [HUGE_VALUES] = noise * 1e38,
+        };
+        point[i] = values[kind];
+    }
+}
+
+static table cloud_of(shape kind, int64_t count, int64_t dim)
+{
+    table cloud = table_zeros(count, dim);
+    for (int64_t row = 0; row < count; row++)
+        place(kind, row_at(cloud, row), dim);
+    return cloud;
+}
+
+static voisin_device *open_with_trees(const char *when)
+{
+    setenv("VOISIN_TREE", when, 1);
+    voisin_device *other = open_again((voisin_device_params){.threads = 3});
+    unsetenv("VOISIN_TREE");
+    return other;
+}
+
+static voisin_type random_type(void)
+{
+    return random_below(2) ? VOISIN_TYPE_F32 : VOISIN_TYPE_F64;
+}
+
+static void the_tree_equals_the_scan_on_random_clouds(void **state)
+{
+    (void)state;
+    const int64_t sizes[] = {1, 2, 15, 17, 100, 1023, 1025, 2500};
+    const int64_t ks[] = {1, 2, 6, 6, 16, 17, 33, 200};
+    voisin_device *tree = open_with_trees("always"), *scan = open_with_trees("never");
+    for (int round = 0; round < 12 * SHAPE_COUNT; round++) {
+        shape kind = (shape)(round % SHAPE_COUNT);
+        int64_t dim = random_below(2) ? 3 : 1 + (int64_t)random_below(2);
+        table cloud = cloud_of(kind, sizes[random_below(COUNT(sizes))], dim);
+        voisin_knn_params params = {
+            .base = table_encode(cloud, random_type(), (int64_t)random_below(2)),
+            .k = ks[random_below(COUNT(ks))],
+            .exclude_self = round / SHAPE_COUNT % 4 == 1,
+        };
+        if (round / SHAPE_COUNT % 4 >= 2) {
+            table queries = cloud_of(random_below(2) ? kind : (shape)random_below(SHAPE_COUNT),
+                                     sizes[random_below(COUNT(sizes))], dim);
+            row_at(queries, queries.rows / 3)[0] *= random_below(3) ? 1 : NAN;
+            params.queries = table_encode(queries, random_type(), (int64_t)random_below(2));
+        }
+        if (!results_equal(search_rows(tree, params), search_rows(scan, params)))
+            fail_with("round %d: shape %d, %d x %d, k = %d", round, (int)kind, (int)cloud.rows,
+                      (int)dim, (int)params.k);
+        free_all();
+    }
+    voisin_device_release(tree);
+    voisin_device_release(scan);
+}
+
+/* A scan of these would take minutes, and so would a tree that they had turned quadratic. */
+static void large_clouds_of_every_shape_are_exact(void **state)
+{
+    (void)state;
+    for (shape kind = 0; kind < SHAPE_COUNT; kind++) {
+        table cloud = cloud_of(kind, 70001, 3);
+        voisin_knn_params params = {
+            .base = table_encode(cloud, kind == SURVEY ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0),
+            .k = 3,
+            .exclude_self = true,
+        };
+        results found = search_rows(device, params);
+        assert_exact(cloud, table_slice(cloud, 0, 40), VOISIN_METRIC_L2, true,
+                     results_slice(found, 0, 40));
+        free_all();
+    }
+}
+
+static void every_row_type_goes_through_the_tree(void **state)
+{
+    (void)state;
+    voisin_device *tree = open_with_trees("always");
+    for (voisin_type type = VOISIN_TYPE_F32; type <= VOISIN_TYPE_I8; type++) {
+        table cloud = table_normal(700, 3, 30, 20), queries = table_normal(50, 3, 30, 20);
+        voisin_knn_params params = {.base = table_encode(cloud, type, 1),
+                                    .queries = table_encode(queries, type, 2),
+                                    .k = 701};
+        assert_exact(cloud, queries, VOISIN_METRIC_L2, false, search_rows(tree, params));
+    }
+    voisin_device_release(tree);
+}
+
+/* Frames of uneven size, as a moving scanner adds them; one of them brings float64. */
+static void points_added_between_searches(void **state)
+{
+    (void)state;
+    voisin_device *tree = open_with_trees("always");
+    const shape kinds[] = {BLOB, LATTICE, HALF_IDENTICAL};
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        table cloud = cloud_of(kinds[i], 9000, 3);
+        voisin_index *index;
+        assert_ok(voisin_index_create(tree, &(voisin_index_params){.dim = 3}, &index));
+        for (int64_t count = 0, frame = 0; count < cloud.rows; frame++) {
+            int64_t more = frame ? 1 + (int64_t)random_below(1u << random_below(10)) : 3000;
+            table added =
+                table_slice(cloud, count, more < cloud.rows - count ? more : cloud.rows - count);
+            voisin_array rows =
+                table_encode(added, frame == 40 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0);
+            assert_ok(voisin_index_add(index, &(voisin_add_params){.rows = rows}));
+            count += added.rows;
+
+            table queries = table_slice(cloud, count - 3, 3);
+            rows = voisin_array_f64(queries.values, queries.rows, 3);
+            assert_exact(table_slice(cloud, 0, count), queries, VOISIN_METRIC_L2, false,
+                         search_index(index, rows, 7));
+        }
+        voisin_index_release(index);
+    }
+    voisin_device_release(tree);
+}
+
+static void a_cloud_that_passes_the_budget(void **state)
+{
+    (void)state;
+    voisin_device *small =
+        open_again((voisin_device_params){.memory_budget = 500 << 10, .threads = 2});
+    voisin_knn_params params = {.base =
+                                    table_encode(cloud_of(LATTICE, 30000, 3), VOISIN_TYPE_F32, 0),
+                                .k = 4,
+                                .exclude_self = true};
+    assert_true(results_equal(search_rows(small, params), search_rows(device, params)));
+    voisin_device_release(small);
+}
+
+int run_cloud_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(the_tree_equals_the_scan_on_random_clouds),
+        TEST(large_clouds_of_every_shape_are_exact),
+        TEST(every_row_type_goes_through_the_tree),
+        TEST(points_added_between_searches),
+        TEST(a_cloud_that_passes_the_budget),
+    };
+    return cmocka_run_group_tests_name("clouds", tests, NULL, NULL);
+}
