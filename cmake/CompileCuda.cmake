@@ -9,15 +9,19 @@ endif()
 if(WERROR)
     list(APPEND flags -Werror all-warnings)
 endif()
+list(TRANSFORM INCLUDES PREPEND -I)
 execute_process(
     COMMAND ${NVCC} -std=c++17 ${flags} -Wno-deprecated-gpu-targets
-            -gencode arch=${virtual},code=${IMAGE} -I${ROOT}/include -I${ROOT}/src
+            -gencode arch=${virtual},code=${IMAGE} ${INCLUDES}
             -MD -MF ${OUTPUT}.d -o ${OUTPUT} ${SOURCE}
     RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
 if(failed)
     message(FATAL_ERROR "${log}")
 endif()
 file(WRITE ${OUTPUT}.log "${log}")
+if(log MATCHES "warning")
+    message(NOTICE "${log}")
+endif()
 
 # Launching a kernel with a larger frame raises the stack limit of the host's context for good.
 string(REGEX MATCHALL "properties for [^\n]+\n +[0-9]+ bytes stack frame" frames "${log}")
