@@ -56,3 +56,16 @@ def test_each_header_compiles_alone(prefix, language):
     assert len(headers) == len(list((ROOT / "include" / "voisin").iterdir()))
     strict = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wno-unused-function"]
     assert output_of("cc", *language, *strict, f"-I{prefix}/include", *headers) == ""
+
+
+def test_a_project_with_its_own_kernels_builds_against_it(prefix, tmp_path):
+    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DVOISIN_CUDA_ARCHITECTURES=75"]
+    output_of("cmake", "-S", ROOT / "examples" / "motion", "-B", tmp_path, *flags)
+    output_of("cmake", "--build", tmp_path)
+    (tmp_path / "video").write_bytes(bytes([10] * 16 + [13] * 16))
+    table = output_of(
+        tmp_path / "motion",
+        *(tmp_path / "video", "4x4", "--format", "gray"),
+        VOISIN_DEVICE=os.environ.get("VOISIN_TEST_DEVICE", "cpu"),
+    )
+    assert table == "frame,score\n0,0.000000\n1,3.000000\nmean,1.500000\n"

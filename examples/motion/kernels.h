@@ -1,0 +1,20 @@
+/* The module: two kernels, for every device. Both take motion_constants. */
+#ifndef MOTION_KERNELS_H
+#define MOTION_KERNELS_H
+
+#include <voisin/module.h>
+
+#include "blur.h"
+
+enum {
+    /* One group for each tile. Ranges: a frame's luma (uint8); the previous frame blurred (uint16),
+     * which this one replaces; each tile's sum of absolute differences (uint32). */
+    MOTION_COMPARE,
+    /* One group. Ranges: the tiles' sums; their total (uint64). */
+    MOTION_TOTAL,
+    MOTION_KERNEL_COUNT,
+};
+
+extern const voisin_module_params motion_module;
+
+#endif
