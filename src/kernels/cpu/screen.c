@@ -11,7 +11,7 @@
 #define TASK_COLUMNS 256
 
 /* Narrowing a row costs about as much as measuring it against this many queries. */
-#define FEWEST_QUERIES 8
+#define FEWEST_QUERIES 10
 
 typedef struct header {
     double scale;

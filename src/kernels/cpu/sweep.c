@@ -90,17 +90,27 @@ static void refine_queue(vs_sweep *sweep)
     sweep->queued = 0;
 }
 
-/* A survivor waits in the queue while its row arrives from memory. */
-static void enqueue(vs_sweep *sweep, int64_t q, int64_t row)
+static void fetch_row(const voisin_array *stored, int64_t row)
 {
-    if (sweep->queued == VS_QUEUE_LENGTH)
-        refine_queue(sweep);
-    sweep->queue[sweep->queued++] = (vs_survivor){(int32_t)q, (int32_t)row};
-    const voisin_array *stored = &sweep->rows->stored;
     const char *values = vs_row_at(stored, row);
     size_t bytes = VS_MIN((size_t)stored->cols * sizeof(float), PREFETCH_BYTES);
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch(values + at);
+}
+
+/* Survivors wait in the queue while their rows arrive from memory. `kept` and `fetched` are masks
+ * of the 64 rows from `first` on. */
+static void enqueue(vs_sweep *sweep, int64_t q, int64_t first, uint64_t kept, uint64_t *fetched)
+{
+    for (; kept; kept &= kept - 1) {
+        int bit = __builtin_ctzll(kept);
+        if (sweep->queued == VS_QUEUE_LENGTH)
+            refine_queue(sweep);
+        sweep->queue[sweep->queued++] = (vs_survivor){(int32_t)q, (int32_t)(first + bit)};
+        if (!(*fetched >> bit & 1))
+            fetch_row(&sweep->rows->stored, first + bit);
+        *fetched |= (uint64_t)1 << bit;
+    }
 }
 
 static void screen_block(vs_sweep *sweep, int64_t first, int count)
@@ -109,6 +119,7 @@ static void screen_block(vs_sweep *sweep, int64_t first, int count)
     const vs_queries *group = &sweep->group;
     int64_t depth = vs_round_up(sweep->rows->stored.cols, VS_STEP);
     vs_masks masks[VS_TILE_QUERIES] = {0};
+    uint64_t fetched[VS_BLOCK_PANELS * VS_PANEL_ROWS / 64] = {0};
     vs_tile tile = {
         .format = &level->format,
         .depth = depth,
@@ -123,11 +134,8 @@ static void screen_block(vs_sweep *sweep, int64_t first, int count)
         if (!level->screen(&tile, masks))
             continue;
         for (int i = 0; i < tile.queries; i++) {
-            for (int r = 0; r < count; r += 64) {
-                uint64_t kept = kept_rows(&masks[i], r, count);
-                for (; kept && group->each[q + i].finite; kept &= kept - 1)
-                    enqueue(sweep, q + i, first + r + __builtin_ctzll(kept));
-            }
+            for (int r = 0; r < count && group->each[q + i].finite; r += 64)
+                enqueue(sweep, q + i, first + r, kept_rows(&masks[i], r, count), &fetched[r / 64]);
         }
     }
     refine_queue(sweep);
