@@ -2,11 +2,14 @@ foreach(part bound kernels levels scan)
     voisin_test_program(test_cpu_${part} voisin_objects test_${part}.c data.c)
 endforeach()
 
-foreach(part bound levels scan)
-    voisin_test(cpu.${part} test_cpu_${part})
-endforeach()
+voisin_test(cpu.levels test_cpu_levels)
+voisin_test(cpu.scan test_cpu_scan)
 
-# Every architecture's levels are listed, so that a run shows which ones it did not check.
-foreach(level reference avx2 avx512vnni neon neondot)
-    voisin_test(cpu.kernels.${level} test_cpu_kernels VOISIN_SIMD=${level})
-endforeach()
+# The rest start no thread, and would take minutes under ThreadSanitizer.
+if(NOT VOISIN_SANITIZE MATCHES thread)
+    voisin_test(cpu.bound test_cpu_bound)
+    # Every architecture's levels are listed, so that a run shows which ones it did not check.
+    foreach(level reference avx2 avx512vnni neon neondot)
+        voisin_test(cpu.kernels.${level} test_cpu_kernels VOISIN_SIMD=${level})
+    endforeach()
+endif()
