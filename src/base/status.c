@@ -59,6 +59,18 @@ const char *voisin_last_error(void)
     return message ? message : "";
 }
 
+void vs_message_save(vs_message *saved)
+{
+    const char *message = voisin_last_error();
+    memcpy(saved->text, message, strlen(message) + 1);
+}
+
+void vs_message_restore(const vs_message *saved)
+{
+    if (strcmp(saved->text, voisin_last_error()) != 0)
+        vs_set_message("%s", saved->text);
+}
+
 int voisin_status_errno(voisin_status status)
 {
     switch (status) {

@@ -9,6 +9,14 @@
 /* Replaces this thread's message. voisin_last_error() may be among the arguments. */
 void vs_set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* A copy of this thread's message, to put back after cleaning up with calls that may fail too. */
+typedef struct vs_message {
+    char text[VS_MESSAGE_BYTES];
+} vs_message;
+
+void vs_message_save(vs_message *saved);
+void vs_message_restore(const vs_message *saved);
+
 /* Sets the message and yields the status: `return vs_fail(VOISIN_ERROR_IO, "%s: ...", path);`. A
  * macro, so that static analysis sees which status comes back. */
 #define vs_fail(status, ...) (vs_set_message(__VA_ARGS__), (status))

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/status.h"
 #include "index/forest.h"
+#include "runtime/stream.h"
 
 /* Host rows that need converting pass through this much device memory. */
 #define STAGE_BYTES ((size_t)16 << 20)
@@ -85,10 +86,7 @@ static voisin_status store(voisin_stream *stream, vs_operand from, const voisin_
     if (status == VOISIN_OK)
         status = voisin_buffer_read(stream, &bad, vs_range_all(flag));
     voisin_buffer_release(flag, stream);
-    /* After a failure too: the stream may still be reading the caller's rows. */
-    voisin_status waited = voisin_stream_synchronize(stream);
-    VS_TRY(status);
-    VS_TRY(waited);
+    VS_TRY(vs_stream_settle(stream, status));
     if (bad != VS_NO_BAD_ROW)
         return vs_fail(
             VOISIN_ERROR_INVALID, "row %" PRId64 " holds NaN or infinity%s", number + bad,

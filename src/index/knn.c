@@ -3,6 +3,7 @@
 #include "index/flat.h"
 #include "index/merger.h"
 #include "runtime/device.h"
+#include "runtime/stream.h"
 
 /* Rows that must be copied are taken this much at a time, so that a mapped file of bytes does not
  * become four times its size in float32. Larger parts are no faster. */
@@ -35,8 +36,7 @@ static voisin_status search_part(const knn *call, vs_job job, int64_t first, int
     vs_flat_clear(&flat, call->stream);
     if (status == VOISIN_OK && call->params->stream && !vs_job_uses_host(&job))
         return VOISIN_OK;
-    voisin_status waited = voisin_stream_synchronize(call->stream);
-    return status != VOISIN_OK ? status : waited;
+    return vs_stream_settle(call->stream, status);
 }
 
 static voisin_status search_in_parts(const knn *call, int64_t step)
@@ -83,8 +83,7 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
     VS_TRY(vs_metric_check(params->metric));
-    if (params->stream)
-        VS_TRY(vs_device_owns(device, params->stream->device, "the stream"));
+    VS_TRY(vs_stream_check(device, params->stream));
     const voisin_array *queries = &params->queries;
     if (queries->type == VOISIN_TYPE_NONE && !queries->data && !queries->buffer)
         queries = &params->base;

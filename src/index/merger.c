@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/status.h"
+#include "runtime/stream.h"
 
 voisin_status vs_merger_init(vs_merger *best, const vs_job *job, voisin_metric metric)
 {
@@ -96,6 +97,5 @@ voisin_status vs_merger_deliver(vs_merger *best, const vs_job *job, voisin_strea
     if (status == VOISIN_OK && job->distances.array.type != VOISIN_TYPE_NONE)
         status =
             vs_operand_copy(stream, job->distances, host_table(best, VOISIN_TYPE_F32, distances));
-    voisin_status waited = voisin_stream_synchronize(stream);
-    return status != VOISIN_OK ? status : waited;
+    return vs_stream_settle(stream, status);
 }

@@ -67,7 +67,10 @@ void voisin_buffer_release(voisin_buffer *buffer, voisin_stream *stream)
     voisin_device *device = buffer->device;
     /* The driver can order a release only on a stream of its own device. */
     if (stream && stream->device != device) {
+        vs_message earlier;
+        vs_message_save(&earlier);
         voisin_stream_synchronize(stream);
+        vs_message_restore(&earlier);
         stream = NULL;
     }
     atomic_fetch_sub(&device->used, buffer->size);

@@ -104,6 +104,8 @@ struct vs_driver {
     /* For a borrowed stream `native` is already set, and is to be checked. */
     voisin_status (*stream_create)(voisin_stream *stream);
     void (*stream_destroy)(voisin_stream *stream);
+    /* Refuses a stream that would record work, to replay it later, in place of running it. */
+    voisin_status (*stream_check)(voisin_stream *stream);
     voisin_status (*stream_synchronize)(voisin_stream *stream);
     voisin_status (*stream_wait)(voisin_stream *stream, voisin_event *event);
 

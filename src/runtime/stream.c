@@ -1,3 +1,5 @@
+#include "runtime/stream.h"
+
 #include "base/alloc.h"
 #include "runtime/device.h"
 
@@ -60,4 +62,23 @@ voisin_status voisin_stream_wait(voisin_stream *stream, voisin_event *event)
     VS_REQUIRE(event);
     VS_TRY(vs_device_owns(stream->device, event->device, "the event"));
     return event->recorded ? stream->device->driver->stream_wait(stream, event) : VOISIN_OK;
+}
+
+voisin_status vs_stream_check(const voisin_device *device, voisin_stream *stream)
+{
+    if (!stream)
+        return VOISIN_OK;
+    VS_TRY(vs_device_owns(device, stream->device, "the stream"));
+    return device->driver->stream_check(stream);
+}
+
+voisin_status vs_stream_settle(voisin_stream *stream, voisin_status status)
+{
+    if (status == VOISIN_OK)
+        return voisin_stream_synchronize(stream);
+    vs_message first;
+    vs_message_save(&first);
+    voisin_stream_synchronize(stream);
+    vs_message_restore(&first);
+    return status;
 }

@@ -93,7 +93,7 @@ static void stream_destroy(voisin_stream *stream)
     (void)stream;
 }
 
-static voisin_status stream_synchronize(voisin_stream *stream)
+static voisin_status stream_ready(voisin_stream *stream)
 {
     (void)stream;
     return VOISIN_OK;
@@ -198,7 +198,8 @@ const vs_driver vs_cpu_driver = {
     .fill = fill,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
-    .stream_synchronize = stream_synchronize,
+    .stream_check = stream_ready,
+    .stream_synchronize = stream_ready,
     .stream_wait = stream_wait,
     .event_create = event_create,
     .event_destroy = event_destroy,

@@ -42,6 +42,7 @@
     X(stream_create, cuStreamCreate, "cuStreamCreate")                                             \
     X(stream_destroy, cuStreamDestroy, "cuStreamDestroy_v2")                                       \
     X(stream_context, cuStreamGetCtx, "cuStreamGetCtx")                                            \
+    X(stream_capturing, cuStreamIsCapturing, "cuStreamIsCapturing")                                \
     X(stream_synchronize, cuStreamSynchronize, "cuStreamSynchronize")                              \
     X(stream_wait, cuStreamWaitEvent, "cuStreamWaitEvent")                                         \
     X(event_create, cuEventCreate, "cuEventCreate")                                                \

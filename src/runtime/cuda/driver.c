@@ -115,6 +115,20 @@ static voisin_status stream_create(voisin_stream *stream)
     return status;
 }
 
+/* A graph would keep the addresses of scratch and rows that are freed or moved later. */
+static voisin_status stream_check(voisin_stream *stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    VS_CUDA_CALL(status, stream->device, "using the given stream",
+                 vs_cu.stream_capturing(stream->native, &capture));
+    if (status == VOISIN_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "%s: the given stream is capturing a graph, which cannot hold this call. "
+                       "Make it outside the capture",
+                       stream->device->info.name);
+    return status;
+}
+
 static voisin_status stream_synchronize(voisin_stream *stream)
 {
     VS_CUDA_CALL(status, stream->device, "waiting for a stream",
@@ -190,6 +204,7 @@ const vs_driver vs_cuda_driver = {
     .fill = vs_cuda_fill,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
+    .stream_check = stream_check,
     .stream_synchronize = stream_synchronize,
     .stream_wait = stream_wait,
     .event_create = event_create,

@@ -1,0 +1,14 @@
+/* What the layers above need from a stream. */
+#ifndef VS_RUNTIME_STREAM_H
+#define VS_RUNTIME_STREAM_H
+
+#include "runtime/driver.h"
+
+/* Refuses a caller's stream that a search or a change on `device` cannot use. NULL passes. */
+voisin_status vs_stream_check(const voisin_device *device, voisin_stream *stream);
+
+/* Ends a call that has queued work: waits for the stream, after a failure too, so that nothing
+ * touches the caller's memory once the call has returned. The first failure and its message win. */
+voisin_status vs_stream_settle(voisin_stream *stream, voisin_status status);
+
+#endif
