@@ -1,5 +1,6 @@
 #include "index/merger.h"
 
+#include <fenv.h>
 #include <math.h>
 
 #include "base/alloc.h"
@@ -88,8 +89,13 @@ void vs_merger_take(vs_merger *best, int64_t first)
 voisin_status vs_merger_deliver(vs_merger *best, const vs_job *job, voisin_stream *stream)
 {
     float *distances = (float *)best->part_scores;
+    /* Outside float32's range, the result would depend on the caller's mode, or trap in it. */
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     for (int64_t i = 0; i < best->queries * best->k; i++)
         distances[i] = (float)best->scores[i];
+    fesetenv(&callers);
 
     voisin_status status = VOISIN_OK;
     if (job->ids.array.type != VOISIN_TYPE_NONE)
