@@ -181,6 +181,13 @@ voisin_status vs_lines_next(vs_lines *lines)
     return VOISIN_OK;
 }
 
+/* "e-3", or Fortran's "D+03": letters that do not make a run of numbers into a word. */
+static bool starts_exponent(vs_span text)
+{
+    return vs_span_size(text) > 2 && strchr("eEdD", text.at[0]) &&
+           (text.at[1] == '+' || text.at[1] == '-') && vs_is_digit(text.at[2]);
+}
+
 vs_field_kind vs_field_classify(vs_span text)
 {
     static const char *const missing[] = {"na", "n/a", "#n/a", "<na>", "null", "none", NULL};
@@ -192,7 +199,7 @@ vs_field_kind vs_field_classify(vs_span text)
         return VS_FIELD_MISSING;
     bool digits = false;
     for (const char *at = text.at; at < text.end; at++) {
-        if (vs_is_letter(*at))
+        if (vs_is_letter(*at) && !(digits && starts_exponent((vs_span){at, text.end})))
             return digits ? VS_FIELD_MEASURE : VS_FIELD_WORD;
         bool joins = *at == '-' || *at == '/' || *at == ':' || *at == '_';
         if (joins && digits && vs_is_digit(at[-1]) && at + 1 < text.end && vs_is_digit(at[1]))

@@ -32,7 +32,7 @@ typedef enum vs_field_kind {
     VS_FIELD_EMPTY,
     VS_FIELD_NUMBER,  /* With either decimal mark. */
     VS_FIELD_MISSING, /* "NA", "null", "#N/A". */
-    VS_FIELD_GARBLED, /* Digits and no letter, yet no number: "1,234.5", "(3)", "$5". */
+    VS_FIELD_GARBLED, /* Digits and no word, yet no number: "1,234.5", "(3)", "$5". */
     VS_FIELD_MEASURE, /* A digit before the first letter: "12 kg", but also "001.jpg". */
     VS_FIELD_WORD,    /* Any other text, dates included. */
     VS_FIELD_KINDS,

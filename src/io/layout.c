@@ -27,7 +27,7 @@ typedef struct trial {
     int64_t cut; /* Lines in which it occurs. */
     int64_t numbers;
     int64_t broken;  /* Fields that start like a number and are none... */
-    int64_t garbled; /* ...and those of them that have no letter. */
+    int64_t garbled; /* ...and those of them that hold no word. */
 } trial;
 
 /* What the sample has in one column. */

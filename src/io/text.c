@@ -106,7 +106,7 @@ static bool is_comment(const table *self)
     vs_tally tally = tally_values(self, 1);
     vs_span after = {lines->text.at + lines->marker, lines->fields[0].text.end};
     if (self->layout.labelled)
-        return tally.of[VS_FIELD_NUMBER] <= tally.of[VS_FIELD_WORD];
+        return tally.of[VS_FIELD_NUMBER] < VS_MAX(tally.of[VS_FIELD_WORD], 1);
     if (after.at == after.end || !vs_is_letter(*after.at))
         return true;
     bool error_cell =
