@@ -68,7 +68,7 @@ static cli_status make_room_for_results(search *job)
     return CLI_DONE;
 }
 
-/* What a CPU core needs, to within a few times: it prepares each row, screens each pair, and
+/* What a core with AVX2 needs, to within a few times: it prepares each row, screens each pair, and
  * recomputes a few rows for each neighbour. */
 static double guess_core_seconds(const search *job)
 {
@@ -76,7 +76,7 @@ static double guess_core_seconds(const search *job)
     double queries = (double)job->queries->rows.rows;
     double dim = (double)job->base->rows.cols;
     double k = job->options->k < job->base->rows.rows ? (double)job->options->k : rows;
-    return 1e-9 * (rows * dim + queries * rows * (dim + 16) / 50 + queries * k * (dim + 200));
+    return 1e-9 * (rows * dim + queries * rows * (dim + 32) / 40 + queries * k * (dim + 200));
 }
 
 static cli_status find_neighbours(search *job)

@@ -149,7 +149,7 @@ def terminal_output(arguments, pause):
     ours, theirs = pty.openpty()
     with subprocess.Popen(command(*arguments), stderr=theirs) as process:
         os.close(theirs)
-        while pause and not select.select([ours], [], [], 0.02)[0]:
+        while pause and not select.select([ours], [], [], 0.005)[0]:
             process.send_signal(signal.SIGSTOP)
             time.sleep(pause)
             process.send_signal(signal.SIGCONT)
@@ -165,7 +165,7 @@ def terminal_output(arguments, pause):
 def test_only_a_long_job_shows_a_bar():
     options = ["-k", 1, "-o", "ids.npy", "--device", "cpu", "--threads", 1]
     assert terminal_output(["search", save("a.npy", random_rows(9, 64)), *options], 0) == ""
-    shown = terminal_output(["search", save("a.npy", random_rows(20000, 64)), *options], 0.2)
+    shown = terminal_output(["search", save("a.npy", random_rows(8000, 64)), *options], 0.3)
     assert re.search(r"\rsearching \[#* *\] +\d+%  \d+:\d\d left", shown)
     assert re.search(r"\r +\r$", shown)
-    assert np.load("ids.npy").shape == (20000, 1)
+    assert np.load("ids.npy").shape == (8000, 1)
