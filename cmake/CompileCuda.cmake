@@ -1,4 +1,5 @@
 # Compiles SOURCE to one plain cubin or PTX image, and writes its size beside it. Run by Cuda.cmake.
+cmake_minimum_required(VERSION 3.22)
 
 string(REPLACE sm_ compute_ virtual ${IMAGE})
 if(IMAGE STREQUAL virtual)
@@ -9,6 +10,7 @@ endif()
 if(WERROR)
     list(APPEND flags -Werror all-warnings)
 endif()
+list(FILTER INCLUDES INCLUDE REGEX .)
 list(TRANSFORM INCLUDES PREPEND -I)
 execute_process(
     COMMAND ${NVCC} -std=c++17 ${flags} -Wno-deprecated-gpu-targets
