@@ -13,7 +13,7 @@ if(VOISIN_HAVE_CUDA)
     target_sources(voisin_objects PRIVATE
         runtime/cuda/api.c runtime/cuda/driver.c runtime/cuda/memory.c runtime/cuda/module.c
         runtime/cuda/transfer.c runtime/cuda/visit.c
-        kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c)
+        kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c kernels/cuda/tree.c)
     target_compile_definitions(voisin_objects PUBLIC VS_HAVE_CUDA)
     target_include_directories(voisin_objects SYSTEM PUBLIC ${VOISIN_CUDA_INCLUDE_DIR})
     voisin_embed_cuda(voisin_objects search_images kernels/cuda/device/search.cu)

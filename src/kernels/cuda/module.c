@@ -8,6 +8,8 @@
 #include "base/status.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/scan.h"
+#include "kernels/cuda/tree.h"
+#include "kernels/cuda/tree_args.h"
 #include "runtime/module.h"
 #include "search_images.h"
 
@@ -30,6 +32,15 @@ static const voisin_kernel kernels[VS_CUDA_KERNEL_COUNT] = {
                           .threads = {VS_HOPPER_THREADS},
                           .optional = true},
     [VS_HOPPER_SCAN] = {.name = "vs_hopper_scan", .threads = {VS_HOPPER_THREADS}, .optional = true},
+    [VS_SORT_TILES] = {.name = "vs_sort_tiles", .threads = {VS_THREADS}},
+    [VS_SORT_TILES_WIDE] = {.name = "vs_sort_tiles_wide", .threads = {VS_THREADS}},
+    [VS_MERGE_RUNS] = {.name = "vs_merge_runs", .threads = {VS_THREADS}},
+    [VS_MERGE_RUNS_WIDE] = {.name = "vs_merge_runs_wide", .threads = {VS_THREADS}},
+    [VS_FIT_BOXES] = {.name = "vs_fit_boxes", .threads = {VS_THREADS}},
+    [VS_FIT_BOXES_WIDE] = {.name = "vs_fit_boxes_wide", .threads = {VS_THREADS}},
+    [VS_WALK] = {.name = "vs_walk", .threads = {VS_WALK_THREADS}},
+    [VS_WALK_MIXED] = {.name = "vs_walk_mixed", .threads = {VS_WALK_THREADS}},
+    [VS_WALK_WIDE] = {.name = "vs_walk_wide", .threads = {VS_WALK_THREADS}},
 };
 
 const voisin_module_params vs_cuda_module = {
@@ -100,6 +111,10 @@ static const vs_kernels table = {
     .screen_bytes = vs_cuda_screen_bytes,
     .derive = vs_cuda_derive,
     .scan = {vs_cuda_scan_bytes, vs_cuda_scan},
+    .tree_pays = vs_cuda_tree_pays,
+    .tree_bytes = vs_cuda_tree_bytes,
+    .tree_build = vs_cuda_tree_build,
+    .tree_scan = {vs_cuda_tree_scan_bytes, vs_cuda_tree_scan},
 };
 
 const vs_backend vs_cuda_backend = {.kernels = &table, .choose_path = choose_path};

@@ -23,6 +23,15 @@ typedef enum vs_cuda_kernel {
     VS_TENSOR_SCAN,
     VS_HOPPER_SAMPLE,
     VS_HOPPER_SCAN,
+    VS_SORT_TILES,
+    VS_SORT_TILES_WIDE,
+    VS_MERGE_RUNS,
+    VS_MERGE_RUNS_WIDE,
+    VS_FIT_BOXES,
+    VS_FIT_BOXES_WIDE,
+    VS_WALK,
+    VS_WALK_MIXED,
+    VS_WALK_WIDE,
     VS_CUDA_KERNEL_COUNT,
 } vs_cuda_kernel;
 

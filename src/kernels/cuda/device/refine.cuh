@@ -2,7 +2,7 @@
  * same bits. */
 #pragma once
 
-#include "common.cuh"
+#include "sort.cuh"
 
 /* A lower key is better: it is the distance, or minus the similarity. */
 struct __align__(16) Entry
@@ -16,23 +16,6 @@ struct __align__(16) Entry
     }
 };
 static_assert(sizeof(Entry) == VS_ENTRY_BYTES, "the host sizes the lists");
-
-/* The threads that keep one list. */
-struct Warp {
-    static constexpr int SIZE = 32;
-    static INLINE void sync()
-    {
-        __syncwarp();
-    }
-};
-
-struct Block {
-    static constexpr int SIZE = VS_THREADS;
-    static INLINE void sync()
-    {
-        __syncthreads();
-    }
-};
 
 /* float32's precision with float64's range. Adding zero turns -0 into +0. */
 INLINE double round_to_24_bits(double value)
@@ -105,35 +88,21 @@ template <class Team> struct List {
             if (at < count && me % lanes == 0)
                 entries[at].key = key;
         }
-        sort();
+        sort_list<Team>(entries, count);
         count = scored = min(count, args.keep);
     }
-
-    /* A bitonic network whose comparators all point one way, so that those which reach past the end
-     * can be left out. */
-    INLINE void sort()
-    {
-        Team::sync();
-        for (int run = 1; run < count; run *= 2) {
-            for (int gap = run; gap > 0; gap /= 2) {
-                for (int pair = threadIdx.x % Team::SIZE;; pair += Team::SIZE) {
-                    int low = 2 * pair - (pair & (gap - 1));
-                    int high = low ^ (gap == run ? 2 * gap - 1 : gap);
-                    if (low >= count)
-                        break;
-                    if (high >= count)
-                        continue;
-                    Entry first = entries[low], second = entries[high];
-                    if (second < first) {
-                        entries[low] = second;
-                        entries[high] = first;
-                    }
-                }
-                Team::sync();
-            }
-        }
-    }
 };
+
+INLINE void write_result(const vs_matrix &ids, const vs_matrix &distances, int query, int64_t rank,
+                         int64_t id, double distance)
+{
+    if (ids.data)
+        row_of<int64_t>(ids, query)[rank] = id;
+    if (distances.type == VOISIN_TYPE_F32)
+        row_of<float>(distances, query)[rank] = (float)distance;
+    else if (distances.type == VOISIN_TYPE_F64)
+        row_of<double>(distances, query)[rank] = distance;
+}
 
 /* A group's list of one query's results. */
 struct Results : List<Block> {
@@ -176,12 +145,7 @@ struct Results : List<Block> {
         for (int64_t rank = threadIdx.x; rank < args.k; rank += VS_THREADS) {
             Entry entry = rank < count ? entries[rank] : Entry{CUDART_INF, -1};
             double value = args.base.metric == VOISIN_METRIC_L2 ? entry.key : 0.0 - entry.key;
-            if (args.ids.data)
-                row_of<int64_t>(args.ids, query)[rank] = entry.id;
-            if (args.distances.type == VOISIN_TYPE_F32)
-                row_of<float>(args.distances, query)[rank] = (float)value;
-            else if (args.distances.type == VOISIN_TYPE_F64)
-                row_of<double>(args.distances, query)[rank] = value;
+            write_result(args.ids, args.distances, query, rank, entry.id, value);
         }
     }
 };

@@ -4,6 +4,7 @@
 #include "plain.cuh"
 #include "screen_few.cuh"
 #include "store.cuh"
+#include "tree_walk.cuh"
 
 #if __CUDA_ARCH__ >= 750
 #include "screen_tensor.cuh"

@@ -1,0 +1,45 @@
+/* Sorting a short list in shared or global memory, by a warp or a group together. */
+#pragma once
+
+#include "common.cuh"
+
+struct Warp {
+    static constexpr int SIZE = 32;
+    static INLINE void sync()
+    {
+        __syncwarp();
+    }
+};
+
+struct Block {
+    static constexpr int SIZE = VS_THREADS;
+    static INLINE void sync()
+    {
+        __syncthreads();
+    }
+};
+
+/* A bitonic network whose comparators all point one way, so that those which reach past the end can
+ * be left out. It waits for the team before and after. */
+template <class Team, class Item> INLINE void sort_list(Item *items, int count)
+{
+    Team::sync();
+    for (int run = 1; run < count; run *= 2) {
+        for (int gap = run; gap > 0; gap /= 2) {
+            for (int pair = threadIdx.x % Team::SIZE;; pair += Team::SIZE) {
+                int low = 2 * pair - (pair & (gap - 1));
+                int high = low ^ (gap == run ? 2 * gap - 1 : gap);
+                if (low >= count)
+                    break;
+                if (high >= count)
+                    continue;
+                Item first = items[low], second = items[high];
+                if (second < first) {
+                    items[low] = second;
+                    items[high] = first;
+                }
+            }
+            Team::sync();
+        }
+    }
+}

@@ -1,0 +1,183 @@
+/* Building the spatial tree: a merge sort into Morton order, then the boxes.
+ *
+ * Points are compared by the bits of their coordinates, as if those were fixed-point numbers of
+ * unlimited length. A Morton code cut to 64 bits would not do: one far outlier would give all the
+ * other points the same code. */
+#pragma once
+
+#include "kernels/cuda/tree_args.h"
+#include "sort.cuh"
+
+/* In the id of a query that is not finite. Its coordinates are zeros. */
+constexpr uint32_t NOT_FINITE = 1u << 31;
+
+/* Grows with the place value of the highest bit in which two numbers differ; 0 if they do not. */
+INLINE int parting(float a, float b)
+{
+    unsigned x = __float_as_uint(a), y = __float_as_uint(b), differing = x ^ y;
+    int exponent = max(max(x, y) >> 23 & 0xff, 1);
+    return differing >> 31 ? INT_MAX : differing ? exponent + min(31 - __clz(differing), 23) : 0;
+}
+
+INLINE int parting(double a, double b)
+{
+    long long differing = __double_as_longlong(a) ^ __double_as_longlong(b);
+    int exponent = max(max(__double2hiint(a), __double2hiint(b)) >> 20 & 0x7ff, 1);
+    return differing < 0 ? INT_MAX : differing ? exponent + min(63 - __clzll(differing), 52) : 0;
+}
+
+template <class Real> struct __align__(16) Point
+{
+    Real at[3]; /* Never -0. */
+    uint32_t id;
+
+    /* The axis on which they part first decides. Identical points are in the order of their ids. */
+    INLINE bool operator<(const Point &other) const
+    {
+        int highest = 0;
+        bool before = id < other.id;
+#pragma unroll
+        for (int axis = 0; axis < 3; axis++) {
+            int level = parting(at[axis], other.at[axis]);
+            before = level > highest ? at[axis] < other.at[axis] : before;
+            highest = max(highest, level);
+        }
+        return before;
+    }
+};
+static_assert(sizeof(Point<float>) == 16 && sizeof(Point<double>) == 32, "the host sizes trees");
+
+template <class Real> struct Box {
+    Point<Real> low, high;
+
+    static INLINE Box empty()
+    {
+        const Real far = CUDART_INF_F;
+        return {{{far, far, far}, UINT32_MAX}, {{-far, -far, -far}}};
+    }
+
+    INLINE void include(const Box &other)
+    {
+#pragma unroll
+        for (int axis = 0; axis < 3; axis++) {
+            low.at[axis] = fmin(low.at[axis], other.low.at[axis]);
+            high.at[axis] = fmax(high.at[axis], other.high.at[axis]);
+        }
+        low.id = min(low.id, other.low.id);
+    }
+};
+
+/* A group makes points of one tile of rows, and sorts them. */
+template <class Real> INLINE void sort_tiles(const vs_sort_args &args)
+{
+    __shared__ Point<Real> tile[VS_SORT_TILE];
+    int first = blockIdx.x * VS_SORT_TILE, count = min(args.count - first, (int)VS_SORT_TILE);
+    for (int i = threadIdx.x; i < count; i += VS_THREADS) {
+        Point<Real> point = {{}, args.first_id + first + i};
+        bool finite = true;
+#pragma unroll
+        for (int axis = 0; axis < 3; axis++) {
+            if (axis < args.dim)
+                point.at[axis] = (Real)load_double(args.from, first + i, axis) + (Real)0;
+            finite &= isfinite((float)point.at[axis]);
+        }
+        tile[i] = finite ? point : Point<Real>{{}, point.id | NOT_FINITE};
+    }
+    sort_list<Block>(tile, count);
+    for (int i = threadIdx.x; i < count; i += VS_THREADS)
+        ((Point<Real> *)args.out)[first + i] = tile[i];
+}
+
+/* Two sorted runs. */
+template <class Real> struct Runs {
+    const Point<Real> *left, *right;
+    int left_count, right_count;
+
+    /* How many of the first `total` of their merge are from the left. `LANES` lanes search
+     * together, which in global memory saves most of the waiting. */
+    template <int LANES> INLINE int split(int total) const
+    {
+        int low = max(total - right_count, 0), high = min(total, left_count);
+        while (low < high) {
+            int step = (high - low) / (LANES + 1) + 1;
+            int64_t probe = low + (int64_t)(threadIdx.x % LANES + 1) * step - 1;
+            bool taken = probe < high && left[probe] < right[total - 1 - probe];
+            int steps = LANES > 1 ? __popc(__ballot_sync(ALL_LANES, taken)) : taken;
+            low += steps * step;
+            high = steps < LANES ? low + min(step - 1, high - low) : high;
+        }
+        return low;
+    }
+};
+
+/* A group makes one tile of the merge of two runs, and a thread four points of that. */
+template <class Real> INLINE void merge_runs(const vs_sort_args &args)
+{
+    constexpr int EACH = VS_SORT_TILE / VS_THREADS;
+    __shared__ Point<Real> tile[VS_SORT_TILE];
+    __shared__ int splits[2];
+    int first = blockIdx.x * VS_SORT_TILE, count = min(args.count - first, (int)VS_SORT_TILE);
+    int start = first & -(2 * args.run), middle = min(start + args.run, (int64_t)args.count);
+    const Point<Real> *in = (const Point<Real> *)args.in;
+    Runs<Real> runs = {in + start, in + middle, middle - start,
+                       (int)min(args.run, (int64_t)args.count - middle)};
+    if (threadIdx.x < 64) {
+        int split = runs.template split<32>(first - start + threadIdx.x / 32 * count);
+        if (lane_id() == 0)
+            splits[threadIdx.x / 32] = split;
+    }
+    __syncthreads();
+    int lefts = splits[1] - splits[0];
+    for (int i = threadIdx.x; i < count; i += VS_THREADS)
+        tile[i] = i < lefts ? runs.left[splits[0] + i]
+                            : runs.right[first - start - splits[0] + i - lefts];
+    __syncthreads();
+
+    int done = min((int)threadIdx.x * EACH, count);
+    int left = Runs<Real>{tile, tile + lefts, lefts, count - lefts}.template split<1>(done);
+    for (int i = done; i < min(done + EACH, count); i++) {
+        int right = lefts + i - left;
+        bool from_left = right == count || (left < lefts && tile[left] < tile[right]);
+        ((Point<Real> *)args.out)[first + i] = tile[from_left ? left++ : right];
+    }
+}
+
+/* A thread takes one node of a level, and the group works out the 8 levels above its nodes. */
+template <class Real> INLINE void fit_boxes(const vs_box_args &args)
+{
+    __shared__ Box<Real> shared[VS_THREADS];
+    Box<Real> *boxes = (Box<Real> *)args.tree.boxes, box = Box<Real>::empty();
+    int me = threadIdx.x, place = blockIdx.x * VS_THREADS + me, node = args.level + place;
+    if (place < args.level && args.level < args.tree.leaves) {
+        box = boxes[node];
+    } else if (place < args.level) {
+        int64_t first = (int64_t)place * VS_LEAF_POINTS;
+        for (int64_t i = first; i < min(first + VS_LEAF_POINTS, (int64_t)args.tree.count); i++) {
+            Point<Real> point = ((const Point<Real> *)args.tree.points)[i];
+            box.include({point, point});
+        }
+        boxes[node] = box;
+    }
+    shared[me] = box;
+    for (int width = 1; width < min(args.level, (int)VS_THREADS); width *= 2) {
+        __syncthreads();
+        if (me % (2 * width) == 0 && place < args.level) {
+            box.include(shared[me + width]);
+            boxes[node / (2 * width)] = shared[me] = box;
+        }
+    }
+}
+
+#define TREE_KERNELS(name, Args)                                                                   \
+    KERNEL __launch_bounds__(VS_THREADS) vs_##name(const Args args)                                \
+    {                                                                                              \
+        name<float>(args);                                                                         \
+    }                                                                                              \
+    KERNEL __launch_bounds__(VS_THREADS) vs_##name##_wide(const Args args)                         \
+    {                                                                                              \
+        name<double>(args);                                                                        \
+    }
+
+TREE_KERNELS(sort_tiles, vs_sort_args)
+TREE_KERNELS(merge_runs, vs_sort_args)
+TREE_KERNELS(fit_boxes, vs_box_args)
