@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracle import assert_exact
+from scipy.spatial import cKDTree
 from support import ROOT, info, load, neighbours, save, search
 
 DATA = Path(os.environ.get("VOISIN_TEST_DATA", ROOT.parent / "shared/data")).resolve()
@@ -68,25 +69,51 @@ def test_ground_truth_is_described():
     assert (fields["rows"], fields["dimensions"], fields["type"]) == ("100", "100", "int32")
 
 
-@needs_data
-@pytest.mark.parametrize("exclude_self", [False, True])
-@pytest.mark.parametrize(
-    ("name", "count", "rest"),
-    [
-        ("sceaux_ascii", 7817, None),
-        ("sceaux_vtk_binary", 7817, "V3"),
-        ("lidar_source", 69792, "V4"),
-    ],
-)
-def test_clouds(name, count, rest, exclude_self):
+# Each cloud's points, and the bytes that follow x, y and z in a binary one.
+CLOUDS = {
+    "sceaux_ascii": (7817, None),
+    "sceaux_vtk_binary": (7817, "V3"),
+    "lidar_source": (69792, "V4"),
+}
+
+
+def read_cloud(name):
+    count, rest = CLOUDS[name]
     path = DATA / f"clouds/{name}.ply"
     body = path.read_bytes().split(b"end_header\n", 1)[1]
     if rest:
-        points = np.frombuffer(body, [("xyz", "<f4", (3,)), ("rest", rest)], count)["xyz"]
-    else:
-        points = np.loadtxt(body.splitlines(), np.float32, usecols=(0, 1, 2))
+        return path, np.frombuffer(body, [("xyz", "<f4", (3,)), ("rest", rest)], count)["xyz"]
+    return path, np.loadtxt(body.splitlines(), np.float32, usecols=(0, 1, 2))
+
+
+@needs_data
+@pytest.mark.parametrize("exclude_self", [False, True])
+@pytest.mark.parametrize("name", CLOUDS)
+def test_clouds(name, exclude_self):
+    path, points = read_cloud(name)
     results = neighbours(path, "-k", 8, *["--exclude-self"] * exclude_self)
-    assert_exact(results, points, exclude_self=exclude_self, subset=subset(count))
+    assert_exact(results, points, exclude_self=exclude_self, subset=subset(len(points)))
+
+
+@needs_data
+@pytest.mark.parametrize("surveyed", [False, True])
+@pytest.mark.parametrize("name", CLOUDS)
+def test_every_point_of_a_cloud_has_the_neighbours_that_scipy_finds(name, surveyed):
+    path, points = read_cloud(name)
+    points = points.astype(np.float64)
+    if surveyed:
+        points += [596700, 5243000, 80]
+        path = save("surveyed.npy", points)
+    expected = cKDTree(points).query(points, 7)[0] ** 2
+
+    # A point's first neighbour is itself or a copy, so leaving it out drops one zero.
+    for options, true in [([], expected[:, :6]), (["--exclude-self"], expected[:, 1:])]:
+        ids, distances = neighbours(path, "-k", 6, *options)
+        found = ((points[ids] - points[:, None]) ** 2).sum(axis=2)
+        np.testing.assert_allclose(found, true, rtol=5 * 2.0**-24, atol=0)
+        np.testing.assert_allclose(distances, true, rtol=5 * 2.0**-24, atol=0)
+        assert (np.diff(np.sort(ids)) > 0).all()
+        assert not options or (ids != np.arange(len(ids))[:, None]).all()
 
 
 def fashion_images(part):
