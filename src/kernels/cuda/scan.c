@@ -3,7 +3,6 @@
 #include "kernels/cuda/scan.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "kernels/cuda/module.h"
@@ -14,8 +13,10 @@
 #define GUESS_FAILURE 1e-6
 /* Candidates a query has room for even when few are expected: duplicates and crowds come unseen. */
 #define SPARE_ROOM 2048
-/* What the plain path may take beyond one slot a query, to keep the GPU busy. */
-#define SPARE_SLOT_BYTES ((size_t)16 << 20)
+/* What the plain path may take beyond one slot a query, to keep the GPU busy: as much as the rows
+ * take, within these limits. */
+#define FEWEST_SPARE_BYTES ((size_t)4 << 20)
+#define MOST_SPARE_BYTES ((size_t)96 << 20)
 #define LONGEST_LIST (1 << 30)
 
 /* The smallest rank in the sample that the `need` best rows are most unlikely to fill. They number
@@ -75,7 +76,9 @@ static size_t plan_shared_part(plan *batch, int units)
     args->plain_groups = 2 * units;
     int64_t shortest = 4 * (int64_t)VS_MAX(args->keep, VS_PLAIN_ROWS);
     args->most_slices = (int32_t)VS_MAX(VS_MIN(args->base.count / shortest, args->plain_groups), 1);
-    size_t affordable = VS_MAX(VS_MAX(screen_bytes, SPARE_SLOT_BYTES) / slot_bytes, count);
+    size_t spare = (size_t)args->base.count * (size_t)args->base.dim * sizeof(float);
+    spare = VS_MIN(VS_MAX(spare, FEWEST_SPARE_BYTES), MOST_SPARE_BYTES);
+    size_t affordable = VS_MAX(VS_MAX(screen_bytes, spare) / slot_bytes, count);
     args->slot_count = (int32_t)VS_MIN(affordable, count * (size_t)args->most_slices);
     return VS_MAX(screen_bytes, (size_t)args->slot_count * slot_bytes);
 }

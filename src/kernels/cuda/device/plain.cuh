@@ -14,13 +14,14 @@ namespace plain
 
 constexpr int WARP_QUERIES = VS_PLAIN_QUERIES / VS_WARPS, LANE_ROWS = VS_PLAIN_ROWS / 32;
 
-/* Slices of the rows for each pending query: enough items to even out the groups, if the slots
- * allow. */
+/* Slices of the rows for each pending query: as many as the slots allow, up to a few items for each
+ * group, and then fewer if that leaves less of the last round idle. */
 INLINE int count_slices(const vs_batch_args &args, int pending)
 {
-    int blocks = (pending + VS_PLAIN_QUERIES - 1) / VS_PLAIN_QUERIES;
-    return max(
-        min(min(args.slot_count / pending, args.most_slices), 4 * args.plain_groups / blocks), 1);
+    int blocks = (pending + VS_PLAIN_QUERIES - 1) / VS_PLAIN_QUERIES, groups = args.plain_groups;
+    int most = max(min(min(args.slot_count / pending, args.most_slices), 4 * groups / blocks), 1);
+    int rounds = (most * blocks + groups - 1) / groups, fewer = (rounds - 1) * groups / blocks;
+    return fewer > 0 && (rounds - 1) * most <= rounds * fewer ? fewer : most;
 }
 
 template <class Real> struct Precision;
