@@ -1,4 +1,9 @@
+# What reads other programs' libraries is a target of its own so that it can be fuzzed.
+add_library(voisin_survey OBJECT elf_file.c image.c survey.c)
+target_include_directories(voisin_survey INTERFACE .)
+
 add_executable(voisin_cli
-    device.c info.c input.c main.c message.c options.c output.c progress.c search.c)
-target_link_libraries(voisin_cli PRIVATE voisin m)
+    device.c doctor.c info.c input.c json.c machine.c main.c message.c options.c output.c
+    progress.c report_json.c report_text.c search.c)
+target_link_libraries(voisin_cli PRIVATE voisin voisin_survey m ${CMAKE_DL_LIBS})
 set_target_properties(voisin_cli PROPERTIES OUTPUT_NAME voisin)

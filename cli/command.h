@@ -11,11 +11,13 @@ typedef struct cli_command {
     const char *description; /* Help, above the options... */
     const char *examples;    /* ...and below them. */
     unsigned options;        /* CLI_TAKES of each. */
-    int most_files;          /* Every command needs at least one. */
+    bool files_optional;
+    int most_files;
     cli_status (*run)(const cli_options *options);
 } cli_command;
 
 extern const cli_command cli_search;
 extern const cli_command cli_info;
+extern const cli_command cli_doctor;
 
 #endif

@@ -6,13 +6,13 @@
 #include "command.h"
 #include "output.h"
 
-static const cli_command *const commands[] = {&cli_search, &cli_info, NULL};
+static const cli_command *const commands[] = {&cli_search, &cli_info, &cli_doctor, NULL};
 
 static void explain_program(FILE *stream)
 {
     fputs("Voisin finds nearest neighbours on a CPU or a GPU.\n"
           "\n"
-          "Usage: voisin COMMAND FILE... [OPTION...]\n"
+          "Usage: voisin COMMAND [FILE...] [OPTION...]\n"
           "       voisin [COMMAND] --help\n"
           "       voisin --version\n"
           "\n"
@@ -25,6 +25,7 @@ static void explain_program(FILE *stream)
           "  voisin search base.npy queries.npy -k 10\n"
           "  voisin search cloud.ply -k 6 --exclude-self -o neighbours.npy\n"
           "  voisin info vectors.tsv\n"
+          "  voisin doctor\n"
           "\n"
           "Files: .npy, .fvecs, .bvecs, .ivecs, .fbin, .f16bin, .u8bin, .i8bin, .ibin,\n"
           "       .ply, .csv, .tsv, .txt, .xyz\n"
@@ -45,7 +46,7 @@ static bool asks_for_help(const char *argument)
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
-static cli_status run_command(const cli_command *command, int count, char *const *arguments)
+static cli_status run_command(const cli_command *command, int count, char **arguments)
 {
     for (int i = 0; i < count && strcmp(arguments[i], "--") != 0; i++)
         if (asks_for_help(arguments[i])) {
@@ -62,7 +63,7 @@ static cli_status run_command(const cli_command *command, int count, char *const
     return status;
 }
 
-static cli_status run(int count, char *const *arguments)
+static cli_status run(int count, char **arguments)
 {
     if (count < 1) {
         explain_program(stderr);

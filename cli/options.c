@@ -108,6 +108,7 @@ static const option_spec specs[CLI_OPTION_COUNT] = {
     [CLI_MEMORY] = {"--memory", NULL, "SIZE", parse_memory,
                     "the most memory to take on the device, as in 700M or 1.5G"},
     [CLI_THREADS] = {"--threads", NULL, "N", parse_threads, "CPU threads (default: one per core)"},
+    [CLI_JSON] = {"--json", NULL, NULL, NULL, "print one JSON object instead of text"},
 };
 
 /* Whether the argument is `name`, alone or with a value, as in "--metric=ip" and "-k10". */
@@ -146,13 +147,13 @@ static cli_status parse_option(const cli_command *command, const char *argument,
     return spec->parse ? spec->parse(value, options) : CLI_DONE;
 }
 
-cli_status cli_options_parse(const cli_command *command, int count, char *const *arguments,
+cli_status cli_options_parse(const cli_command *command, int count, char **arguments,
                              cli_options *options)
 {
-    *options = (cli_options){0};
+    *options = (cli_options){.files = arguments};
     bool only_files = false;
     for (int i = 0; i < count; i++) {
-        const char *argument = arguments[i];
+        char *argument = arguments[i];
         if (!only_files && strcmp(argument, "--") == 0) {
             only_files = true;
         } else if (!only_files && argument[0] == '-' && argument[1]) {
@@ -161,12 +162,14 @@ cli_status cli_options_parse(const cli_command *command, int count, char *const 
                                  options, &used_next));
             i += used_next;
         } else if (options->file_count < command->most_files) {
-            options->files[options->file_count++] = argument;
+            arguments[options->file_count++] = argument;
         } else {
             return cli_misuse("'%s' is one file too many", argument);
         }
     }
-    return options->file_count > 0 ? CLI_DONE : cli_misuse("%s needs a file", command->name);
+    if (options->file_count == 0 && !command->files_optional)
+        return cli_misuse("%s needs a file", command->name);
+    return CLI_DONE;
 }
 
 void cli_options_explain(unsigned taken)

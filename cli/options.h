@@ -6,8 +6,6 @@
 
 #include "message.h"
 
-#define CLI_MOST_FILES 2
-
 typedef enum cli_option {
     CLI_K,
     CLI_METRIC,
@@ -19,6 +17,7 @@ typedef enum cli_option {
     CLI_DEVICE,
     CLI_MEMORY,
     CLI_THREADS,
+    CLI_JSON,
     CLI_OPTION_COUNT,
 } cli_option;
 
@@ -27,7 +26,7 @@ typedef enum cli_option {
 
 /* An option that was not given is zero. */
 typedef struct cli_options {
-    const char *files[CLI_MOST_FILES];
+    char *const *files;
     int file_count;
     const char *text[CLI_OPTION_COUNT]; /* Each value as typed; for a flag, its name. */
     int64_t k;
@@ -38,8 +37,8 @@ typedef struct cli_options {
 
 struct cli_command;
 
-/* Parses the arguments that follow the command's name. */
-cli_status cli_options_parse(const struct cli_command *command, int count, char *const *arguments,
+/* Parses the arguments that follow the command's name, and moves the files to their front. */
+cli_status cli_options_parse(const struct cli_command *command, int count, char **arguments,
                              cli_options *options);
 
 /* Prints a line or two about each option in the set. */
