@@ -1,5 +1,5 @@
-voisin_test_program(conformance voisin suite.c test_arrays.c test_index.c test_results.c
-                    test_runtime.c ../support/oracle.c ../support/table.c)
+voisin_test_program(conformance voisin suite.c test_arrays.c test_clouds.c test_index.c
+                    test_results.c test_runtime.c ../support/oracle.c ../support/table.c)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     set(levels reference neon neondot)

@@ -99,7 +99,8 @@ int main(int argc, char **argv)
     printf("%s (%s), running %s\n", info->name, info->model, info->image);
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    int failed = run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests();
+    int failed = run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests() +
+                 run_cloud_tests();
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

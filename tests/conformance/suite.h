@@ -37,5 +37,6 @@ int run_runtime_tests(void);
 int run_result_tests(void);
 int run_array_tests(void);
 int run_index_tests(void);
+int run_cloud_tests(void);
 
 #endif
