@@ -188,6 +188,7 @@ const vs_level vs_level_avx2 = {
     .screen = screen,
     .sift = vs_sift_avx2,
     .measure = vs_measure_avx2,
+    .walk = vs_walk_avx2,
 };
 
 #endif

@@ -104,6 +104,7 @@ const vs_level vs_level_avx512vnni = {
     .screen = screen,
     .sift = vs_sift_avx2,
     .measure = vs_measure_avx2,
+    .walk = vs_walk_avx2,
 };
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef VS_KERNELS_CPU_CPU_H
 #define VS_KERNELS_CPU_CPU_H
 
+#include "kernels/cpu/best.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/kernels.h"
 #include "runtime/cpu/cpu.h"
@@ -18,6 +19,9 @@ voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_ran
 /* Write one row of an array as float32 or as float64. False if it is not finite in float32. */
 bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to);
 bool vs_row_to_f64(const voisin_array *from, int64_t row, double *to);
+
+/* Fills one query's row of each output from a sorted list. */
+void vs_write_results(const vs_scan *scan, int64_t q, const vs_best *best);
 
 /* The parts of a screen that has been derived. */
 vs_frame vs_screen_frame(const vs_level *level, const vs_rows *rows);

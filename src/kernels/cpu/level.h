@@ -97,6 +97,10 @@ typedef bool vs_sift_kernel(const vs_columns *rows, const double *query, double 
 typedef double vs_measure_kernel(voisin_metric metric, const double *query, const float *row,
                                  int64_t dim);
 
+/* Leaves the best rows for a finite query of 3 dimensions in `walk->best`, sorted. See tree.h. */
+struct vs_walk;
+typedef void vs_walk_kernel(struct vs_walk *walk, const double *query);
+
 typedef struct vs_level {
     const char *name;
     bool (*usable)(void); /* On this processor. */
@@ -107,6 +111,7 @@ typedef struct vs_level {
     vs_screen_kernel *screen;
     vs_sift_kernel *sift;
     vs_measure_kernel *measure;
+    vs_walk_kernel *walk;
 } vs_level;
 
 /* This architecture's levels in ascending order, the reference first. `device->path` indexes it. */
@@ -119,6 +124,7 @@ extern const vs_level vs_level_reference, vs_level_avx2, vs_level_avx512vnni, vs
 /* Kernels that higher levels share. */
 vs_sift_kernel vs_sift_avx2;
 vs_measure_kernel vs_measure_reference, vs_measure_avx2;
+vs_walk_kernel vs_walk_reference, vs_walk_avx2, vs_walk_neon;
 
 voisin_status vs_cpu_choose_level(voisin_device *device);
 

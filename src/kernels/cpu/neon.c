@@ -214,6 +214,7 @@ const vs_level vs_level_neon = {
     .screen = screen_widening,
     .sift = sift,
     .measure = vs_measure_reference,
+    .walk = vs_walk_neon,
 };
 
 const vs_level vs_level_neondot = {
@@ -226,6 +227,7 @@ const vs_level vs_level_neondot = {
     .screen = screen_dot,
     .sift = sift,
     .measure = vs_measure_reference,
+    .walk = vs_walk_neon,
 };
 
 #endif

@@ -83,4 +83,5 @@ const vs_level vs_level_reference = {
     .screen = screen,
     .sift = sift,
     .measure = vs_measure_reference,
+    .walk = vs_walk_reference,
 };

@@ -187,7 +187,7 @@ static void sweep_task(void *context, int64_t task, int worker)
     }
 }
 
-static void write_results(const vs_scan *scan, int64_t q, const vs_best *best)
+void vs_write_results(const vs_scan *scan, int64_t q, const vs_best *best)
 {
     bool l2 = scan->rows->metric == VOISIN_METRIC_L2;
     for (int64_t i = 0; i < scan->k; i++) {
@@ -215,7 +215,7 @@ static void write_task(void *context, int64_t task, int worker)
                 vs_best_offer(&best, other->list[i].key, other->list[i].id);
         }
         vs_best_sort(&best);
-        write_results(job->scan, q, &best);
+        vs_write_results(job->scan, q, &best);
     }
 }
 

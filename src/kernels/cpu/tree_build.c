@@ -1,0 +1,189 @@
+/* Building a tree: order the points, find the boxes from the leaves up, then the cells from the top
+ * down. tree.h has the layout. A task owns some nodes of one level. */
+#include "base/checked.h"
+#include "kernels/cpu/tree.h"
+
+#define TASK_NODES 256
+
+typedef struct build_job {
+    vs_tree_view tree;
+    int level;
+} build_job;
+
+/* Level -1 is the leaves. */
+static int64_t level_size(int64_t points, int level)
+{
+    int64_t size = vs_div_up(points, VS_LEAF_POINTS);
+    for (; level >= 0; level--)
+        size = vs_div_up(size, VS_NODE_CHILDREN);
+    return size;
+}
+
+static int top_level(int64_t points)
+{
+    int top = 0;
+    while (level_size(points, top) > 1)
+        top++;
+    return top;
+}
+
+size_t vs_cpu_tree_bytes(const voisin_device *device, const voisin_array *rows, size_t *scratch)
+{
+    (void)device;
+    *scratch = 0;
+    size_t nodes = 0;
+    for (int level = top_level(rows->rows); level >= 0; level--)
+        nodes += (size_t)level_size(rows->rows, level);
+    return vs_size_add(vs_cloud_bytes(rows->type, rows->rows), vs_size_mul(nodes, sizeof(vs_node)));
+}
+
+vs_tree_view vs_tree_view_of(const vs_tree *tree, voisin_type type)
+{
+    char *leaves = vs_range_start((voisin_range){.buffer = tree->buffer});
+    vs_tree_view view = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
+                         .top = top_level(tree->count)};
+    view.levels[0] = (vs_node *)(leaves + vs_cloud_bytes(type, tree->count));
+    for (int level = 0; level < view.top; level++)
+        view.levels[level + 1] = view.levels[level] + level_size(tree->count, level);
+    return view;
+}
+
+static void set_box(vs_node *node, int child, int axis, double low, double high)
+{
+    node->low[axis][child] = low;
+    node->high[axis][child] = high;
+}
+
+static uint32_t least_id(const uint32_t *ids, int64_t count)
+{
+    uint32_t least = ids[0];
+    for (int64_t i = 1; i < count; i++)
+        least = VS_MIN(least, ids[i]);
+    return least;
+}
+
+static void enclose_leaf(vs_node *node, int child, const vs_cloud *cloud, int64_t index)
+{
+    const vs_leaf *leaf = vs_leaf_at(cloud, index);
+    int64_t count = VS_MIN(VS_LEAF_POINTS, cloud->count - index * VS_LEAF_POINTS);
+    for (int axis = 0; axis < VS_AXES; axis++) {
+        double low = INFINITY, high = -INFINITY;
+        for (int64_t i = 0; i < count; i++) {
+            double value = vs_leaf_value(leaf, cloud->wide, axis, i);
+            low = VS_MIN(low, value);
+            high = VS_MAX(high, value);
+        }
+        set_box(node, child, axis, low, high);
+    }
+    node->ids[child] = least_id(leaf->ids, count);
+}
+
+static int child_count(const vs_node *node)
+{
+    int count = VS_NODE_CHILDREN;
+    while (node->low[0][count - 1] == VS_NOWHERE)
+        count--;
+    return count;
+}
+
+static void enclose_node(vs_node *node, int child, const vs_node *inner)
+{
+    int count = child_count(inner);
+    for (int axis = 0; axis < VS_AXES; axis++) {
+        double low = INFINITY, high = -INFINITY;
+        for (int i = 0; i < count; i++) {
+            low = VS_MIN(low, inner->low[axis][i]);
+            high = VS_MAX(high, inner->high[axis][i]);
+        }
+        set_box(node, child, axis, low, high);
+    }
+    node->ids[child] = least_id(inner->ids, count);
+}
+
+static void box_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const build_job *job = context;
+    const vs_tree_view *tree = &job->tree;
+    int64_t below = level_size(tree->cloud.count, job->level - 1);
+    int64_t end = VS_MIN((task + 1) * TASK_NODES, level_size(tree->cloud.count, job->level));
+    for (int64_t index = task * TASK_NODES; index < end; index++) {
+        vs_node *node = &tree->levels[job->level][index];
+        for (int child = 0; child < VS_NODE_CHILDREN; child++) {
+            int64_t inner = index * VS_NODE_CHILDREN + child;
+            if (inner >= below) {
+                for (int axis = 0; axis < VS_AXES; axis++)
+                    set_box(node, child, axis, VS_NOWHERE, VS_NOWHERE);
+                node->ids[child] = 0;
+            } else if (job->level == 0) {
+                enclose_leaf(node, child, &tree->cloud, inner);
+            } else {
+                enclose_node(node, child, &tree->levels[job->level - 1][inner]);
+            }
+        }
+        for (int axis = 0; axis < VS_AXES; axis++) {
+            node->cell_low[axis] = -INFINITY;
+            node->cell_high[axis] = INFINITY;
+        }
+    }
+}
+
+/* Moves one wall of the cell of `node`, which is that child of `parent`, up to a sibling's box. Any
+ * wall would be sound; the one across the widest gap leaves the most room. */
+static void shut_out(vs_node *node, const vs_node *parent, int child, int sibling)
+{
+    int best = 0;
+    bool above = false;
+    double widest = -INFINITY;
+    for (int axis = 0; axis < VS_AXES; axis++) {
+        const double *low = parent->low[axis], *high = parent->high[axis];
+        if (low[sibling] >= node->cell_high[axis] || high[sibling] <= node->cell_low[axis])
+            return;
+        double over = low[sibling] - high[child], under = low[child] - high[sibling];
+        /* On an axis where both are flat, the wall would pass through every point. */
+        if (VS_MAX(over, under) > widest && (over != 0 || under != 0)) {
+            widest = VS_MAX(over, under);
+            above = over > under;
+            best = axis;
+        }
+    }
+    if (above)
+        node->cell_high[best] = parent->low[best][sibling];
+    else
+        node->cell_low[best] = parent->high[best][sibling];
+}
+
+static void cell_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const build_job *job = context;
+    const vs_tree_view *tree = &job->tree;
+    int64_t end = VS_MIN((task + 1) * TASK_NODES, level_size(tree->cloud.count, job->level));
+    for (int64_t index = task * TASK_NODES; index < end; index++) {
+        vs_node *node = &tree->levels[job->level][index];
+        const vs_node *parent = &tree->levels[job->level + 1][index / VS_NODE_CHILDREN];
+        memcpy(node->cell_low, parent->cell_low, sizeof node->cell_low);
+        memcpy(node->cell_high, parent->cell_high, sizeof node->cell_high);
+        int child = (int)(index % VS_NODE_CHILDREN), count = child_count(parent);
+        /* Close relatives first, whose walls often shut out the others. */
+        for (int apart = 1; apart < VS_NODE_CHILDREN; apart++) {
+            if ((child ^ apart) < count)
+                shut_out(node, parent, child, child ^ apart);
+        }
+    }
+}
+
+voisin_status vs_cpu_tree_build(voisin_stream *stream, const voisin_array *rows,
+                                const vs_tree *tree, voisin_range scratch)
+{
+    (void)scratch;
+    vs_pool *pool = vs_cpu_pool(stream->device);
+    build_job job = {.tree = vs_tree_view_of(tree, rows->type)};
+    vs_cloud_order(pool, rows, tree->first, job.tree.cloud.leaves);
+    for (job.level = 0; job.level <= job.tree.top; job.level++)
+        vs_pool_run(pool, vs_div_up(level_size(rows->rows, job.level), TASK_NODES), box_task, &job);
+    for (job.level = job.tree.top - 1; job.level >= 0; job.level--)
+        vs_pool_run(pool, vs_div_up(level_size(rows->rows, job.level), TASK_NODES), cell_task,
+                    &job);
+    return VOISIN_OK;
+}

@@ -1,0 +1,154 @@
+/* Searching the trees. The queries are put in k-d order, like a tree's own points, and a task takes
+ * a run of them: each then begins where the last did, and finds what it reads in the cache. */
+#include "base/checked.h"
+#include "kernels/cpu/tree.h"
+
+/* Outputs are written in a scattered order, so their rows are asked for this many queries ahead. */
+#define QUERIES_AHEAD 2
+
+/* Offsets into the scratch. */
+typedef struct layout {
+    size_t queries, lists, list_bytes, end;
+} layout;
+
+typedef struct search_job {
+    const vs_scan *scan;
+    vs_walk_kernel *walk;
+    vs_tree_view trees[VS_MAX_TREES];
+    vs_cloud queries; /* Their ids are their rows in the batch. */
+    int64_t kept;
+    char *lists;
+    size_t list_bytes;
+    int64_t task_queries;
+} search_job;
+
+bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
+                      bool built)
+{
+    (void)device;
+    return k < rows / 4 && (built || queries >= 32);
+}
+
+/* A query's own row is found like any other and dropped afterwards, so it takes one more place. */
+static int64_t kept_rows(const vs_rows *rows, int64_t k, bool exclude_self)
+{
+    return k < rows->stored.rows ? k + exclude_self : rows->stored.rows;
+}
+
+static layout lay_out(const vs_rows *rows, int64_t queries, int64_t k, int threads)
+{
+    layout at = {0};
+    vs_size_take(&at.list_bytes, (size_t)vs_best_room(kept_rows(rows, k, true)), sizeof(vs_result));
+    at.queries = vs_size_take(&at.end, vs_cloud_bytes(VOISIN_TYPE_F64, queries), 1);
+    at.lists = vs_size_take(&at.end, (size_t)threads, at.list_bytes);
+    return at;
+}
+
+size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
+                              int64_t k)
+{
+    return lay_out(rows, queries, k, vs_pool_threads(vs_cpu_pool(device))).end;
+}
+
+static int64_t query_row(const search_job *job, int64_t place)
+{
+    return vs_leaf_at(&job->queries, place / VS_LEAF_POINTS)->ids[place % VS_LEAF_POINTS];
+}
+
+static void prefetch_row(const voisin_array *output, int64_t row, size_t element_bytes)
+{
+    if (output->type == VOISIN_TYPE_NONE)
+        return;
+    const char *start = vs_row_at(output, row);
+    __builtin_prefetch(start, 1);
+    __builtin_prefetch(start + (size_t)output->cols * element_bytes - 1, 1);
+}
+
+/* Writes a sorted list less the query's own row, and leaves the list as it was. */
+static void write_others(const vs_scan *scan, int64_t row, vs_best best)
+{
+    int64_t own = 0;
+    while (own < best.count && best.list[own].id != scan->self + row)
+        own++;
+    if (own == best.count) {
+        vs_write_results(scan, row, &best);
+        return;
+    }
+    vs_result *list = best.list++, self = list[own];
+    best.count--;
+    for (int64_t i = own; i > 0; i--)
+        list[i] = list[i - 1];
+    vs_write_results(scan, row, &best);
+    for (int64_t i = 0; i < own; i++)
+        list[i] = list[i + 1];
+    list[own] = self;
+}
+
+static void search_task(void *context, int64_t task, int worker)
+{
+    const search_job *job = context;
+    const vs_scan *scan = job->scan;
+    vs_result *list = (vs_result *)(job->lists + (size_t)worker * job->list_bytes);
+    vs_walk walk = {
+        .trees = job->trees,
+        .tree_count = scan->rows->tree_count,
+        .small_ids = scan->rows->stored.rows <= 1 << VS_TAG_BITS,
+        .best = vs_best_empty(list, job->kept),
+    };
+    double query[VS_AXES] = {NAN, NAN, NAN};
+    int64_t end = VS_MIN((task + 1) * job->task_queries, job->queries.count);
+    for (int64_t place = task * job->task_queries; place < end; place++) {
+        int64_t ahead = query_row(job, VS_MIN(place + QUERIES_AHEAD, end - 1));
+        prefetch_row(&scan->ids, ahead, sizeof(int64_t));
+        prefetch_row(&scan->distances, ahead, sizeof(float));
+
+        const vs_leaf *leaf = vs_leaf_at(&job->queries, place / VS_LEAF_POINTS);
+        bool repeated = true;
+        for (int axis = 0; axis < VS_AXES; axis++) {
+            double value = vs_leaf_value(leaf, job->queries.wide, axis, place % VS_LEAF_POINTS);
+            repeated &= value == query[axis];
+            query[axis] = value;
+        }
+        if (query[0] == INFINITY)
+            walk.best.count = 0;
+        else if (!repeated)
+            job->walk(&walk, query);
+
+        if (scan->exclude_self)
+            write_others(scan, query_row(job, place), walk.best);
+        else
+            vs_write_results(scan, query_row(job, place), &walk.best);
+    }
+}
+
+/* Whether the queries are the points of the one tree, which has them in order already. */
+static bool is_whole_cloud(const voisin_array *queries, const vs_rows *rows)
+{
+    const voisin_array *stored = &rows->stored;
+    return rows->tree_count == 1 && queries->data == stored->data &&
+           queries->rows == stored->rows && queries->type == stored->type &&
+           queries->stride == stored->stride;
+}
+
+voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
+{
+    vs_pool *pool = vs_cpu_pool(stream->device);
+    const vs_rows *rows = scan->rows;
+    layout at = lay_out(rows, scan->queries.rows, scan->k, vs_pool_threads(pool));
+    char *base = vs_range_start(scratch);
+    search_job job = {
+        .scan = scan,
+        .walk = vs_level_of(stream->device)->walk,
+        .kept = kept_rows(rows, scan->k, scan->exclude_self),
+        .lists = base + at.lists,
+        .list_bytes = at.list_bytes,
+    };
+    for (int i = 0; i < rows->tree_count; i++)
+        job.trees[i] = vs_tree_view_of(&rows->trees[i], rows->stored.type);
+    job.queries = is_whole_cloud(&scan->queries, rows)
+                      ? job.trees[0].cloud
+                      : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
+    job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));
+    vs_pool_run(pool, vs_div_up(job.queries.count, job.task_queries), search_task, &job);
+    return VOISIN_OK;
+}
