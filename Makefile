@@ -6,7 +6,7 @@ BUILD := build/release
 VOISIN := $(BUILD)/bin/voisin
 PYTHON := .venv/bin/python
 INSTALL_PACKAGES := scripts/install-packages
-TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg
+TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg locales-all
 
 .PHONY: build run test test-asan test-tsan test-arm lint bench install clean
 
