@@ -93,6 +93,30 @@ static void the_tree_equals_the_scan_on_random_clouds(void **state)
     voisin_device_release(scan);
 }
 
+/* A GPU walks the tree another way when it has enough queries to fill it. */
+static void the_tree_equals_the_scan_for_many_queries(void **state)
+{
+    (void)state;
+    const int64_t ks[] = {1, 2, 3, 6, 11};
+    voisin_device *tree = open_with_trees("always"), *scan = open_with_trees("never");
+    for (shape kind = 0; kind < SHAPE_COUNT; kind++) {
+        int64_t k = ks[(kind + 2) % COUNT(ks)];
+        table cloud = cloud_of(kind, kind == LATTICE ? 9 : 300, 3);
+        table queries = cloud_of(kind, 2500 * k, 3);
+        row_at(queries, 77)[2] = INFINITY;
+        voisin_knn_params params = {
+            .base = table_encode(cloud, kind % 4 == 0 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0),
+            .queries = table_encode(queries, kind % 3 == 0 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0),
+            .k = k,
+        };
+        if (!results_equal(search_rows(tree, params), search_rows(scan, params)))
+            fail_with("shape %d", (int)kind);
+        free_all();
+    }
+    voisin_device_release(tree);
+    voisin_device_release(scan);
+}
+
 /* A scan of these would take minutes, and so would a tree that they had turned quadratic. */
 static void large_clouds_of_every_shape_are_exact(void **state)
 {
@@ -171,6 +195,7 @@ int run_cloud_tests(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_tree_equals_the_scan_on_random_clouds),
+        TEST(the_tree_equals_the_scan_for_many_queries),
         TEST(large_clouds_of_every_shape_are_exact),
         TEST(every_row_type_goes_through_the_tree),
         TEST(points_added_between_searches),

@@ -38,9 +38,12 @@ static const voisin_kernel kernels[VS_CUDA_KERNEL_COUNT] = {
     [VS_MERGE_RUNS_WIDE] = {.name = "vs_merge_runs_wide", .threads = {VS_THREADS}},
     [VS_FIT_BOXES] = {.name = "vs_fit_boxes", .threads = {VS_THREADS}},
     [VS_FIT_BOXES_WIDE] = {.name = "vs_fit_boxes_wide", .threads = {VS_THREADS}},
-    [VS_WALK] = {.name = "vs_walk", .threads = {VS_WALK_THREADS}},
-    [VS_WALK_MIXED] = {.name = "vs_walk_mixed", .threads = {VS_WALK_THREADS}},
-    [VS_WALK_WIDE] = {.name = "vs_walk_wide", .threads = {VS_WALK_THREADS}},
+    [VS_THREAD_WALK] = {.name = "vs_thread_walk", .threads = {VS_WALK_THREADS}},
+    [VS_THREAD_WALK_MIXED] = {.name = "vs_thread_walk_mixed", .threads = {VS_WALK_THREADS}},
+    [VS_THREAD_WALK_WIDE] = {.name = "vs_thread_walk_wide", .threads = {VS_WALK_THREADS}},
+    [VS_WARP_WALK] = {.name = "vs_warp_walk", .threads = {VS_WALK_THREADS}},
+    [VS_WARP_WALK_MIXED] = {.name = "vs_warp_walk_mixed", .threads = {VS_WALK_THREADS}},
+    [VS_WARP_WALK_WIDE] = {.name = "vs_warp_walk_wide", .threads = {VS_WALK_THREADS}},
 };
 
 const voisin_module_params vs_cuda_module = {

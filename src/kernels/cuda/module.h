@@ -5,7 +5,7 @@
 #include "kernels/cuda/args.h"
 #include "runtime/cuda/gpu.h"
 
-/* Each screen's scan follows its sample. */
+/* Each screen's scan follows its sample, and each walk's mixed and wide forms follow it. */
 typedef enum vs_cuda_kernel {
     VS_STORE,
     VS_FIT_CENTRE,
@@ -29,9 +29,12 @@ typedef enum vs_cuda_kernel {
     VS_MERGE_RUNS_WIDE,
     VS_FIT_BOXES,
     VS_FIT_BOXES_WIDE,
-    VS_WALK,
-    VS_WALK_MIXED,
-    VS_WALK_WIDE,
+    VS_THREAD_WALK,
+    VS_THREAD_WALK_MIXED,
+    VS_THREAD_WALK_WIDE,
+    VS_WARP_WALK,
+    VS_WARP_WALK_MIXED,
+    VS_WARP_WALK_WIDE,
     VS_CUDA_KERNEL_COUNT,
 } vs_cuda_kernel;
 

@@ -2,11 +2,21 @@
 #ifndef VS_KERNELS_CUDA_ROWS_H
 #define VS_KERNELS_CUDA_ROWS_H
 
+#include "base/checked.h"
 #include "kernels/cuda/args.h"
 
 static inline vs_matrix vs_matrix_of(const voisin_array *array)
 {
     return (vs_matrix){.data = array->data, .stride = array->stride, .type = array->type};
+}
+
+#define VS_LONGEST_LIST (1 << 30)
+
+/* Entries in a list that holds the best `keep`, takes up to `step` more at a time, and is not cut
+ * back too often. */
+static inline int64_t vs_list_room(int64_t keep, int64_t step)
+{
+    return vs_round_up(keep + VS_MAX(keep / 2, step) + step, step);
 }
 
 /* Lays out the next part of a buffer, like vs_size_take. `start` is NULL when only measuring. */

@@ -17,7 +17,6 @@
  * take, within these limits. */
 #define FEWEST_SPARE_BYTES ((size_t)4 << 20)
 #define MOST_SPARE_BYTES ((size_t)96 << 20)
-#define LONGEST_LIST (1 << 30)
 
 /* The smallest rank in the sample that the `need` best rows are most unlikely to fill. They number
  * `mean` there on average, and Chernoff's bound on reaching r is e^(r - mean) (mean / r)^r. */
@@ -27,12 +26,6 @@ static int64_t sample_rank(int64_t need)
     while (rank - mean + rank * log(mean / rank) > log(GUESS_FAILURE))
         rank++;
     return VS_MIN((int64_t)rank, need);
-}
-
-/* A list that holds the best `keep` and has room for `step` more, and then some. */
-static int64_t list_room(int64_t keep, int64_t step)
-{
-    return vs_round_up(keep + VS_MAX(keep / 2, step) + step, step);
 }
 
 typedef struct plan {
@@ -90,10 +83,10 @@ static plan make_plan(const voisin_device *device, const vs_rows *rows, int64_t 
     plan batch = {.args = {.base = vs_cuda_base(rows), .k = k, .count = (int32_t)count}};
     vs_batch_args *args = &batch.args;
     args->keep = (int32_t)VS_MIN(k, args->base.count);
-    if (list_room(args->keep, VS_THREADS) > LONGEST_LIST)
+    if (vs_list_room(args->keep, VS_THREADS) > VS_LONGEST_LIST)
         return (plan){.bytes = SIZE_MAX};
-    args->list_room = (int32_t)list_room(args->keep, VS_THREADS);
-    args->slot_room = (int32_t)list_room(args->keep, 32);
+    args->list_room = (int32_t)vs_list_room(args->keep, VS_THREADS);
+    args->slot_room = (int32_t)vs_list_room(args->keep, 32);
     args->need = VS_MIN(args->keep + 1, args->base.count);
     if (rows->screen)
         plan_screen(&batch);

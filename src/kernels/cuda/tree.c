@@ -6,16 +6,18 @@
 #include "kernels/cuda/tree_args.h"
 #include "runtime/buffer.h"
 
-/* The tree gives each query one thread, whose time grows with k, where the scan spreads even one
- * query over the whole GPU. The limits are where the two cross on an H100. */
+/* A thread to each query is faster than a warp up to this k, if each multiprocessor has this many
+ * queries for each neighbour wanted. Both are where the two cross on Hopper. */
+#define THREAD_WALK_K 64
+#define THREAD_WALK_QUERIES 16
+#define SHARED_LIST_ROOM 1024
+
+/* Building takes about as long as scanning for a few queries. */
 bool vs_cuda_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                        bool built)
 {
-    (void)device;
-    bool many = queries >= 32;
-    if (k <= 16)
-        return built || many;
-    return many && k <= rows / 8 && (double)queries * (double)rows >= 3e7;
+    (void)device, (void)rows, (void)k;
+    return built || queries >= 16;
 }
 
 static size_t point_bytes(bool wide)
@@ -84,18 +86,19 @@ voisin_status vs_cuda_tree_build(voisin_stream *stream, const voisin_array *rows
 
 /* The scratch of a search. The queries' type is not known when it is sized. */
 typedef struct places {
-    void *sorted, *spare, *heaps;
+    void *sorted, *spare, *lists;
     size_t bytes;
 } places;
 
 static places find_places(char *start, int64_t queries, int64_t keep)
 {
-    places at = {0};
+    int64_t room = vs_list_room(keep, 32);
+    size_t list_bytes = room > SHARED_LIST_ROOM ? (size_t)room * VS_ENTRY_BYTES : 0;
+    places at = {.bytes = room > VS_LONGEST_LIST ? SIZE_MAX : 0};
     at.sorted = vs_cuda_carve(start, &at.bytes, queries, point_bytes(true));
-    /* The heaps take over the spare once the sort is done. */
-    size_t heap_bytes = keep > VS_SHARED_HEAP ? (size_t)keep * VS_HEAP_ENTRY_BYTES : 0;
-    at.spare = vs_cuda_carve(start, &at.bytes, queries, VS_MAX(point_bytes(true), heap_bytes));
-    at.heaps = at.spare;
+    /* The lists take over the spare once the sort is done. */
+    at.spare = vs_cuda_carve(start, &at.bytes, queries, VS_MAX(point_bytes(true), list_bytes));
+    at.lists = list_bytes ? at.spare : NULL;
     return at;
 }
 
@@ -104,6 +107,19 @@ size_t vs_cuda_tree_scan_bytes(const voisin_device *device, const vs_rows *rows,
 {
     (void)device;
     return find_places(NULL, queries, VS_MIN(k, rows->stored.rows)).bytes;
+}
+
+/* `form` counts from the kernel for float32 to the mixed and the wide. */
+static void walk(vs_launches *launches, const vs_walk_args *args, int form)
+{
+    const int warps = VS_WALK_THREADS / 32;
+    int units = launches->stream->device->info.units;
+    if (args->keep <= THREAD_WALK_K && args->count >= THREAD_WALK_QUERIES * units * args->keep)
+        vs_launch(launches, VS_THREAD_WALK + form, vs_div_up(args->count, VS_WALK_THREADS), 1,
+                  (size_t)args->keep * VS_WALK_THREADS * VS_HEAP_ENTRY_BYTES, args);
+    else
+        vs_launch(launches, VS_WARP_WALK + form, vs_div_up(args->count, warps), 1,
+                  args->lists ? 0 : (size_t)args->list_room * warps * VS_ENTRY_BYTES, args);
 }
 
 voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
@@ -124,7 +140,8 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     for (int i = 0; i < rows->tree_count; i++)
         lay_out(rows->trees[i].buffer->address, rows->trees[i].count, wide_rows, &args.trees[i]);
     places at = find_places(vs_range_address(scratch), args.count, args.keep);
-    args.heaps = at.heaps;
+    args.lists = at.lists;
+    args.list_room = (int32_t)vs_list_room(args.keep, 32);
 
     /* A cloud against itself is in order already. */
     bool own = rows->tree_count == 1 && queries->data == rows->stored.data &&
@@ -134,11 +151,6 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     vs_launches launches = vs_launches_begin(stream);
     if (!own)
         sort(&launches, queries, 0, wide, at.sorted, at.spare);
-    size_t shared_heaps = args.keep <= VS_SHARED_HEAP ? (size_t)args.keep * VS_WALK_THREADS : 0;
-    vs_launch(&launches,
-              wide_rows ? VS_WALK_WIDE
-              : wide    ? VS_WALK_MIXED
-                        : VS_WALK,
-              vs_div_up(args.count, VS_WALK_THREADS), 1, shared_heaps * VS_HEAP_ENTRY_BYTES, &args);
+    walk(&launches, &args, wide + wide_rows);
     return vs_launches_end(&launches, "searching a tree");
 }

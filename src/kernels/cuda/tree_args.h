@@ -15,7 +15,6 @@ enum {
     VS_SORT_TILE = 4 * VS_THREADS,
     VS_WALK_THREADS = 64,
     VS_HEAP_ENTRY_BYTES = 12,
-    VS_SHARED_HEAP = 64, /* A longer heap is in global memory. */
 };
 
 typedef struct vs_sort_args {
@@ -43,7 +42,8 @@ typedef struct vs_walk_args {
     const void *queries; /* Points, whose ids are their rows in the outputs. */
     vs_matrix ids, distances;
     int64_t k, self;
-    void *heaps;
+    void *lists; /* A warp's, for each query. NULL: they are in shared memory. */
+    int32_t list_room;
     int32_t tree_count, count, keep;
 } vs_walk_args;
 

@@ -1,7 +1,8 @@
-/* Searching the spatial trees. A thread to a query; the queries are in Morton order, so a warp's
- * threads visit much the same nodes.
+/* Searching the spatial trees. For a small k a thread takes a query, and as the queries are in
+ * Morton order, a warp's threads visit much the same nodes. For a large k a warp takes a query: its
+ * threads walk in step, and share out the points and the sorting.
  *
- * A thread starts at the leaf where its query would sort, and works outward. It needs no stack: one
+ * A walk starts at the leaf where its query would sort, and works outward. It needs no stack: one
  * bit a level says whether that ancestor's sibling is still to be seen. Distances are first taken
  * in the query's own precision, and only those that come close to the k-th best are taken exactly.
  */
@@ -14,61 +15,39 @@ namespace tree
 {
 
 /* A key is not negative, so its bits order as it does. */
-struct Found {
+struct __align__(16) Found
+{
     long long key;
     uint32_t id;
-
-    INLINE bool operator<(const Found &other) const
-    {
-        return key < other.key || (key == other.key && id < other.id);
-    }
-};
-
-/* One thread's best so far, the worst on top, interleaved with other threads'. It starts full of
- * entries that anything beats. */
-struct Heap {
-    long long *keys;
-    uint32_t *ids;
-    size_t stride;
 
     static INLINE Found nothing()
     {
         return {__double_as_longlong(CUDART_INF), UINT32_MAX};
     }
 
-    INLINE Found get(unsigned i) const
+    INLINE bool operator<(const Found &other) const
     {
-        return {keys[i * stride], ids[i * stride]};
-    }
-
-    INLINE void set(unsigned i, Found entry)
-    {
-        keys[i * stride] = entry.key;
-        ids[i * stride] = entry.id;
-    }
-
-    INLINE void replace_top(Found entry, unsigned size)
-    {
-        unsigned at = 0;
-        for (unsigned child = 1; child < size; at = child, child = 2 * child + 1) {
-            Found larger = get(child);
-            if (child + 1 < size && larger < get(child + 1))
-                larger = get(++child);
-            if (!(entry < larger))
-                break;
-            set(at, larger);
-        }
-        set(at, entry);
+        return key < other.key || (key == other.key && id < other.id);
     }
 };
+static_assert(sizeof(Found) == VS_ENTRY_BYTES, "the host sizes the lists");
 
 template <class Stored, class Real> struct Walker {
     const vs_walk_args &args;
     Point<Real> query;
-    Heap heap;
-    Found worst = Heap::nothing();
+    Found worst = Found::nothing(); /* The k-th best, or something worse. */
     /* A rough distance below `sure` beats the worst for certain, and one above `limit` cannot. */
     Real sure = 0, limit = CUDART_INF_F;
+
+    INLINE void set_worst(Found entry)
+    {
+        /* Wider than the rough sum's roundings and the key's, and than its underflow. */
+        const Real margin = 0x1p-20, tiny = sizeof(Real) == 4 ? 0x1p-140 : 0x1p-1040;
+        Real key = (Real)__longlong_as_double(entry.key);
+        worst = entry;
+        limit = key * (1 + margin) + tiny;
+        sure = fmin(key, (Real)FLT_MAX) * (1 - margin) - tiny;
+    }
 
     /* The squared distance to the box's nearest point. Every step is monotonic, so no point inside
      * comes out nearer, and a box of identical points comes out exactly as they do. */
@@ -105,31 +84,10 @@ template <class Stored, class Real> struct Walker {
         return rough < sure || (rough <= limit && Found{key(box), box.low.id} < worst);
     }
 
-    INLINE void offer(const Point<Stored> &point)
+    INLINE bool is_better(const Point<Stored> &point, Found &entry) const
     {
-        Found entry = {key(point), point.id};
-        if (!(entry < worst) || point.id == args.self + query.id)
-            return;
-        heap.replace_top(entry, args.keep);
-        worst = heap.get(0);
-        /* Wider than the rough sum's roundings and the key's, and than its underflow. */
-        const Real margin = 0x1p-20, tiny = sizeof(Real) == 4 ? 0x1p-140 : 0x1p-1040;
-        Real key = (Real)__longlong_as_double(worst.key);
-        limit = key * (1 + margin) + tiny;
-        sure = fmin(key, (Real)FLT_MAX) * (1 - margin) - tiny;
-    }
-
-    /* Marking first, and offering after, keeps the warp together through the cheap part. */
-    INLINE void visit_leaf(const vs_tree_view &tree, int leaf)
-    {
-        const Point<Stored> *points = (const Point<Stored> *)tree.points + leaf * VS_LEAF_POINTS;
-        int count = min(tree.count - leaf * VS_LEAF_POINTS, (int)VS_LEAF_POINTS);
-        unsigned marked = 0;
-#pragma unroll
-        for (int i = 0; i < VS_LEAF_POINTS; i++)
-            marked |= (distance<Real>(points[min(i, count - 1)]) <= limit) << i;
-        for (marked &= (1u << count) - 1; marked; marked &= marked - 1)
-            offer(points[__ffs(marked) - 1]);
+        entry = {key(point), point.id};
+        return entry < worst && point.id != args.self + query.id;
     }
 
     /* The first leaf that does not end before the query. Among identical points that is the one
@@ -151,13 +109,16 @@ template <class Stored, class Real> struct Walker {
         return low;
     }
 
-    INLINE void walk(const vs_tree_view &tree)
+    /* Calls visit(points, count) for each node of POINTS points that may hold a better one. */
+    template <int POINTS, class Visit> INLINE void walk(const vs_tree_view &tree, Visit visit)
     {
+        constexpr int LEAVES = POINTS / VS_LEAF_POINTS;
         const Box<Stored> *boxes = (const Box<Stored> *)tree.boxes;
-        unsigned node = tree.leaves + home_leaf(tree), unseen = tree.leaves - 1;
+        unsigned bottom = max(tree.leaves / LEAVES, 1);
+        unsigned node = bottom + home_leaf(tree) / LEAVES, unseen = bottom - 1;
         bool open = true;
         for (;;) {
-            while (!open || node < tree.leaves) {
+            while (!open || node < bottom) {
                 Box<Stored> box;
                 Real rough;
                 if (open) {
@@ -180,55 +141,136 @@ template <class Stored, class Real> struct Walker {
                 }
                 open = may_hold_better(box, rough);
             }
-            visit_leaf(tree, node - tree.leaves);
+            int first = (node - bottom) * POINTS;
+            visit((const Point<Stored> *)tree.points + first, min(tree.count - first, POINTS));
             open = false;
         }
     }
 
-    INLINE void run()
+    template <int POINTS, class Visit> INLINE void walk_all(Visit visit)
     {
-        for (int i = 0; i < args.keep; i++)
-            heap.set(i, Heap::nothing());
         for (int i = 0; i < args.tree_count && !(query.id & NOT_FINITE); i++)
-            walk(args.trees[i]);
+            walk<POINTS>(args.trees[i], visit);
+    }
 
-        for (int64_t rank = args.k - 1; rank >= 0; rank--) {
-            Found entry = rank < args.keep ? heap.get(0) : Heap::nothing();
-            if (rank < args.keep)
-                heap.replace_top(heap.get(rank), rank);
-            write_result(args.ids, args.distances, query.id & ~NOT_FINITE, rank,
-                         entry.id == UINT32_MAX ? -1 : (int64_t)entry.id,
-                         __longlong_as_double(entry.key));
-        }
+    INLINE void write(int64_t rank, Found entry) const
+    {
+        write_result(args.ids, args.distances, query.id & ~NOT_FINITE, rank,
+                     entry.id == UINT32_MAX ? -1 : (int64_t)entry.id,
+                     __longlong_as_double(entry.key));
     }
 };
 
-template <class Stored, class Real> INLINE void search(const vs_walk_args &args)
+/* One thread's best so far, the worst on top, interleaved with other threads' in shared memory. */
+struct Heap {
+    long long *keys;
+    uint32_t *ids;
+
+    INLINE Found get(int i) const
+    {
+        return {keys[i * VS_WALK_THREADS], ids[i * VS_WALK_THREADS]};
+    }
+
+    INLINE void set(int i, Found entry)
+    {
+        keys[i * VS_WALK_THREADS] = entry.key;
+        ids[i * VS_WALK_THREADS] = entry.id;
+    }
+
+    INLINE void replace_top(Found entry, int size)
+    {
+        int at = 0;
+        for (int child = 1; child < size; at = child, child = 2 * child + 1) {
+            Found larger = get(child);
+            if (child + 1 < size && larger < get(child + 1))
+                larger = get(++child);
+            if (!(entry < larger))
+                break;
+            set(at, larger);
+        }
+        set(at, entry);
+    }
+};
+
+template <class Stored, class Real> INLINE void search_by_thread(const vs_walk_args &args)
 {
-    size_t place = blockIdx.x * VS_WALK_THREADS + threadIdx.x;
+    int place = blockIdx.x * VS_WALK_THREADS + threadIdx.x;
     if (place >= args.count)
         return;
-    bool in_shared = args.keep <= VS_SHARED_HEAP;
-    long long *keys = (long long *)(in_shared ? dynamic_shared : args.heaps);
-    size_t stride = in_shared ? VS_WALK_THREADS : args.count, own = in_shared ? threadIdx.x : place;
-    Heap heap = {keys + own, (uint32_t *)(keys + stride * args.keep) + own, stride};
-    Walker<Stored, Real>{args, ((const Point<Real> *)args.queries)[place], heap}.run();
+    Walker<Stored, Real> walker = {args, ((const Point<Real> *)args.queries)[place]};
+    long long *keys = (long long *)dynamic_shared;
+    Heap heap = {keys + threadIdx.x,
+                 (uint32_t *)(keys + args.keep * VS_WALK_THREADS) + threadIdx.x};
+    for (int i = 0; i < args.keep; i++)
+        heap.set(i, Found::nothing());
+
+    /* Marking first, and offering after, keeps the warp together through the cheap part. */
+    walker.template walk_all<VS_LEAF_POINTS>([&](const Point<Stored> *points, int count) {
+        unsigned marked = 0;
+#pragma unroll
+        for (int i = 0; i < VS_LEAF_POINTS; i++)
+            marked |= (walker.template distance<Real>(points[min(i, count - 1)]) <= walker.limit)
+                      << i;
+        for (marked &= (1u << count) - 1; marked; marked &= marked - 1) {
+            Found entry;
+            if (walker.is_better(points[__ffs(marked) - 1], entry)) {
+                heap.replace_top(entry, args.keep);
+                walker.set_worst(heap.get(0));
+            }
+        }
+    });
+
+    for (int64_t rank = args.keep; rank < args.k; rank++)
+        walker.write(rank, Found::nothing());
+    for (int rank = args.keep - 1; rank >= 0; rank--) {
+        walker.write(rank, heap.get(0));
+        heap.replace_top(heap.get(rank), rank);
+    }
+}
+
+template <class Stored, class Real> INLINE void search_by_warp(const vs_walk_args &args)
+{
+    int warp = threadIdx.x / 32, place = blockIdx.x * (VS_WALK_THREADS / 32) + warp, held = 0;
+    if (place >= args.count)
+        return;
+    Walker<Stored, Real> walker = {args, ((const Point<Real> *)args.queries)[place]};
+    Found *list = args.lists ? (Found *)args.lists + (size_t)place * args.list_room
+                             : (Found *)dynamic_shared + warp * args.list_room;
+
+    walker.template walk_all<64>([&](const Point<Stored> *points, int count) {
+        for (int i = lane_id(); i - lane_id() < count; i += 32) {
+            Found entry;
+            bool wanted = i < count && walker.template distance<Real>(points[i]) <= walker.limit &&
+                          walker.is_better(points[i], entry);
+            unsigned lanes = __ballot_sync(ALL_LANES, wanted);
+            if (wanted)
+                list[held + lanes_before(lanes)] = entry;
+            held += __popc(lanes);
+            if (held + 32 > args.list_room) {
+                sort_list<Warp>(list, held);
+                held = args.keep;
+                walker.set_worst(list[held - 1]);
+            }
+        }
+    });
+
+    sort_list<Warp>(list, held);
+    for (int64_t rank = lane_id(); rank < args.k; rank += 32)
+        walker.write(rank, rank < held ? list[rank] : Found::nothing());
 }
 
 } // namespace tree
 
-KERNEL __launch_bounds__(VS_WALK_THREADS) vs_walk(const vs_walk_args args)
-{
-    tree::search<float, float>(args);
-}
+#define WALK_KERNELS(suffix, Stored, Real)                                                         \
+    KERNEL __launch_bounds__(VS_WALK_THREADS) vs_thread_walk##suffix(const vs_walk_args args)      \
+    {                                                                                              \
+        tree::search_by_thread<Stored, Real>(args);                                                \
+    }                                                                                              \
+    KERNEL __launch_bounds__(VS_WALK_THREADS) vs_warp_walk##suffix(const vs_walk_args args)        \
+    {                                                                                              \
+        tree::search_by_warp<Stored, Real>(args);                                                  \
+    }
 
-/* float64 queries in a float32 tree. */
-KERNEL __launch_bounds__(VS_WALK_THREADS) vs_walk_mixed(const vs_walk_args args)
-{
-    tree::search<float, double>(args);
-}
-
-KERNEL __launch_bounds__(VS_WALK_THREADS) vs_walk_wide(const vs_walk_args args)
-{
-    tree::search<double, double>(args);
-}
+WALK_KERNELS(, float, float)
+WALK_KERNELS(_mixed, float, double) /* float64 queries in a float32 tree. */
+WALK_KERNELS(_wide, double, double)
