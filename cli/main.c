@@ -25,7 +25,7 @@ static void explain_program(FILE *stream)
           "  voisin search base.npy queries.npy -k 10\n"
           "  voisin search cloud.ply -k 6 --exclude-self -o neighbours.npy\n"
           "  voisin info vectors.tsv\n"
-          "  voisin doctor\n"
+          "  voisin doctor extension.so\n"
           "\n"
           "Files: .npy, .fvecs, .bvecs, .ivecs, .fbin, .f16bin, .u8bin, .i8bin, .ibin,\n"
           "       .ply, .csv, .tsv, .txt, .xyz\n"
