@@ -159,17 +159,19 @@ static void launch_pass(vs_launches *launches, const screen *kind, vs_cuda_kerne
 {
     const int most_waves = 32;
     int64_t wave = (int64_t)launches->stream->device->info.units * kind->resident_groups;
-    int64_t blocks = vs_div_up(pass->count, kind->queries), best = INT64_MAX;
+    int64_t blocks = VS_MAX(vs_div_up(pass->count, kind->queries), 1);
+    int64_t best_time = INT64_MAX, best_slices = 1;
     for (int waves = 1; waves <= most_waves; waves++) {
-        int64_t tiles = vs_div_up(pass->tiles, VS_MAX(waves * wave / blocks, 1));
-        int64_t time = vs_div_up(blocks * vs_div_up(pass->tiles, tiles), wave) * (tiles + 1);
-        if (time < best) {
-            best = time;
+        int64_t tiles = VS_MAX(vs_div_up(pass->tiles, VS_MAX(waves * wave / blocks, 1)), 1);
+        int64_t slices = vs_div_up(pass->tiles, tiles);
+        int64_t time = vs_div_up(blocks * slices, wave) * (tiles + 1);
+        if (time < best_time) {
+            best_time = time;
+            best_slices = slices;
             pass->slice_tiles = (int32_t)tiles;
         }
     }
-    vs_launch(launches, kernel, blocks, vs_div_up(pass->tiles, pass->slice_tiles),
-              kind->shared_bytes, pass);
+    vs_launch(launches, kernel, blocks, best_slices, kind->shared_bytes, pass);
 }
 
 static void launch_screen(vs_launches *launches, plan *batch)
