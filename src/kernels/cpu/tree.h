@@ -66,9 +66,6 @@ typedef struct vs_walk {
 /* Bits of a float64 that are zero once it is rounded to 24 significant ones. */
 #define VS_TAG_BITS 29
 
-/* The ranks of a walk's best rows can be kept in order, up to this many. */
-#define VS_SORTED_RANKS 32
-
 /* Four numbers a point, as there are while the points are ordered. */
 static inline size_t vs_leaf_bytes(bool wide)
 {

@@ -47,6 +47,16 @@ TARGET VS_INLINE double lowest(lanes a)
     return _mm_cvtsd_f64(_mm_min_sd(two, _mm_unpackhi_pd(two, two)));
 }
 
+TARGET VS_INLINE lanes splat_last(lanes a)
+{
+    return _mm256_permute4x64_pd(a, 0xff);
+}
+
+TARGET VS_INLINE lanes move_up(lanes a)
+{
+    return _mm256_blend_pd(_mm256_permute4x64_pd(a, 0x90), _mm256_setzero_pd(), 1);
+}
+
 TARGET VS_INLINE unsigned at_most(lanes a, lanes b)
 {
     return (unsigned)_mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LE_OQ));

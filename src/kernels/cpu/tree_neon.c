@@ -45,6 +45,16 @@ VS_INLINE double lowest(lanes a)
     return vminvq_f64(a);
 }
 
+VS_INLINE lanes splat_last(lanes a)
+{
+    return vdupq_laneq_f64(a, 1);
+}
+
+VS_INLINE lanes move_up(lanes a)
+{
+    return vextq_f64(vdupq_n_f64(0), a, 1);
+}
+
 VS_INLINE unsigned at_most(lanes a, lanes b)
 {
     return (unsigned)vaddvq_u64(vcleq_f64(a, b) & (uint64x2_t){1, 2});

@@ -41,6 +41,17 @@ VS_INLINE double lowest(lanes a)
     return a;
 }
 
+VS_INLINE lanes splat_last(lanes a)
+{
+    return a;
+}
+
+VS_INLINE lanes move_up(lanes a)
+{
+    (void)a;
+    return 0;
+}
+
 VS_INLINE unsigned at_most(lanes a, lanes b)
 {
     return a <= b;

@@ -3,8 +3,10 @@
 #include "base/checked.h"
 #include "kernels/cpu/tree.h"
 
-/* Outputs are written in a scattered order, so their rows are asked for this many queries ahead. */
-#define QUERIES_AHEAD 2
+/* In the time that a scan takes over one row: to cut its list back, for each of the k that stay;
+ * and to build a tree, for each row and each halving. */
+#define CUT_COST 100
+#define SPLIT_COST 12
 
 /* Offsets into the scratch. */
 typedef struct layout {
@@ -22,11 +24,21 @@ typedef struct search_job {
     int64_t task_queries;
 } search_job;
 
+static int64_t bit_length(int64_t count)
+{
+    return 64 - __builtin_clzll((uint64_t)count | 1);
+}
+
+/* A query saves a pass over the rows. It also saves about one cut for each halving from all the
+ * rows to k, as a walk meets the nearest first. */
 bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                       bool built)
 {
     (void)device;
-    return k < rows / 4 && (built || queries >= 32);
+    if (k > rows / 2)
+        return false;
+    int64_t saved = rows + CUT_COST * k * bit_length(rows / k);
+    return built || queries >= vs_div_up(SPLIT_COST * rows * bit_length(rows), saved);
 }
 
 /* A query's own row is found like any other and dropped afterwards, so it takes one more place. */
@@ -50,18 +62,23 @@ size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_rows *rows, 
     return lay_out(rows, queries, k, vs_pool_threads(vs_cpu_pool(device))).end;
 }
 
-static int64_t query_row(const search_job *job, int64_t place)
-{
-    return vs_leaf_at(&job->queries, place / VS_LEAF_POINTS)->ids[place % VS_LEAF_POINTS];
-}
-
-static void prefetch_row(const voisin_array *output, int64_t row, size_t element_bytes)
+VS_INLINE void prefetch_row(const voisin_array *output, int64_t row, size_t element_bytes)
 {
     if (output->type == VOISIN_TYPE_NONE)
         return;
     const char *start = vs_row_at(output, row);
     __builtin_prefetch(start, 1);
     __builtin_prefetch(start + (size_t)output->cols * element_bytes - 1, 1);
+}
+
+/* The rows of a leaf's queries are scattered, and their misses overlap when asked for together.
+ * Out of line, GCC would find that this has no effect and drop it. */
+VS_INLINE void prefetch_outputs(const vs_scan *scan, const vs_leaf *queries)
+{
+    for (int i = 0; i < VS_LEAF_POINTS; i++) {
+        prefetch_row(&scan->ids, queries->ids[i], sizeof(int64_t));
+        prefetch_row(&scan->distances, queries->ids[i], sizeof(float));
+    }
 }
 
 /* Writes a sorted list less the query's own row, and leaves the list as it was. */
@@ -98,11 +115,9 @@ static void search_task(void *context, int64_t task, int worker)
     double query[VS_AXES] = {NAN, NAN, NAN};
     int64_t end = VS_MIN((task + 1) * job->task_queries, job->queries.count);
     for (int64_t place = task * job->task_queries; place < end; place++) {
-        int64_t ahead = query_row(job, VS_MIN(place + QUERIES_AHEAD, end - 1));
-        prefetch_row(&scan->ids, ahead, sizeof(int64_t));
-        prefetch_row(&scan->distances, ahead, sizeof(float));
-
         const vs_leaf *leaf = vs_leaf_at(&job->queries, place / VS_LEAF_POINTS);
+        if (place % VS_LEAF_POINTS == 0)
+            prefetch_outputs(scan, leaf);
         bool repeated = true;
         for (int axis = 0; axis < VS_AXES; axis++) {
             double value = vs_leaf_value(leaf, job->queries.wide, axis, place % VS_LEAF_POINTS);
@@ -114,10 +129,11 @@ static void search_task(void *context, int64_t task, int worker)
         else if (!repeated)
             job->walk(&walk, query);
 
+        int64_t row = leaf->ids[place % VS_LEAF_POINTS];
         if (scan->exclude_self)
-            write_others(scan, query_row(job, place), walk.best);
+            write_others(scan, row, walk.best);
         else
-            vs_write_results(scan, query_row(job, place), &walk.best);
+            vs_write_results(scan, row, &walk.best);
     }
 }
 
