@@ -1,9 +1,10 @@
-foreach(part bound kernels levels scan)
-    voisin_test_program(test_cpu_${part} voisin_objects test_${part}.c data.c)
+foreach(part bound kernels levels scan tree)
+    voisin_test_program(test_cpu_${part} voisin_objects test_${part}.c data.c direct.c)
 endforeach()
 
 voisin_test(cpu.levels test_cpu_levels)
 voisin_test(cpu.scan test_cpu_scan)
+voisin_test(cpu.tree test_cpu_tree)
 
 # The rest start no thread, and would take minutes under ThreadSanitizer.
 if(NOT VOISIN_SANITIZE MATCHES thread)
