@@ -3,6 +3,7 @@ add_library(voisin_objects OBJECT
     base/alloc.c base/pool.c base/status.c base/type.c base/version.c
     runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
     runtime/stream.c runtime/cpu/driver.c
+    runtime/audit.c runtime/cpu/audit.c index/searcher.c
     kernels/device.c
     index/flat.c index/forest.c index/index.c index/job.c index/knn.c index/lane.c index/merger.c
     index/operand.c)
@@ -12,7 +13,7 @@ target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 if(VOISIN_HAVE_CUDA)
     target_sources(voisin_objects PRIVATE
         runtime/cuda/api.c runtime/cuda/driver.c runtime/cuda/memory.c runtime/cuda/module.c
-        runtime/cuda/transfer.c runtime/cuda/visit.c
+        runtime/cuda/audit.c runtime/cuda/stream.c runtime/cuda/transfer.c runtime/cuda/visit.c
         kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c kernels/cuda/tree.c)
     target_compile_definitions(voisin_objects PUBLIC VS_HAVE_CUDA)
     target_include_directories(voisin_objects SYSTEM PUBLIC ${VOISIN_CUDA_INCLUDE_DIR})

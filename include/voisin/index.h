@@ -15,7 +15,8 @@ typedef struct voisin_index_params {
     const char *spec; /* The kind, as a FAISS factory string. NULL: "Flat", which is exact. */
     voisin_metric metric;
     /* The most scratch that one search takes, unless a single query needs more. 0: 256 MiB. It
-     * takes less when less is free, and the index keeps it for the next search. */
+     * takes less when less is free, and the index keeps it for the next search, unless one
+     * of its own adds or searches needs the memory. */
     size_t scratch_bytes;
     uint64_t reserved[16];
 } voisin_index_params;
@@ -39,7 +40,7 @@ typedef struct voisin_search_params {
 VOISIN_API voisin_status voisin_index_create(voisin_device *device,
                                              const voisin_index_params *params, voisin_index **out);
 
-/* Does not wait: searches that are already queued still finish. */
+/* Drops the caller's reference. Does not wait: searches that are already queued still finish. */
 VOISIN_API void voisin_index_release(voisin_index *index);
 
 VOISIN_API int64_t voisin_index_count(voisin_index *index);

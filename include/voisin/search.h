@@ -15,7 +15,8 @@
  * Streams. Work is ordered on the call's `stream`. A search on a stream whose arrays are all on the
  * GPU, and which has no progress callback, only enqueues: keep the arrays alive until the stream
  * has done it. Every other call returns with its work done. With no stream the library uses one of
- * its own, so inputs on the GPU must be complete before the call. */
+ * its own, so inputs on the GPU must be complete before the call. A stream that is capturing a
+ * CUDA graph is refused. */
 #ifndef VOISIN_SEARCH_H
 #define VOISIN_SEARCH_H
 

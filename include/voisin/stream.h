@@ -5,7 +5,9 @@
 
 #include <voisin/status.h>
 
-/* A new stream, which is not ordered against any other, CUDA's default stream included. */
+/* A new stream, which is not ordered against any other, CUDA's default stream included. A GPU
+ * keeps 16 ready; with more than that in use, the driver now and then waits for running kernels to
+ * make one. */
 VOISIN_API voisin_status voisin_stream_create(voisin_device *device, voisin_stream **out);
 
 /* Borrows the caller's CUstream or cudaStream_t, which must belong to the device's context and

@@ -3,6 +3,7 @@
 #define VOISIN_VOISIN_H
 
 /* The runtime. */
+#include <voisin/audit.h>
 #include <voisin/buffer.h>
 #include <voisin/device.h>
 #include <voisin/event.h>
@@ -15,5 +16,6 @@
 #include <voisin/file.h>
 #include <voisin/index.h>
 #include <voisin/search.h>
+#include <voisin/searcher.h>
 
 #endif

@@ -1,23 +1,12 @@
 /* The public index: checks each call, takes the lock, and hands over to the rows or a lane. */
-#include <voisin/index.h>
+#include "index/index.h"
 
 #include <inttypes.h>
 #include <strings.h>
 
 #include "base/alloc.h"
-#include "index/flat.h"
-#include "index/lane.h"
 #include "runtime/device.h"
-
-struct voisin_index {
-    voisin_device *device;
-    voisin_stream *stream; /* For changes that are given none, and for freeing. */
-    int64_t dim;
-    size_t scratch_limit;
-    pthread_rwlock_t lock;
-    vs_flat flat;
-    vs_lanes lanes;
-};
+#include "runtime/stream.h"
 
 /* glibc's default lets a steady flow of searches keep a change waiting for ever. */
 #ifdef PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
@@ -47,33 +36,43 @@ voisin_status voisin_index_create(voisin_device *device, const voisin_index_para
     if (!index)
         return VOISIN_ERROR_MEMORY;
     *index = (voisin_index){
-        .device = device, /* The stream keeps it alive. */
+        .device = vs_device_retain(device),
+        .references = 1,
         .dim = params->dim,
         .scratch_limit = params->scratch_bytes ? params->scratch_bytes : VS_DEFAULT_SCRATCH,
         .lock = FAIR_LOCK,
         .flat = vs_flat_empty(params->metric, params->dim),
-        .lanes = {.lock = PTHREAD_MUTEX_INITIALIZER},
+        .lanes = {.device = device, .lock = PTHREAD_MUTEX_INITIALIZER},
     };
-    voisin_status status = voisin_stream_create(device, &index->stream);
-    if (status != VOISIN_OK) {
-        free(index);
-        return status;
-    }
     *out = index;
     return VOISIN_OK;
 }
 
-void voisin_index_release(voisin_index *index)
+/* With searches still queued, the memory is freed on a stream that waits for them. Only if there is
+ * no stream to be had does the caller wait. */
+static void destroy(voisin_index *index)
 {
-    if (!index)
-        return;
-    vs_lanes_fence(&index->lanes, index->stream);
-    vs_lanes_clear(&index->lanes, index->stream);
-    vs_flat_clear(&index->flat, index->stream);
-    voisin_stream_release(index->stream);
+    vs_message earlier;
+    vs_message_save(&earlier);
+    voisin_stream *after = NULL;
+    if (vs_lanes_busy(&index->lanes)) {
+        voisin_stream_create(index->device, &after);
+        vs_lanes_fence(&index->lanes, after);
+    }
+    vs_lanes_clear(&index->lanes, after);
+    vs_flat_clear(&index->flat, after);
+    voisin_stream_release(after);
+    voisin_device_release(index->device);
     pthread_mutex_destroy(&index->lanes.lock);
     pthread_rwlock_destroy(&index->lock);
     free(index);
+    vs_message_restore(&earlier);
+}
+
+void voisin_index_release(voisin_index *index)
+{
+    if (index && atomic_fetch_sub(&index->references, 1) == 1)
+        destroy(index);
 }
 
 int64_t voisin_index_count(voisin_index *index)
@@ -86,21 +85,54 @@ int64_t voisin_index_count(voisin_index *index)
     return count;
 }
 
+/* Scratch that is kept for later searches gives way to rows. */
+static voisin_status append(voisin_index *index, voisin_stream *stream, vs_operand rows)
+{
+    VS_TRY(vs_lanes_fence(&index->lanes, stream));
+    voisin_status status = vs_flat_append(&index->flat, stream, rows);
+    if (status != VOISIN_OK)
+        status = vs_stream_settle(stream, status);
+    if (status == VOISIN_ERROR_MEMORY && vs_lanes_reclaim(&index->lanes))
+        status = vs_flat_append(&index->flat, stream, rows);
+    return status;
+}
+
 voisin_status voisin_index_add(voisin_index *index, const voisin_add_params *params)
 {
     VS_REQUIRE(index);
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
-    voisin_stream *stream = params->stream ? params->stream : index->stream;
-    VS_TRY(vs_device_owns(index->device, stream->device, "the stream"));
+    VS_TRY(vs_stream_check(index->device, params->stream));
     vs_operand rows;
     VS_TRY(vs_operand_rows(index->device, &params->rows, "rows", index->dim, &rows));
+    voisin_stream *own = NULL;
+    if (!params->stream)
+        VS_TRY(voisin_stream_create(index->device, &own));
 
     pthread_rwlock_wrlock(&index->lock);
-    voisin_status status = vs_lanes_fence(&index->lanes, stream);
-    if (status == VOISIN_OK)
-        status = vs_flat_append(&index->flat, stream, rows);
+    voisin_status status = append(index, own ? own : params->stream, rows);
     pthread_rwlock_unlock(&index->lock);
+    voisin_stream_release(own);
+    return status;
+}
+
+voisin_status vs_index_search(voisin_index *index, const voisin_search_params *params, vs_seat seat)
+{
+    VS_TRY(vs_stream_check(index->device, params->stream));
+    vs_job job;
+    VS_TRY(vs_job_check(index->device, &params->queries, index->dim, params->k, &params->out_ids,
+                        &params->out_distances, &job));
+    job.scratch_limit = seat.scratch_limit;
+    job.progress = params->progress;
+    voisin_stream *stream = params->stream ? params->stream : seat.stream, *own = NULL;
+    if (!stream)
+        VS_TRY(voisin_stream_create(index->device, &own));
+
+    pthread_rwlock_rdlock(&index->lock);
+    voisin_status status = vs_lanes_run(&index->lanes, seat.lane, &job, &index->flat.rows,
+                                        own ? own : stream, params->stream != NULL);
+    pthread_rwlock_unlock(&index->lock);
+    voisin_stream_release(own);
     return status;
 }
 
@@ -109,17 +141,5 @@ voisin_status voisin_index_search(voisin_index *index, const voisin_search_param
     VS_REQUIRE(index);
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
-    if (params->stream)
-        VS_TRY(vs_device_owns(index->device, params->stream->device, "the stream"));
-    vs_job job;
-    VS_TRY(vs_job_check(index->device, &params->queries, index->dim, params->k, &params->out_ids,
-                        &params->out_distances, &job));
-    job.scratch_limit = index->scratch_limit;
-    job.progress = params->progress;
-
-    pthread_rwlock_rdlock(&index->lock);
-    voisin_status status =
-        vs_lanes_run(&index->lanes, index->device, &job, &index->flat.rows, params->stream);
-    pthread_rwlock_unlock(&index->lock);
-    return status;
+    return vs_index_search(index, params, (vs_seat){.scratch_limit = index->scratch_limit});
 }

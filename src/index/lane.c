@@ -2,62 +2,31 @@
 
 #include "base/alloc.h"
 #include "base/status.h"
+#include "runtime/stream.h"
 
+/* While a lane is taken, the fields after `taken` are its search's alone. The list's lock guards
+ * them otherwise. */
 struct vs_lane {
     vs_lane *next;
+    bool reserved;
     bool taken;
     bool pending; /* Its last search was only queued: `done` marks the end of it. */
     void *pending_on;
-    voisin_stream *stream;
     voisin_event *done;
     voisin_buffer *scratch;
 };
 
-static void destroy(vs_lane *lane, voisin_stream *stream)
+static voisin_status create(vs_lanes *lanes, bool reserved, vs_lane **out)
 {
-    voisin_buffer_release(lane->scratch, stream);
-    voisin_event_release(lane->done);
-    voisin_stream_release(lane->stream);
-    free(lane);
-}
-
-/* Sharing scratch with a search that is queued on another stream would make this one wait for that
- * stream, and for whatever else is on it. */
-static bool suits(vs_lane *lane, const voisin_stream *stream)
-{
-    bool done = false;
-    if (lane->taken)
-        return false;
-    if (!lane->pending || (stream && stream->native == lane->pending_on))
-        return true;
-    return voisin_event_query(lane->done, &done) == VOISIN_OK && done;
-}
-
-static voisin_status take(vs_lanes *lanes, voisin_device *device, const voisin_stream *stream,
-                          vs_lane **out)
-{
-    pthread_mutex_lock(&lanes->lock);
-    vs_lane *lane = lanes->first;
-    while (lane && !suits(lane, stream))
-        lane = lane->next;
-    if (lane)
-        lane->taken = true;
-    pthread_mutex_unlock(&lanes->lock);
-    *out = lane;
-    if (lane)
-        return VOISIN_OK;
-
-    lane = vs_calloc(1, sizeof *lane);
+    vs_lane *lane = vs_calloc(1, sizeof *lane);
     if (!lane)
         return VOISIN_ERROR_MEMORY;
-    voisin_status status = voisin_stream_create(device, &lane->stream);
-    if (status == VOISIN_OK)
-        status = voisin_event_create(device, NULL, &lane->done);
+    *lane = (vs_lane){.reserved = reserved, .taken = !reserved};
+    voisin_status status = voisin_event_create(lanes->device, NULL, &lane->done);
     if (status != VOISIN_OK) {
-        destroy(lane, NULL);
+        free(lane);
         return status;
     }
-    lane->taken = true;
     pthread_mutex_lock(&lanes->lock);
     lane->next = lanes->first;
     lanes->first = lane;
@@ -66,55 +35,183 @@ static voisin_status take(vs_lanes *lanes, voisin_device *device, const voisin_s
     return VOISIN_OK;
 }
 
-static voisin_status run(vs_lane *lane, const vs_job *job, const vs_rows *rows,
-                         voisin_stream *given)
+static void drop_scratch(vs_lane *lane, voisin_stream *stream)
 {
-    voisin_stream *stream = given ? given : lane->stream;
+    voisin_buffer_release(lane->scratch, stream);
+    lane->scratch = NULL;
+}
+
+static void destroy(vs_lane **link, voisin_stream *stream)
+{
+    vs_lane *lane = *link;
+    *link = lane->next;
+    drop_scratch(lane, stream);
+    voisin_event_release(lane->done);
+    free(lane);
+}
+
+/* Whether no search is in the lane, on the host or on the device. */
+static bool idle(vs_lane *lane)
+{
+    if (lane->taken)
+        return false;
+    if (lane->pending) {
+        bool done = false;
+        vs_message earlier;
+        vs_message_save(&earlier);
+        lane->pending = voisin_event_query(lane->done, &done) != VOISIN_OK || !done;
+        vs_message_restore(&earlier);
+    }
+    return !lane->pending;
+}
+
+static voisin_status order_after(const vs_lane *lane, voisin_stream *stream)
+{
+    if (stream && voisin_stream_wait(stream, lane->done) == VOISIN_OK)
+        return VOISIN_OK;
+    return voisin_event_synchronize(lane->done);
+}
+
+/* Sharing scratch with a search that is queued on another stream would make this one wait for that
+ * stream, and for whatever else is on it. */
+static bool suits(vs_lane *lane, const voisin_stream *stream, bool may_queue)
+{
+    if (lane->reserved || lane->taken)
+        return false;
+    return (may_queue && stream->native == lane->pending_on) || idle(lane);
+}
+
+static voisin_status take(vs_lanes *lanes, vs_lane *reserved, const voisin_stream *stream,
+                          bool may_queue, vs_lane **out)
+{
+    pthread_mutex_lock(&lanes->lock);
+    vs_lane *lane = reserved ? reserved : lanes->first;
+    while (!reserved && lane && !suits(lane, stream, may_queue))
+        lane = lane->next;
+    bool contested = lane && lane->taken;
+    if (lane)
+        lane->taken = true;
+    pthread_mutex_unlock(&lanes->lock);
+    if (contested)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "the searcher is in another call. Give each thread a clone of it");
+    *out = lane;
+    return lane ? VOISIN_OK : create(lanes, false, out);
+}
+
+static voisin_status mark(vs_lane *lane, voisin_stream *stream)
+{
+    VS_TRY(voisin_event_record(lane->done, stream));
+    lane->pending = true;
+    lane->pending_on = stream->native;
+    return VOISIN_OK;
+}
+
+static voisin_status run(vs_lanes *lanes, vs_lane *lane, const vs_job *job, const vs_rows *rows,
+                         voisin_stream *stream, bool may_queue)
+{
     /* Even on what looks like the same stream: a handle may be reused, or differ by thread. */
     if (lane->pending)
         VS_TRY(voisin_stream_wait(stream, lane->done));
 
     voisin_status status = vs_job_run(job, rows, stream, &lane->scratch);
-    if (status == VOISIN_OK && given && !vs_job_uses_host(job)) {
-        status = voisin_event_record(lane->done, stream);
-        if (status == VOISIN_OK) {
-            lane->pending = true;
-            lane->pending_on = stream->native;
-            return VOISIN_OK;
-        }
+    if (status == VOISIN_ERROR_MEMORY && vs_lanes_reclaim(lanes))
+        status = vs_job_run(job, rows, stream, &lane->scratch);
+    if (status == VOISIN_OK && may_queue && !vs_job_uses_host(job) &&
+        mark(lane, stream) == VOISIN_OK)
+        return VOISIN_OK;
+
+    status = vs_stream_settle(stream, status);
+    if (status == VOISIN_OK) {
+        lane->pending = false;
+        return VOISIN_OK;
     }
-    /* After a failure too, so that nothing writes to the outputs once the call has returned. */
-    voisin_status waited = voisin_stream_synchronize(stream);
-    lane->pending = waited != VOISIN_OK && voisin_event_record(lane->done, stream) == VOISIN_OK;
-    lane->pending_on = stream->native;
-    return status != VOISIN_OK ? status : waited;
+    /* It may be the wait that failed, with kernels still using the scratch. */
+    vs_message first;
+    vs_message_save(&first);
+    mark(lane, stream);
+    vs_message_restore(&first);
+    return status;
 }
 
-voisin_status vs_lanes_run(vs_lanes *lanes, voisin_device *device, const vs_job *job,
-                           const vs_rows *rows, voisin_stream *stream)
+voisin_status vs_lanes_run(vs_lanes *lanes, vs_lane *reserved, const vs_job *job,
+                           const vs_rows *rows, voisin_stream *stream, bool may_queue)
 {
     vs_lane *lane = NULL;
-    VS_TRY(take(lanes, device, stream, &lane));
-    voisin_status status = run(lane, job, rows, stream);
+    VS_TRY(take(lanes, reserved, stream, may_queue, &lane));
+    voisin_status status = run(lanes, lane, job, rows, stream, may_queue);
     pthread_mutex_lock(&lanes->lock);
     lane->taken = false;
     pthread_mutex_unlock(&lanes->lock);
     return status;
 }
 
+voisin_status vs_lanes_reserve(vs_lanes *lanes, vs_lane **out)
+{
+    return create(lanes, true, out);
+}
+
+/* A lane with a search queued has to stay, for changes to be ordered after it. The next retirement
+ * that finds it idle and empty removes it. */
+void vs_lanes_retire(vs_lanes *lanes, vs_lane *lane, voisin_stream *stream)
+{
+    vs_message earlier;
+    vs_message_save(&earlier);
+    pthread_mutex_lock(&lanes->lock);
+    bool queued = !idle(lane);
+    if (queued)
+        order_after(lane, stream);
+    drop_scratch(lane, queued ? stream : NULL);
+    lane->reserved = false;
+    lane->pending_on = lane; /* No stream has this handle, so no search is queued behind it. */
+    for (vs_lane **link = &lanes->first; *link;) {
+        vs_lane *other = *link;
+        if (!other->reserved && !other->taken && !other->scratch && idle(other))
+            destroy(link, NULL);
+        else
+            link = &other->next;
+    }
+    pthread_mutex_unlock(&lanes->lock);
+    vs_message_restore(&earlier);
+}
+
+bool vs_lanes_reclaim(vs_lanes *lanes)
+{
+    bool freed = false;
+    pthread_mutex_lock(&lanes->lock);
+    for (vs_lane *lane = lanes->first; lane; lane = lane->next) {
+        if (idle(lane) && lane->scratch) {
+            drop_scratch(lane, NULL);
+            freed = true;
+        }
+    }
+    pthread_mutex_unlock(&lanes->lock);
+    return freed;
+}
+
+bool vs_lanes_busy(vs_lanes *lanes)
+{
+    pthread_mutex_lock(&lanes->lock);
+    vs_lane *lane = lanes->first;
+    while (lane && idle(lane))
+        lane = lane->next;
+    pthread_mutex_unlock(&lanes->lock);
+    return lane != NULL;
+}
+
 voisin_status vs_lanes_fence(vs_lanes *lanes, voisin_stream *stream)
 {
-    for (vs_lane *lane = lanes->first; lane; lane = lane->next)
-        if (lane->pending && voisin_stream_wait(stream, lane->done) != VOISIN_OK)
-            VS_TRY(voisin_event_synchronize(lane->done));
-    return VOISIN_OK;
+    voisin_status status = VOISIN_OK;
+    pthread_mutex_lock(&lanes->lock);
+    for (vs_lane *lane = lanes->first; lane && status == VOISIN_OK; lane = lane->next)
+        if (!idle(lane))
+            status = order_after(lane, stream);
+    pthread_mutex_unlock(&lanes->lock);
+    return status;
 }
 
 void vs_lanes_clear(vs_lanes *lanes, voisin_stream *stream)
 {
-    while (lanes->first) {
-        vs_lane *lane = lanes->first;
-        lanes->first = lane->next;
-        destroy(lane, stream);
-    }
+    while (lanes->first)
+        destroy(&lanes->first, stream);
 }

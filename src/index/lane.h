@@ -1,5 +1,6 @@
-/* A lane is what one search in flight needs: a stream, an event and scratch. An index keeps as many
- * as it has had searches at once. */
+/* A lane is what one search in flight needs: scratch, and an event that marks its end. An index
+ * keeps as many as it has had searches at once, and one reserved for each searcher. All are in one
+ * list, so that a change can be ordered after every search. */
 #ifndef VS_INDEX_LANE_H
 #define VS_INDEX_LANE_H
 
@@ -10,15 +11,29 @@
 typedef struct vs_lane vs_lane;
 
 typedef struct vs_lanes {
+    voisin_device *device;
     pthread_mutex_t lock;
     vs_lane *first;
 } vs_lanes;
 
-/* Runs a job on a free lane: on `stream`, or on the lane's own when that is NULL. */
-voisin_status vs_lanes_run(vs_lanes *lanes, voisin_device *device, const vs_job *job,
-                           const vs_rows *rows, voisin_stream *stream);
+/* Runs a job on `stream`, in the `reserved` lane or, when that is NULL, in any that is free. Waits
+ * for it unless `may_queue`. */
+voisin_status vs_lanes_run(vs_lanes *lanes, vs_lane *reserved, const vs_job *job,
+                           const vs_rows *rows, voisin_stream *stream, bool may_queue);
 
-/* Orders `stream` after every search that is still queued. None may be in vs_lanes_run. */
+/* A new lane, for those who name it. */
+voisin_status vs_lanes_reserve(vs_lanes *lanes, vs_lane **out);
+
+/* Ends a reservation. Scratch that a queued search still uses is freed after it, on `stream`. */
+void vs_lanes_retire(vs_lanes *lanes, vs_lane *lane, voisin_stream *stream);
+
+/* Frees the scratch that no search is using, and says whether there was any. */
+bool vs_lanes_reclaim(vs_lanes *lanes);
+
+/* Whether a search is still queued. None may be in vs_lanes_run, here and below. */
+bool vs_lanes_busy(vs_lanes *lanes);
+
+/* Orders `stream` after every search that is still queued; with NULL, waits for them. */
 voisin_status vs_lanes_fence(vs_lanes *lanes, voisin_stream *stream);
 
 /* Frees the lanes, their scratch after the work on `stream`. */

@@ -7,8 +7,7 @@
 #include "base/checked.h"
 #include "runtime/device.h"
 
-static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name,
-                             vs_operand *out)
+static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name, bool written, vs_operand *out)
 {
     voisin_array array = *given;
     size_t element = voisin_type_size(array.type);
@@ -42,7 +41,7 @@ static voisin_status resolve(voisin_device *device, const voisin_array *given, c
         return VOISIN_OK;
     }
     bool reachable = false;
-    voisin_status status = device->driver->locate(device, array.data, extent, &reachable);
+    voisin_status status = device->driver->locate(device, array.data, extent, written, &reachable);
     if (status != VOISIN_OK)
         return vs_fail(status, "%s: %s", name, voisin_last_error());
     out->on_host = !reachable;
@@ -66,7 +65,7 @@ voisin_status vs_operand_rows(voisin_device *device, const voisin_array *array, 
     if (array->cols < 1 || array->cols > VOISIN_MAX_DIM)
         return vs_fail(VOISIN_ERROR_INVALID, "%s: %" PRId64 " dimensions; there must be 1 to %d",
                        name, array->cols, VOISIN_MAX_DIM);
-    return resolve(device, array, name, out);
+    return resolve(device, array, name, false, out);
 }
 
 voisin_status vs_operand_output(voisin_device *device, const voisin_array *array, const char *name,
@@ -83,7 +82,7 @@ voisin_status vs_operand_output(voisin_device *device, const voisin_array *array
                        "%s: the array is %" PRId64 " x %" PRId64
                        "; it must be queries x k, %" PRId64 " x %" PRId64,
                        name, array->rows, array->cols, rows, cols);
-    return resolve(device, array, name, out);
+    return resolve(device, array, name, true, out);
 }
 
 voisin_array vs_array_at(voisin_buffer *buffer, size_t offset, voisin_type type, int64_t rows,

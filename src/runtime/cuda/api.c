@@ -1,9 +1,9 @@
 #include "runtime/cuda/api.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/checked.h"
@@ -11,10 +11,12 @@
 
 vs_cuda_api vs_cu;
 
-static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+/* A lock that names its holder's process. A child that is forked while another thread starts the
+ * driver would wait for a mutex for ever; this tells it that it was. */
+static _Atomic pid_t starting_in;
 static _Atomic pid_t started_in;
 
-static voisin_status load_symbols(void)
+voisin_status vs_cuda_bind(void *library, vs_cuda_api *api)
 {
     static const struct {
         const char *name;
@@ -24,6 +26,19 @@ static voisin_status load_symbols(void)
         VS_CUDA_SYMBOLS(SYMBOL)
 #undef SYMBOL
     };
+    for (size_t i = 0; i < VS_COUNT(symbols); i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address)
+            return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                           "cuda: the NVIDIA driver is too old: it has no %s. Update it",
+                           symbols[i].name);
+        memcpy((char *)api + symbols[i].offset, &address, sizeof address);
+    }
+    return VOISIN_OK;
+}
+
+static voisin_status start(void)
+{
     /* Never closed: the driver has threads and exit handlers of its own. */
     static void *library;
     if (!library)
@@ -32,20 +47,7 @@ static voisin_status load_symbols(void)
         return vs_fail(VOISIN_ERROR_UNAVAILABLE,
                        "cuda: no NVIDIA driver (%s). Install one, or use the cpu device",
                        dlerror());
-    for (size_t i = 0; i < VS_COUNT(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
-            return vs_fail(VOISIN_ERROR_UNAVAILABLE,
-                           "cuda: the NVIDIA driver is too old: it has no %s. Update it",
-                           symbols[i].name);
-        memcpy((char *)&vs_cu + symbols[i].offset, &address, sizeof address);
-    }
-    return VOISIN_OK;
-}
-
-static voisin_status start(void)
-{
-    VS_TRY(load_symbols());
+    VS_TRY(vs_cuda_bind(library, &vs_cu));
     int version = 0;
     VS_TRY(vs_cuda_check("cuda", "asking the driver's version", vs_cu.driver_version(&version)));
     if (version / 1000 < CUDA_VERSION / 1000)
@@ -67,13 +69,19 @@ static voisin_status start(void)
 
 voisin_status vs_cuda_start(void)
 {
-    if (vs_cuda_forked())
-        return vs_cuda_fail_forked("cuda");
-    pthread_mutex_lock(&start_lock);
+    pid_t self = getpid();
+    if (started_in)
+        return started_in == self ? VOISIN_OK : vs_cuda_fail_forked("cuda");
+    for (pid_t holder = 0; !atomic_compare_exchange_strong(&starting_in, &holder, self);
+         holder = 0) {
+        if (holder != self)
+            return vs_cuda_fail_forked("cuda");
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
     voisin_status status = started_in ? VOISIN_OK : start();
     if (status == VOISIN_OK)
-        started_in = getpid();
-    pthread_mutex_unlock(&start_lock);
+        started_in = self;
+    starting_in = 0;
     return status;
 }
 
@@ -90,14 +98,23 @@ voisin_status vs_cuda_fail_forked(const char *device)
                    device);
 }
 
-voisin_status vs_cuda_check(const char *device, const char *doing, CUresult result)
+const char *vs_cuda_error_name(const vs_cuda_api *api, CUresult result)
+{
+    const char *name = NULL;
+    return api->error_name(result, &name) == CUDA_SUCCESS && name ? name : "an unknown error";
+}
+
+voisin_status vs_cuda_check_with(const vs_cuda_api *api, const char *device, const char *doing,
+                                 CUresult result)
 {
     if (result == CUDA_SUCCESS)
         return VOISIN_OK;
-    const char *name = NULL;
-    if (vs_cu.error_name(result, &name) != CUDA_SUCCESS || !name)
-        name = "an unknown error";
     bool full = result == CUDA_ERROR_OUT_OF_MEMORY;
     return vs_fail(full ? VOISIN_ERROR_MEMORY : VOISIN_ERROR_DEVICE, "%s: %s%s: %s (%d)", device,
-                   full ? "out of memory " : "", doing, name, (int)result);
+                   full ? "out of memory " : "", doing, vs_cuda_error_name(api, result), (int)result);
+}
+
+voisin_status vs_cuda_check(const char *device, const char *doing, CUresult result)
+{
+    return vs_cuda_check_with(&vs_cu, device, doing, result);
 }

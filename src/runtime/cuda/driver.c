@@ -1,4 +1,4 @@
-/* CUDA's driver table: devices, streams and events. */
+/* CUDA's driver table: devices and events. */
 #include "base/alloc.h"
 #include "base/status.h"
 #include "runtime/cuda/gpu.h"
@@ -70,6 +70,8 @@ static voisin_status open_device(voisin_device *device, const voisin_device_para
             &gpu->shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu->handle);
     if (result == CUDA_SUCCESS)
         result = vs_cuda_memory_open(gpu);
+    if (result == CUDA_SUCCESS)
+        result = vs_cuda_streams_open(gpu);
     return vs_cuda_finish(&visit, "opening the GPU", result);
 }
 
@@ -78,69 +80,14 @@ static void close_device(voisin_device *device)
     vs_gpu *gpu = vs_gpu_of(device);
     if (!gpu)
         return;
-    if (gpu->context)
+    if (gpu->context) {
+        VS_CUDA_RELEASE(device, vs_cuda_streams_close(gpu));
         VS_CUDA_RELEASE(device, vs_cuda_memory_close(gpu));
+    }
     if (gpu->retained && !vs_cuda_forked())
         vs_cu.primary_release(gpu->handle);
     pthread_mutex_destroy(&gpu->lock);
     free(gpu);
-}
-
-static voisin_status check_borrowed(voisin_stream *stream)
-{
-    CUcontext owner = NULL;
-    VS_CUDA_CALL(status, stream->device, "using the given stream",
-                 vs_cu.stream_context(stream->native, &owner));
-    if (status == VOISIN_OK && owner != vs_gpu_of(stream->device)->context)
-        return vs_fail(VOISIN_ERROR_INVALID, "%s: the given stream is of another GPU or context",
-                       stream->device->info.name);
-    return status;
-}
-
-static void stream_destroy(voisin_stream *stream)
-{
-    VS_CUDA_RELEASE(stream->device, vs_cu.stream_destroy(stream->native));
-}
-
-static voisin_status stream_create(voisin_stream *stream)
-{
-    if (stream->borrowed)
-        return check_borrowed(stream);
-    CUstream created = NULL;
-    VS_CUDA_CALL(status, stream->device, "creating a stream",
-                 vs_cu.stream_create(&created, CU_STREAM_NON_BLOCKING));
-    stream->native = created;
-    if (status != VOISIN_OK && created)
-        stream_destroy(stream);
-    return status;
-}
-
-/* A graph would keep the addresses of scratch and rows that are freed or moved later. */
-static voisin_status stream_check(voisin_stream *stream)
-{
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    VS_CUDA_CALL(status, stream->device, "using the given stream",
-                 vs_cu.stream_capturing(stream->native, &capture));
-    if (status == VOISIN_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
-                       "%s: the given stream is capturing a graph, which cannot hold this call. "
-                       "Make it outside the capture",
-                       stream->device->info.name);
-    return status;
-}
-
-static voisin_status stream_synchronize(voisin_stream *stream)
-{
-    VS_CUDA_CALL(status, stream->device, "waiting for a stream",
-                 vs_cu.stream_synchronize(stream->native));
-    return status;
-}
-
-static voisin_status stream_wait(voisin_stream *stream, voisin_event *event)
-{
-    VS_CUDA_CALL(status, stream->device, "ordering a stream",
-                 vs_cu.stream_wait(stream->native, event->native, 0));
-    return status;
 }
 
 static void event_destroy(voisin_event *event)
@@ -202,11 +149,11 @@ const vs_driver vs_cuda_driver = {
     .buffer_destroy = vs_cuda_buffer_destroy,
     .copy = vs_cuda_copy,
     .fill = vs_cuda_fill,
-    .stream_create = stream_create,
-    .stream_destroy = stream_destroy,
-    .stream_check = stream_check,
-    .stream_synchronize = stream_synchronize,
-    .stream_wait = stream_wait,
+    .stream_create = vs_cuda_stream_create,
+    .stream_destroy = vs_cuda_stream_destroy,
+    .stream_check = vs_cuda_stream_check,
+    .stream_synchronize = vs_cuda_stream_synchronize,
+    .stream_wait = vs_cuda_stream_wait,
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,

@@ -7,6 +7,8 @@
 #include "runtime/cuda/api.h"
 #include "runtime/driver.h"
 
+#define VS_IDLE_STREAMS 16
+
 typedef struct vs_cuda_block vs_cuda_block;
 
 typedef struct vs_gpu {
@@ -20,6 +22,8 @@ typedef struct vs_gpu {
     pthread_mutex_t lock;
     size_t pooled;        /* Bytes of `pool` in live buffers. */
     vs_cuda_block *spare; /* Released memory that is not of `pool`, kept for reuse. */
+    CUstream idle[VS_IDLE_STREAMS];
+    int idle_count;
 } vs_gpu;
 
 static inline vs_gpu *vs_gpu_of(const voisin_device *device)
@@ -66,9 +70,17 @@ void vs_cuda_memory_close(vs_gpu *gpu);
 voisin_status vs_cuda_buffer_create(voisin_buffer *buffer, voisin_stream *stream);
 void vs_cuda_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream);
 
+/* stream.c; the first two within a visit. */
+CUresult vs_cuda_streams_open(vs_gpu *gpu);
+void vs_cuda_streams_close(vs_gpu *gpu);
+voisin_status vs_cuda_stream_create(voisin_stream *stream);
+void vs_cuda_stream_destroy(voisin_stream *stream);
+voisin_status vs_cuda_stream_check(voisin_stream *stream);
+voisin_status vs_cuda_stream_synchronize(voisin_stream *stream);
+voisin_status vs_cuda_stream_wait(voisin_stream *stream, voisin_event *event);
+
 /* transfer.c */
-voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size,
-                             bool *reachable);
+voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size, bool written, bool *reachable);
 voisin_status vs_cuda_copy(voisin_stream *stream, const vs_copy *copy);
 voisin_status vs_cuda_fill(voisin_stream *stream, voisin_range to, uint32_t word);
 

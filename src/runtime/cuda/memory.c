@@ -3,7 +3,7 @@
  * cuMemFree and cuMemFreeHost wait for every stream of the context, so only a dedicated buffer's
  * release may call them. Pooled buffers come from a private stream-ordered pool. Pinned memory has
  * no such pool, nor have some GPUs: there a pooled buffer is a block that is kept for reuse until
- * the device closes. */
+ * the device closes, or until there is no room for a new one. */
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -97,15 +97,20 @@ static CUresult take_from_pool(vs_gpu *gpu, voisin_buffer *buffer, voisin_stream
     return stream ? CUDA_SUCCESS : vs_cu.stream_synchronize(gpu->upkeep);
 }
 
+/* The pool gives up memory only when the stream that freed it is synchronised, which the caller may
+ * never do again. So when there is some to give up, and nothing is queued that could still use the
+ * buffer, it is freed on a stream that can be synchronised here at no cost. */
 static void return_to_pool(vs_gpu *gpu, voisin_buffer *buffer, voisin_stream *stream)
 {
-    CUstream after = stream ? stream->native : gpu->upkeep;
-    vs_cu.pool_free((CUdeviceptr)buffer->address, after);
     size_t threshold = follow_pool(gpu, 0, buffer->size);
+    cuuint64_t held = 0;
+    if (stream &&
+        vs_cu.pool_get(gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held) == CUDA_SUCCESS &&
+        held > threshold && vs_cu.stream_query(stream->native) == CUDA_SUCCESS)
+        stream = NULL;
+    vs_cu.pool_free((CUdeviceptr)buffer->address, stream ? stream->native : gpu->upkeep);
     if (!stream)
-        vs_cu.stream_synchronize(after);
-    if (buffer->size > POOL_IDLE_BYTES)
-        vs_cu.pool_trim(gpu->pool, threshold);
+        vs_cu.stream_synchronize(gpu->upkeep);
 }
 
 /* Four sizes to each doubling, so that blocks find new users and waste under a quarter. */
@@ -131,7 +136,34 @@ static vs_cuda_block *take_spare(vs_gpu *gpu, size_t size, bool pinned)
     return block;
 }
 
-static CUresult fill_block(vs_cuda_block *block, bool dedicated)
+/* Frees spare blocks of the GPU's memory, but for `allowed` bytes and those still in use, and says
+ * whether it freed any. This waits for other streams, so it is the last resort before failing. */
+static bool shed_spare(vs_gpu *gpu, size_t allowed)
+{
+    vs_cuda_block *shed = NULL;
+    pthread_mutex_lock(&gpu->lock);
+    for (vs_cuda_block **link = &gpu->spare, *block; (block = *link);) {
+        if (!block->pinned && block->size > allowed &&
+            vs_cu.event_query(block->idle) == CUDA_SUCCESS) {
+            *link = block->next;
+            block->next = shed;
+            shed = block;
+            continue;
+        }
+        allowed -= block->pinned ? 0 : VS_MIN(allowed, block->size);
+        link = &block->next;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    bool freed = shed != NULL;
+    while (shed) {
+        vs_cuda_block *next = shed->next;
+        free_block(shed);
+        shed = next;
+    }
+    return freed;
+}
+
+static CUresult fill_block(const voisin_device *device, vs_cuda_block *block, bool dedicated)
 {
     CUresult result =
         dedicated ? CUDA_SUCCESS : vs_cu.event_create(&block->idle, CU_EVENT_DISABLE_TIMING);
@@ -139,8 +171,13 @@ static CUresult fill_block(vs_cuda_block *block, bool dedicated)
         return result;
     if (block->pinned)
         return vs_cu.host_alloc(&block->address, block->size, CU_MEMHOSTALLOC_DEVICEMAP);
+
+    vs_gpu *gpu = vs_gpu_of(device);
+    shed_spare(gpu, device->budget - atomic_load(&device->used));
     CUdeviceptr address = 0;
     result = vs_cu.alloc(&address, block->size);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && shed_spare(gpu, 0))
+        result = vs_cu.alloc(&address, block->size);
     block->address = (void *)address;
     return result;
 }
@@ -156,7 +193,7 @@ static CUresult take_block(vs_gpu *gpu, voisin_buffer *buffer)
         if (!block)
             return CUDA_ERROR_OUT_OF_MEMORY;
         *block = (vs_cuda_block){.size = size, .pinned = pinned};
-        CUresult result = fill_block(block, dedicated);
+        CUresult result = fill_block(buffer->device, block, dedicated);
         if (result != CUDA_SUCCESS) {
             free_block(block);
             return result;

@@ -8,27 +8,33 @@
 #define MAX_PITCH INT32_MAX
 
 typedef struct place {
-    unsigned type, managed;
+    unsigned type, managed, access;
     int ordinal;
     CUdeviceptr start; /* Of the allocation, or of the reserved range that it is mapped into. */
     size_t size;
     bool mapped;
 } place;
 
-static CUresult inspect(CUdeviceptr pointer, size_t size, place *found)
+static CUresult ask(CUdeviceptr pointer, place *found)
 {
     CUpointer_attribute asked[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_ACCESS_FLAGS,   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     };
-    void *answers[] = {&found->type, &found->managed, &found->ordinal, &found->start, &found->size};
-    CUresult result = vs_cu.pointer_attributes(VS_COUNT(asked), asked, answers, pointer);
+    void *answers[] = {&found->type,    &found->managed, &found->access,
+                       &found->ordinal, &found->start,   &found->size};
+    return vs_cu.pointer_attributes(VS_COUNT(asked), asked, answers, pointer);
+}
+
+/* A reserved range, such as one of PyTorch's expandable segments, is mapped piece by piece. It may
+ * have holes, and each piece has its own GPU and access rights. */
+static CUresult inspect(CUdeviceptr pointer, size_t size, place *found)
+{
+    CUresult result = ask(pointer, found);
     if (result != CUDA_SUCCESS || !found->size || pointer + size > found->start + found->size)
         return result;
 
-    /* A reserved range, such as one of PyTorch's expandable segments, is mapped piece by piece and
-     * may have holes. */
     for (CUdeviceptr at = pointer; at < pointer + size;) {
         CUdeviceptr start = 0;
         size_t length = 0;
@@ -37,13 +43,19 @@ static CUresult inspect(CUdeviceptr pointer, size_t size, place *found)
             return result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE
                        ? CUDA_SUCCESS
                        : result;
+        place piece = *found;
+        if (at != pointer && (result = ask(at, &piece)) != CUDA_SUCCESS)
+            return result;
+        found->access &= piece.access;
+        if (piece.ordinal != found->ordinal)
+            return CUDA_SUCCESS;
         at = start + length;
     }
     found->mapped = true;
     return CUDA_SUCCESS;
 }
 
-voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size,
+voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size, bool written,
                              bool *reachable)
 {
     place found = {0};
@@ -61,6 +73,9 @@ voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t 
         return vs_fail(VOISIN_ERROR_INVALID,
                        "%zu bytes at %p run past the memory that is allocated there on %s", size,
                        pointer, device->info.name);
+    if (written && found.access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ)
+        return vs_fail(VOISIN_ERROR_INVALID, "the memory at %p is read-only on %s", pointer,
+                       device->info.name);
     return VOISIN_OK;
 }
 

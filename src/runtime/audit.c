@@ -1,0 +1,158 @@
+#include "runtime/audit.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/status.h"
+
+struct voisin_audit {
+    pthread_t thread;
+    vs_fact *facts;
+    size_t count, capacity;
+    bool incomplete;
+};
+
+void vs_audit_add(voisin_audit *audit, vs_fact fact, const char *owner, const char *subject,
+                  const char *format, ...)
+{
+    if (audit->count == audit->capacity) {
+        size_t capacity = 2 * audit->capacity + 16;
+        vs_fact *grown = vs_realloc(audit->facts, capacity, sizeof *grown);
+        if (!grown) {
+            audit->incomplete = true;
+            return;
+        }
+        audit->facts = grown;
+        audit->capacity = capacity;
+    }
+    snprintf(fact.subject, sizeof fact.subject, "%s%s%s", owner ? owner : "", owner ? ": " : "",
+             subject);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fact.value, sizeof fact.value, format, arguments);
+    va_end(arguments);
+    audit->facts[audit->count++] = fact;
+}
+
+static voisin_status add_cuda(voisin_audit *audit)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return VOISIN_OK;
+    voisin_status status = VOISIN_OK;
+#ifdef VS_HAVE_CUDA
+    status = vs_audit_cuda(audit, library);
+#else
+    vs_audit_add(audit, (vs_fact){.kind = VS_FACT_STARTED, .otherwise = "not loaded"}, NULL,
+                 "the CUDA driver, which this build of Voisin cannot inspect,", "loaded");
+#endif
+    dlclose(library);
+    return status;
+}
+
+voisin_status voisin_audit_take(voisin_audit **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    voisin_audit *audit = vs_calloc(1, sizeof *audit);
+    if (!audit)
+        return VOISIN_ERROR_MEMORY;
+    audit->thread = pthread_self();
+    vs_audit_floating_point(audit);
+    voisin_status status = add_cuda(audit);
+    if (status == VOISIN_OK && audit->incomplete)
+        status = VOISIN_ERROR_MEMORY;
+    if (status != VOISIN_OK) {
+        voisin_audit_release(audit);
+        return status;
+    }
+    *out = audit;
+    return VOISIN_OK;
+}
+
+void voisin_audit_release(voisin_audit *audit)
+{
+    if (audit)
+        free(audit->facts);
+    free(audit);
+}
+
+static const vs_fact *find(const voisin_audit *audit, const char *subject)
+{
+    for (size_t i = 0; i < audit->count; i++)
+        if (strcmp(audit->facts[i].subject, subject) == 0)
+            return &audit->facts[i];
+    return NULL;
+}
+
+/* One pass over two snapshots, for the findings of one kind. */
+typedef struct pass {
+    voisin_finding wanted;
+    voisin_audit_listener *listener;
+    void *user;
+    size_t found;
+} pass;
+
+static void word_bytes(const vs_fact *old, const vs_fact *new, char *words, size_t size)
+{
+    bool fell = new->bytes < old->bytes;
+    size_t step = fell ? old->bytes - new->bytes : new->bytes - old->bytes;
+    bool large = step >= 1 << 20;
+    snprintf(words, size, "%s %s by %zu %s", new->subject, fell ? "fell" : "rose",
+             large ? step >> 20 : step, large ? "MiB" : "bytes");
+}
+
+/* `fact` is `old` or `new`; the other may be NULL. */
+static void compare(pass *state, const vs_fact *fact, const vs_fact *old, const vs_fact *new)
+{
+    const char *was = old ? old->value : fact->otherwise, *is = new ? new->value : fact->otherwise;
+    if (!was || !is || strcmp(was, is) == 0)
+        return;
+    bool note = fact->kind == VS_FACT_BYTES || (fact->kind == VS_FACT_STARTED && !old);
+    if (note != (state->wanted == VOISIN_FINDING_NOTE))
+        return;
+    char words[sizeof fact->subject + 2 * sizeof fact->value + 32];
+    if (fact->kind == VS_FACT_BYTES && old && new)
+        word_bytes(old, new, words, sizeof words);
+    else
+        snprintf(words, sizeof words, "%s was %s and is now %s", fact->subject, was, is);
+    state->found++;
+    if (state->listener)
+        state->listener(state->user, state->wanted, words);
+}
+
+static size_t tell(const voisin_audit *before, const voisin_audit *after, pass state)
+{
+    for (size_t i = 0; i < after->count; i++) {
+        const vs_fact *fact = &after->facts[i];
+        compare(&state, fact, find(before, fact->subject), fact);
+    }
+    for (size_t i = 0; i < before->count; i++) {
+        const vs_fact *fact = &before->facts[i];
+        if (!find(after, fact->subject))
+            compare(&state, fact, fact, NULL);
+    }
+    return state.found;
+}
+
+voisin_status voisin_audit_compare(const voisin_audit *before, const voisin_audit *after,
+                                   voisin_audit_listener *listener, void *user, size_t *changes)
+{
+    if (changes)
+        *changes = 0;
+    VS_REQUIRE(before);
+    VS_REQUIRE(after);
+    if (!pthread_equal(before->thread, after->thread))
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "the snapshots are of two threads, and each thread has its own current "
+                       "context and floating-point bits. Take both on one");
+    size_t found = tell(before, after, (pass){VOISIN_FINDING_CHANGE, listener, user, 0});
+    tell(before, after, (pass){VOISIN_FINDING_NOTE, listener, user, 0});
+    if (changes)
+        *changes = found;
+    return VOISIN_OK;
+}

@@ -1,0 +1,101 @@
+/* CUDA streams.
+ *
+ * About one cuStreamCreate in forty, when the context has more streams than ever before, waits for
+ * every kernel that is running. So a device makes some streams at open, and keeps those that come
+ * back idle. */
+#include "base/status.h"
+#include "runtime/cuda/gpu.h"
+
+CUresult vs_cuda_streams_open(vs_gpu *gpu)
+{
+    for (; gpu->idle_count < VS_IDLE_STREAMS; gpu->idle_count++) {
+        CUresult result = vs_cu.stream_create(&gpu->idle[gpu->idle_count], CU_STREAM_NON_BLOCKING);
+        if (result != CUDA_SUCCESS)
+            return result;
+    }
+    return CUDA_SUCCESS;
+}
+
+void vs_cuda_streams_close(vs_gpu *gpu)
+{
+    while (gpu->idle_count)
+        vs_cu.stream_destroy(gpu->idle[--gpu->idle_count]);
+}
+
+static CUresult take(vs_gpu *gpu, CUstream *out)
+{
+    pthread_mutex_lock(&gpu->lock);
+    *out = gpu->idle_count ? gpu->idle[--gpu->idle_count] : NULL;
+    pthread_mutex_unlock(&gpu->lock);
+    return *out ? CUDA_SUCCESS : vs_cu.stream_create(out, CU_STREAM_NON_BLOCKING);
+}
+
+/* A stream with work queued would make its next user wait for that work. */
+static void give_back(vs_gpu *gpu, CUstream stream)
+{
+    bool keep = vs_cu.stream_query(stream) == CUDA_SUCCESS;
+    pthread_mutex_lock(&gpu->lock);
+    keep = keep && gpu->idle_count < VS_IDLE_STREAMS;
+    if (keep)
+        gpu->idle[gpu->idle_count++] = stream;
+    pthread_mutex_unlock(&gpu->lock);
+    if (!keep)
+        vs_cu.stream_destroy(stream);
+}
+
+static voisin_status check_borrowed(voisin_stream *stream)
+{
+    CUcontext owner = NULL;
+    VS_CUDA_CALL(status, stream->device, "using the given stream",
+                 vs_cu.stream_context(stream->native, &owner));
+    if (status == VOISIN_OK && owner != vs_gpu_of(stream->device)->context)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s: the given stream is of another GPU or context",
+                       stream->device->info.name);
+    return status;
+}
+
+void vs_cuda_stream_destroy(voisin_stream *stream)
+{
+    VS_CUDA_RELEASE(stream->device, give_back(vs_gpu_of(stream->device), stream->native));
+}
+
+voisin_status vs_cuda_stream_create(voisin_stream *stream)
+{
+    if (stream->borrowed)
+        return check_borrowed(stream);
+    CUstream taken = NULL;
+    VS_CUDA_CALL(status, stream->device, "creating a stream",
+                 take(vs_gpu_of(stream->device), &taken));
+    stream->native = taken;
+    if (status != VOISIN_OK && taken)
+        vs_cuda_stream_destroy(stream);
+    return status;
+}
+
+/* A graph would keep the addresses of scratch and rows that are freed or moved later. */
+voisin_status vs_cuda_stream_check(voisin_stream *stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    VS_CUDA_CALL(status, stream->device, "using the given stream",
+                 vs_cu.stream_capturing(stream->native, &capture));
+    if (status == VOISIN_OK && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "%s: the given stream is capturing a graph, which cannot hold this call. "
+                       "Make it outside the capture",
+                       stream->device->info.name);
+    return status;
+}
+
+voisin_status vs_cuda_stream_synchronize(voisin_stream *stream)
+{
+    VS_CUDA_CALL(status, stream->device, "waiting for a stream",
+                 vs_cu.stream_synchronize(stream->native));
+    return status;
+}
+
+voisin_status vs_cuda_stream_wait(voisin_stream *stream, voisin_event *event)
+{
+    VS_CUDA_CALL(status, stream->device, "ordering a stream",
+                 vs_cu.stream_wait(stream->native, event->native, 0));
+    return status;
+}
