@@ -10,7 +10,7 @@ CUresult vs_cuda_enter(const voisin_device *device, vs_cuda_visit *visit)
     CUresult pushed = vs_cu.context_push(vs_gpu_of(device)->context);
     visit->relaxed = relaxed == CUDA_SUCCESS;
     visit->pushed = pushed == CUDA_SUCCESS;
-    return visit->pushed ? relaxed : pushed;
+    return visit->relaxed ? pushed : relaxed;
 }
 
 CUresult vs_cuda_leave(vs_cuda_visit *visit)
