@@ -18,5 +18,6 @@ endfunction()
 
 add_subdirectory(conformance)
 add_subdirectory(cpu)
+add_subdirectory(guest)
 add_subdirectory(io)
 add_subdirectory(cli)

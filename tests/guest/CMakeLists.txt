@@ -1,0 +1,48 @@
+# The library's objects are linked in, so that the linker can reroute their allocations.
+voisin_test_program(guest voisin_objects faults.c fixture.c operations.c runner.c test_audit.c
+                    test_process.c test_searchers.c test_sweep.c ../support/oracle.c
+                    ../support/table.c)
+foreach(function malloc calloc realloc posix_memalign free pthread_create)
+    target_link_options(guest PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+add_executable(guest_load load.c)
+target_include_directories(guest_load PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(guest_load PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+add_dependencies(guest_load voisin)
+
+# The test driver is on the path for the CPU too, so that loading a driver there would succeed, and
+# be seen.
+set(driver_folder ${PROJECT_BINARY_DIR}/test-driver)
+set(find_driver LD_LIBRARY_PATH=${driver_folder})
+voisin_test(guest.cpu "guest;cpu" ${find_driver})
+voisin_test(guest.load "guest_load;$<TARGET_FILE:voisin>" ${find_driver})
+
+# A sanitizer adds its own libraries, symbols and thread-local storage.
+if(NOT VOISIN_SANITIZE)
+    add_test(NAME guest.library
+             COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:voisin> -DNM=${CMAKE_NM}
+                     -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)
+endif()
+
+if(VOISIN_HAVE_CUDA)
+    add_library(test_driver SHARED driver/context.c driver/core.c driver/memory.c driver/module.c
+                driver/pool.c driver/stream.c)
+    set_target_properties(test_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                          C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${driver_folder})
+    string(REGEX MATCH "[0-9]+" capability "${VOISIN_CUDA_IMAGES}")
+    target_compile_definitions(test_driver PRIVATE DEFAULT_CAPABILITY=${capability})
+    target_include_directories(test_driver PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_include_directories(test_driver SYSTEM PRIVATE ${VOISIN_CUDA_INCLUDE_DIR})
+    target_link_libraries(test_driver PRIVATE Threads::Threads)
+    target_link_options(test_driver PRIVATE LINKER:-Bsymbolic)
+
+    target_sources(guest PRIVATE host.c test_contexts.c test_cuda_audit.c test_driver.c test_gpus.c
+                   test_memory.c test_pointers.c test_streams.c)
+    add_dependencies(guest test_driver)
+    add_dependencies(guest_load test_driver)
+    voisin_test(guest.test_driver "guest;test-driver" ${find_driver})
+    # These read the card's free memory, and fill it.
+    voisin_test(guest.cuda "guest;cuda")
+    set_tests_properties(guest.cuda PROPERTIES RUN_SERIAL ON)
+endif()

@@ -1,0 +1,48 @@
+# Checks what the shared library LIBRARY brings into a process, with the tools NM and READELF.
+
+function(read_library variable)
+    execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${ARGN} ${LIBRARY}
+                    OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
+    set(${variable} "${text}" PARENT_SCOPE)
+endfunction()
+
+# Takes the lines of `text` that match `lines`, of which there must be some, and fails if any is
+# left by the list filter that follows.
+function(expect_none complaint text lines)
+    string(REGEX MATCHALL "${lines}" found "${text}")
+    if(NOT found)
+        message(SEND_ERROR "nothing matches ${lines} in:\n${text}")
+    endif()
+    list(FILTER found ${ARGN})
+    if(found)
+        message(SEND_ERROR "${complaint}: ${found}")
+    endif()
+endfunction()
+
+read_library(exported ${NM} --dynamic --defined-only --format=posix)
+expect_none("it exports more than voisin_*" "${exported}" "[^\n]+" EXCLUDE REGEX "^voisin_")
+
+read_library(imported ${NM} --dynamic --undefined-only --format=posix)
+set(ends "abort|_?exit|_Exit|quick_exit|raise|kill|assert_fail|errx?|error")
+set(prints "stdout|stderr|v?printf(_chk)?|puts|putchar|perror|warnx?|syslog")
+set(alters "signal|sigaction|sigaltstack|setenv|putenv|unsetenv|setlocale|atexit|cxa_atexit")
+expect_none("it can end the process, print, or alter the process" "${imported}" "[^\n]+"
+            INCLUDE REGEX "^(__)?(${ends}|${prints}|${alters}|register_atfork|tls_get_addr)[@ ]")
+
+read_library(symbols ${NM} --format=posix)
+expect_none("it holds start-up code or a runtime" "${symbols}" "[^\n]+" INCLUDE REGEX
+            "^(set_fast_math|set_precision|_Z|GOMP_|__kmpc_|cblas_|__cuda|cuda[A-Z]|cu[A-Z])")
+
+read_library(dynamic ${READELF} --dynamic --wide)
+expect_none("it needs another library" "${dynamic}" "Shared library: .[^]]+."
+            EXCLUDE REGEX " .(libc|libm|libdl|libpthread|ld-linux[^.]*)\\.so")
+if(NOT dynamic MATCHES "NODELETE")
+    message(SEND_ERROR "it is not linked with -z nodelete")
+endif()
+# The compiler's own start-up file has the one entry.
+if(NOT dynamic MATCHES "INIT_ARRAYSZ\\) +8 ")
+    message(SEND_ERROR "it has constructors, which run at load")
+endif()
+
+read_library(segments ${READELF} --segments --wide)
+expect_none("it has a TLS segment" "${segments}" "\n +[A-Z_]+ +0x" INCLUDE REGEX " TLS ")

@@ -1,0 +1,40 @@
+/* The calls that the sweep fails at every step. A new feature joins by adding to `operations`. */
+#ifndef TESTS_GUEST_OPERATIONS_H
+#define TESTS_GUEST_OPERATIONS_H
+
+#include "guest/guest.h"
+
+/* All that one trial has. world_release frees whatever is not NULL. */
+typedef struct world {
+    problem task;
+    int64_t count; /* Rows of the task that the index should hold. */
+    voisin_device *device;
+    voisin_index *index;
+    voisin_searcher *searcher, *clone;
+    voisin_stream *stream;
+    voisin_buffer *buffer;
+    voisin_audit *audit;
+    resident search;
+    results found;
+} world;
+
+/* The task's rows are as many as this, and as wide as one of the sweep's shapes. */
+#define WORLD_ROWS 900
+
+typedef struct operation {
+    const char *name;
+    void (*prepare)(world *w); /* With nothing failing. May be NULL. */
+    /* Makes one call and returns its status; it asserts nothing. After a failure it is made again,
+     * and must succeed. */
+    voisin_status (*run)(world *w);
+    /* After a success. May be NULL. The sweep itself checks the index, after a failure too. */
+    void (*check)(world *w);
+    bool any_shape; /* It never looks at the rows, so one shape of them is enough. */
+} operation;
+
+/* Ends with {0}. */
+extern const operation operations[];
+
+void world_release(world *w);
+
+#endif

@@ -1,0 +1,148 @@
+/* Which GPU is chosen, and which image each one loads. These open devices as voisin_device_open
+ * does, but with images of their own in place of the build's. */
+#include "guest/host.h"
+#include "runtime/device.h"
+
+static voisin_image images[6];
+static voisin_module_params built = {
+    .images = images, .kernels = &(const voisin_kernel){.name = "kernel"}, .kernel_count = 1};
+
+static const voisin_module_params *built_module(voisin_device_kind kind)
+{
+    return kind == VOISIN_DEVICE_CUDA ? &built : NULL;
+}
+
+static void build(voisin_image_kind kind, int capability, bool specific, const char *data)
+{
+    images[built.image_count++] =
+        (voisin_image){kind, capability, specific, data, strlen(data) + 1};
+}
+
+static voisin_status open_named(const char *name, voisin_device **out)
+{
+    return vs_device_open(name, &(voisin_device_params){0}, built_module, out);
+}
+
+static void assert_opens(const char *name, const char *opened, const char *image)
+{
+    voisin_device *device;
+    assert_ok(open_named(name, &device));
+    const voisin_device_info *info = voisin_device_describe(device);
+    assert_string_equal(info->name, opened);
+    assert_string_equal(info->image, image);
+    if (info->kind == VOISIN_DEVICE_CUDA)
+        assert_string_equal(controls->report().image[info->ordinal], image);
+    voisin_device_release(device);
+}
+
+/* The entry of GPU `ordinal`, of `count`. */
+static voisin_device_info listed(int ordinal, size_t count)
+{
+    voisin_device_info infos[1 + TEST_MAX_GPUS];
+    size_t found = 0;
+    assert_ok(vs_device_list(built_module, infos, COUNT(infos), &found));
+    assert_int_equal(found, 1 + count);
+    return infos[1 + ordinal];
+}
+
+/* The older card has more units, so only its lack of an image keeps it from being chosen. */
+static void set_old_and_new_gpus(void)
+{
+    host_load();
+    controls->set_gpus((test_gpu[]){{.capability = 50, .units = 40}, {.capability = 61}}, 2);
+    build(VOISIN_IMAGE_CUBIN, 61, false, "sm_61");
+}
+
+static void a_gpu_with_no_image_is_listed_and_hides_no_other(void)
+{
+    set_old_and_new_gpus();
+    const char *reason = "cuda:0 (Test GPU 0, capability 5.0): no kernel image; this build has "
+                         "sm_61. Build for it with CUDA 12";
+    assert_string_equal(listed(0, 2).problem, reason);
+    assert_string_equal(listed(1, 2).problem, "");
+    assert_string_equal(listed(1, 2).image, "sm_61");
+    assert_opens("auto", "cuda:1", "sm_61");
+    assert_opens("cuda:1", "cuda:1", "sm_61");
+    voisin_device *device;
+    assert_fails(VOISIN_ERROR_UNAVAILABLE, reason, open_named("cuda:0", &device));
+    assert_int_equal(controls->report().contexts_made[0], 0);
+}
+
+static void each_gpu_loads_its_own_image(void)
+{
+    set_old_and_new_gpus();
+    build(VOISIN_IMAGE_CUBIN, 50, false, "sm_50");
+    assert_opens("cuda:0", "cuda:0", "sm_50");
+    assert_opens("cuda:1", "cuda:1", "sm_61");
+}
+
+static void the_closest_cubin_comes_before_the_closest_ptx(void)
+{
+    host_load();
+    controls->set_gpus(
+        (test_gpu[]){
+            {.capability = 89}, {.capability = 90}, {.capability = 100}, {.capability = 75}},
+        4);
+    build(VOISIN_IMAGE_PTX, 70, false, "compute_70");
+    build(VOISIN_IMAGE_CUBIN, 80, false, "sm_80");
+    build(VOISIN_IMAGE_CUBIN, 86, false, "sm_86");
+    build(VOISIN_IMAGE_PTX, 89, false, "compute_89");
+    build(VOISIN_IMAGE_CUBIN, 90, true, "sm_90a");
+    const char *expected[] = {"sm_86", "sm_90a", "compute_89", "compute_70"};
+    for (int ordinal = 0; ordinal < 4; ordinal++) {
+        voisin_device_info info = listed(ordinal, 4);
+        assert_string_equal(info.image, expected[ordinal]);
+        assert_opens(info.name, info.name, expected[ordinal]);
+    }
+}
+
+static void an_image_that_does_not_load_gives_way_to_the_next(void)
+{
+    host_load();
+    controls->set_gpus(&(test_gpu){.capability = 86}, 1);
+    build(VOISIN_IMAGE_CUBIN, 86, false, TEST_REFUSED_IMAGE);
+    voisin_device *device;
+    assert_fails(VOISIN_ERROR_DEVICE, "for image sm_86", open_named("cuda:0", &device));
+    assert_opens("auto", "cpu", "");
+    build(VOISIN_IMAGE_PTX, 75, false, "compute_75");
+    assert_opens("auto", "cuda:0", "compute_75");
+}
+
+static void a_gpu_that_does_not_answer_hides_no_other(void)
+{
+    host_load();
+    controls->set_gpus(
+        (test_gpu[]){{.capability = 86, .units = 99, .lost = true}, {.capability = 86}}, 2);
+    build(VOISIN_IMAGE_CUBIN, 86, false, "sm_86");
+    assert_string_equal(listed(0, 2).problem,
+                        "cuda:0: describing the GPU: CUDA_ERROR_UNKNOWN (999)");
+    assert_opens("auto", "cuda:1", "sm_86");
+}
+
+static void a_driver_that_does_not_start_is_listed_and_tried_again(void)
+{
+    host_load();
+    build(VOISIN_IMAGE_PTX, 50, false, "compute_50");
+    for (int64_t nth = 1; nth <= 2; nth++) {
+        controls->fail_call(nth, CUDA_ERROR_UNKNOWN, CUDA_SUCCESS);
+        voisin_device_info info = listed(0, 1);
+        assert_int_equal(info.ordinal, -1);
+        assert_holds(info.problem, "CUDA_ERROR_UNKNOWN");
+    }
+    controls->set_gpus(NULL, 0);
+    assert_holds(listed(0, 1).problem, "finds no GPU");
+    assert_opens("auto", "cpu", "");
+    assert_false(controls->report().started);
+    controls->set_gpus(&(test_gpu){0}, 1);
+    assert_opens("auto", "cuda:0", "compute_50");
+}
+
+const guest_test gpu_tests[] = {
+    TEST(a_gpu_with_no_image_is_listed_and_hides_no_other, ON_TEST_DRIVER),
+    TEST(each_gpu_loads_its_own_image, ON_TEST_DRIVER),
+    TEST(the_closest_cubin_comes_before_the_closest_ptx, ON_TEST_DRIVER),
+    TEST(an_image_that_does_not_load_gives_way_to_the_next, ON_TEST_DRIVER),
+    TEST(a_gpu_that_does_not_answer_hides_no_other, ON_TEST_DRIVER),
+    TEST(a_driver_that_does_not_start_is_listed_and_tried_again, ON_TEST_DRIVER),
+    {0},
+};

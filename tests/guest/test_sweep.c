@@ -1,0 +1,221 @@
+/* Fails every host allocation and every driver call of each operation in turn, once and from then
+ * on. Each trial starts from nothing, and must end with nothing. */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "guest/faults.h"
+#include "guest/operations.h"
+
+#ifdef VS_HAVE_CUDA
+#include "guest/host.h"
+#endif
+
+typedef enum fault_kind {
+    HOST_MEMORY,
+    DRIVER_ERROR,
+    DRIVER_MEMORY,
+} fault_kind;
+
+typedef struct fault {
+    fault_kind kind;
+    int64_t nth;
+    bool persist;
+} fault;
+
+typedef struct outcome {
+    bool reached; /* The operation made as many calls as that. */
+    const char *call;
+    voisin_status status;
+    char message[256];
+} outcome;
+
+static char trial[160];
+static int64_t trials;
+
+#define expect(condition)                                                                          \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            fail_with("%s: not true: %s (%s)", trial, #condition, voisin_last_error());            \
+    } while (0)
+
+static outcome run_on_failing_host(const operation *op, world *w, fault planted)
+{
+    fail_allocation(planted.nth, planted.persist);
+    outcome result = {.status = op->run(w)};
+    result.reached = failed_allocations() > 0;
+    fail_allocation(0, false);
+    return result;
+}
+
+#ifdef VS_HAVE_CUDA
+/* Later calls fail with another code, so that a message which is not the first failure's shows. */
+static outcome run_on_failing_driver(const operation *op, world *w, fault planted)
+{
+    bool full = planted.kind == DRIVER_MEMORY;
+    CUresult later = full ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_LAUNCH_FAILED;
+    controls->fail_call(planted.nth, full ? later : CUDA_ERROR_UNKNOWN,
+                        planted.persist ? later : CUDA_SUCCESS);
+    outcome result = {.status = op->run(w)};
+    test_report report = controls->report();
+    controls->fail_call(0, CUDA_SUCCESS, CUDA_SUCCESS);
+    result.reached = report.failures > 0;
+    result.call = report.failed;
+    expect(report.stack_depth == 1 && !report.relaxed);
+    return result;
+}
+
+static int live_handles(void)
+{
+    const char *misuse = controls ? controls->take_misuse() : NULL;
+    if (misuse)
+        fail_with("%s: %s", trial, misuse);
+    return controls ? controls->report().handles : 0;
+}
+#else
+#define run_on_failing_driver run_on_failing_host
+#define live_handles() 0
+#endif
+
+static outcome try_once(const operation *op, problem task, fault planted)
+{
+    static const char *const kinds[] = {"host allocation", "driver call", "driver allocation"};
+    snprintf(trial, sizeof trial, "%s, %" PRId64 " dimensions, %s %" PRId64 "%s", op->name,
+             task.rows.cols, kinds[planted.kind], planted.nth, planted.persist ? " onward" : "");
+    trials++;
+    int64_t allocations = live_allocations();
+    int handles = live_handles();
+    world w = {.task = task, .found = results_create(task.asked.rows, task.k)};
+    if (op->prepare)
+        op->prepare(&w);
+
+    outcome result = planted.kind == HOST_MEMORY ? run_on_failing_host(op, &w, planted)
+                                                 : run_on_failing_driver(op, &w, planted);
+    if (result.status != VOISIN_OK) {
+        snprintf(result.message, sizeof result.message, "%s", voisin_last_error());
+        expect(result.reached);
+        expect(result.status ==
+               (planted.kind == DRIVER_ERROR ? VOISIN_ERROR_DEVICE : VOISIN_ERROR_MEMORY));
+        if (w.index)
+            assert_index_solves(w.index, problem_prefix(task, w.count));
+        expect(op->run(&w) == VOISIN_OK);
+    }
+    if (op->check)
+        op->check(&w);
+    if (w.index)
+        assert_index_solves(w.index, problem_prefix(task, w.count));
+    world_release(&w);
+    free_all();
+    expect(live_allocations() == allocations);
+    expect(live_handles() == handles);
+    return result;
+}
+
+/* Returns how many calls the operation makes. */
+static int64_t sweep(const operation *op, problem task, fault_kind kind)
+{
+    const char *cause = kind == HOST_MEMORY ? "out of " : "(999)";
+    for (int64_t nth = 1;; nth++) {
+        outcome once = try_once(op, task, (fault){kind, nth, false});
+        if (!once.reached)
+            return nth - 1;
+        expect(once.status == VOISIN_OK || strstr(once.message, cause));
+        outcome onward = try_once(op, task, (fault){kind, nth, true});
+        expect(once.status == VOISIN_OK || strstr(onward.message, cause));
+        if (once.call && (strstr(once.call, "Alloc") || strstr(once.call, "Load"))) {
+            try_once(op, task, (fault){DRIVER_MEMORY, nth, false});
+            try_once(op, task, (fault){DRIVER_MEMORY, nth, true});
+        }
+    }
+}
+
+/* Each trial ends with free_all, which this memory outlives. */
+static void *keep(const void *data, int64_t count, size_t size, char **end)
+{
+    void *kept = memcpy(*end, data, (size_t)count * size);
+    *end += (size_t)count * size;
+    return kept;
+}
+
+/* A scan's shape, and with `trees` a tree's too. */
+static void sweep_everything(fault_kind kind, bool trees)
+{
+    static double memory[WORLD_ROWS * 64];
+    int64_t calls = 0;
+    voisin_audit_take(NULL); /* The thread's message has its memory from here on. */
+    setenv("VOISIN_TREE", "always", 1);
+    for (int64_t dim = 32; dim; dim = dim > 3 && trees ? 3 : 0) {
+        problem task = problem_create(WORLD_ROWS, dim, 2, 3);
+        char *end = (char *)memory;
+        task.base.values = keep(task.base.values, WORLD_ROWS * dim, sizeof(double), &end);
+        task.queries.values = keep(task.queries.values, 2 * dim, sizeof(double), &end);
+        task.rows.data = keep(task.rows.data, WORLD_ROWS * dim, sizeof(float), &end);
+        task.asked.data = keep(task.asked.data, 2 * dim, sizeof(float), &end);
+        free_all();
+        for (const operation *op = operations; op->name; op++)
+            if (dim > 3 || !op->any_shape)
+                calls += sweep(op, task, kind);
+    }
+    printf("%" PRId64 " calls failed in turn, in %" PRId64 " trials\n", calls, trials);
+    assert_true(calls > 50);
+}
+
+static void every_host_allocation_may_fail(void)
+{
+#ifdef VS_HAVE_CUDA
+    if (target != ON_CPU)
+        host_start();
+#endif
+    sweep_everything(HOST_MEMORY, true);
+}
+
+static void *fail_with_no_memory(void *messages)
+{
+    voisin_device *device;
+    fail_allocation(1, true);
+    voisin_status status = voisin_device_open("cpu", NULL, &device);
+    fail_allocation(0, false);
+    int used = sprintf(messages, "%d %s; ", (int)status, voisin_last_error());
+    voisin_audit_take(NULL);
+    snprintf((char *)messages + used, 128, "%s", voisin_last_error());
+    return NULL;
+}
+
+static void a_threads_first_message_may_find_no_memory(void)
+{
+    char messages[2048] = "";
+    int64_t allocations = live_allocations();
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, fail_with_no_memory, messages), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_string_equal(messages, "2 out of host memory, even for this message; "
+                                  "voisin_audit_take: `out` is NULL");
+    assert_int_equal(live_allocations(), allocations);
+}
+
+#ifdef VS_HAVE_CUDA
+static void every_driver_call_may_fail(void)
+{
+    host_start();
+    sweep_everything(DRIVER_ERROR, true);
+}
+
+static void every_call_may_fail_on_a_gpu_without_pools(void)
+{
+    host_load();
+    controls->set_gpus(&(test_gpu){.no_pools = true}, 1);
+    host_start();
+    sweep_everything(HOST_MEMORY, false);
+    sweep_everything(DRIVER_ERROR, false);
+}
+#endif
+
+const guest_test sweep_tests[] = {
+    TEST(every_host_allocation_may_fail, ON_ALL),
+    TEST(a_threads_first_message_may_find_no_memory, ON_CPU),
+#ifdef VS_HAVE_CUDA
+    TEST(every_driver_call_may_fail, ON_TEST_DRIVER),
+    TEST(every_call_may_fail_on_a_gpu_without_pools, ON_TEST_DRIVER),
+#endif
+    {0},
+};
