@@ -17,9 +17,12 @@ struct Queue {
 };
 static_assert(sizeof(Queue) == VS_QUEUE_BYTES, "the host sizes shared memory");
 
-template <int M, int N> struct Collector {
+template <int M, int N> using Fragments = float[M][N][4];
+
+/* The sample's pass writes maxima, and the full pass collects candidates. */
+template <int M, int N, bool SAMPLE> struct Collector {
     static constexpr int SPANS = N / 4, GROUPS = 2 * M * SPANS;
-    using Scores = float[M][N][4];
+    using Scores = Fragments<M, N>;
 
     const vs_pass_args &args;
     Queue &queue;
@@ -50,18 +53,22 @@ template <int M, int N> struct Collector {
         return best;
     }
 
-    static INLINE void add_bias(Scores &scores, int n, float2 bias)
+    /* bias(n) gives the biases of this lane's two rows in fragments [*][n]. */
+    template <class Bias> INLINE void take(Scores &scores, unsigned first_row, Bias bias)
     {
 #pragma unroll
-        for (int m = 0; m < M; m++) {
-            scores[m][n][0] += bias.x;
-            scores[m][n][1] += bias.y;
-            scores[m][n][2] += bias.x;
-            scores[m][n][3] += bias.y;
+        for (int n = 0; n < N; n++) {
+            float2 pair = bias(n);
+#pragma unroll
+            for (int i = 0; i < 4 * M; i++)
+                scores[i / 4][n][i % 4] += i % 2 ? pair.y : pair.x;
         }
+        if (SAMPLE)
+            write_maxima(scores, first_row);
+        else
+            collect(scores, first_row);
     }
 
-    /* The sample's pass. */
     INLINE void write_maxima(const Scores &scores, unsigned first_row)
     {
         constexpr int SHARING = VS_COARSE_GROUP / (2 * N); /* Lanes behind a coarse maximum. */
@@ -84,7 +91,6 @@ template <int M, int N> struct Collector {
         }
     }
 
-    /* The full pass. */
     INLINE void collect(const Scores &scores, unsigned first_row)
     {
         unsigned passed = 0;

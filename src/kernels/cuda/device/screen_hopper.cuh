@@ -18,7 +18,7 @@ namespace hopper
 constexpr int ROW_CHUNK_BYTES = VS_ROW_TILE * VS_CHUNK_BYTES;
 constexpr int QUERY_CHUNK_BYTES = VS_QUERY_TILE * VS_CHUNK_BYTES;
 constexpr int BIAS_BYTES = VS_ROW_TILE * sizeof(float);
-using Scores = Collector<1, 32>::Scores;
+using Scores = Fragments<1, 32>;
 
 INLINE void barrier_init(unsigned barrier, int arrivals)
 {
@@ -269,23 +269,17 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
     if (team >= teams)
         return;
 
-    Collector<1, 32> collector(args, ((Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES))[warp],
-                               blockIdx.x * VS_HOPPER_QUERIES + 16 * warp);
+    Collector<1, 32, SAMPLE> collector(args,
+                                       ((Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES))[warp],
+                                       blockIdx.x * VS_HOPPER_QUERIES + 16 * warp);
     Scores scores = {};
     while (ring.now.tile < ring.end_tile) {
         unsigned row = ring.now.tile * VS_ROW_TILE;
         const float2 *bias = (float2 *)(dynamic_shared + ring.now.bias_offset()) + lane_id() % 4;
         ring.multiply_tile(team, scores);
-#pragma unroll
-        for (int n = 0; n < 32; n++)
-            collector.add_bias(scores, n, bias[4 * n]);
-        if (SAMPLE)
-            collector.write_maxima(scores, row);
-        else
-            collector.collect(scores, row);
+        collector.take(scores, row, [&](int n) { return bias[4 * n]; });
     }
-    if (!SAMPLE)
-        collector.drain();
+    collector.drain();
 }
 
 } // namespace hopper

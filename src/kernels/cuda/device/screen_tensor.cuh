@@ -16,7 +16,7 @@ struct Stage {
     uint4 queries[2][VS_TENSOR_CHUNKS][VS_QUERY_TILE];
 };
 static_assert(sizeof(Stage) == VS_TENSOR_STAGE_BYTES, "the host sizes shared memory");
-using Scores = Collector<4, 8>::Scores;
+using Scores = Fragments<4, 8>;
 
 /* A thread's part of a step: its row of each chunk, and one chunk of a query of each tile. Chunks
  * past the last are neither fetched nor multiplied. */
@@ -105,7 +105,7 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
     bool idle = first_query >= args.count;
     int first_tile = blockIdx.y * args.slice_tiles;
     int end_tile = min(first_tile + args.slice_tiles, args.tiles);
-    Collector<4, 8> collector(args, ((Queue *)(stages + 2))[warp], first_query);
+    Collector<4, 8, SAMPLE> collector(args, ((Queue *)(stages + 2))[warp], first_query);
 
     Fetched next = {};
     next.fetch(args, first_tile, 0);
@@ -132,16 +132,9 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
         }
         if (idle)
             continue;
-#pragma unroll
-        for (int n = 0; n < 8; n++)
-            collector.add_bias(scores, n, bias[n]);
-        if (SAMPLE)
-            collector.write_maxima(scores, row);
-        else
-            collector.collect(scores, row);
+        collector.take(scores, row, [&](int n) { return bias[n]; });
     }
-    if (!SAMPLE)
-        collector.drain();
+    collector.drain();
 }
 
 } // namespace tensor
