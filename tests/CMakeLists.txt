@@ -13,7 +13,7 @@ endfunction()
 # voisin_test(NAME PROGRAM [VARIABLE=VALUE...]): exit status 77 means skipped.
 function(voisin_test name program)
     add_test(NAME ${name} COMMAND ${program})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${ARGN}")
 endfunction()
 
 add_subdirectory(conformance)

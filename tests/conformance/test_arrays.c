@@ -138,6 +138,21 @@ static void survey_coordinates_keep_their_precision(void **state)
     }
 }
 
+static void a_float64_query_too_small_to_square(void **state)
+{
+    (void)state;
+    table base = table_normal(5000, 3, 0, 1), queries = table_normal(4, 3, 0, 1);
+    voisin_knn_params params = {.base = table_encode(base, VOISIN_TYPE_F64, 0),
+                                .queries = table_encode(queries, VOISIN_TYPE_F64, 0),
+                                .k = 3,
+                                .metric = VOISIN_METRIC_IP};
+    results plain = search_rows(device, params);
+    assert_exact(base, queries, VOISIN_METRIC_IP, false, plain);
+    for (int i = 0; i < 4 * 3; i++)
+        ((double *)params.queries.data)[i] *= 0x1p-570;
+    assert_memory_equal(search_rows(device, params).ids, plain.ids, sizeof(int64_t[4][3]));
+}
+
 static void float64_rows_join_float32_rows(void **state)
 {
     (void)state;
@@ -242,6 +257,7 @@ int run_array_tests(void)
         TEST(arrays_on_the_device_on_a_stream),
         TEST(outputs_with_a_stride_or_one_absent),
         TEST(survey_coordinates_keep_their_precision),
+        TEST(a_float64_query_too_small_to_square),
         TEST(float64_rows_join_float32_rows),
         TEST(the_first_row_that_is_not_finite_is_named),
         TEST(unsound_arguments_are_refused_by_name),

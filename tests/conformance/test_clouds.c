@@ -135,6 +135,28 @@ static void large_clouds_of_every_shape_are_exact(void **state)
     }
 }
 
+/* From so far away the distances round to one value, and each point is nearer than the last. */
+static void far_queries_get_the_lowest_ids_of_a_tie(void **state)
+{
+    (void)state;
+    table cloud = table_zeros(200000, 1), queries = table_normal(20000, 1, 5243000, 0);
+    for (int64_t row = 0; row < cloud.rows; row++)
+        cloud.values[row] = 1e-12 * (double)row;
+    for (int64_t row = 0; row < queries.rows; row++)
+        queries.values[row] += 2 * (double)row;
+    voisin_knn_params params = {.base = table_encode(cloud, VOISIN_TYPE_F64, 0),
+                                .queries = table_encode(queries, VOISIN_TYPE_F64, 0),
+                                .k = 2};
+    results found = search_rows(device, params);
+    for (int64_t row = 0; row < queries.rows; row++) {
+        double first = queries.values[row], last = first - cloud.values[cloud.rows - 1];
+        if ((float)(first * first) == (float)(last * last))
+            assert_memory_equal(found.ids + 2 * row, ((int64_t[]){0, 1}), sizeof(int64_t[2]));
+    }
+    assert_exact(cloud, table_slice(queries, 0, 5), VOISIN_METRIC_L2, false,
+                 results_slice(found, 0, 5));
+}
+
 static void every_row_type_goes_through_the_tree(void **state)
 {
     (void)state;
@@ -197,6 +219,7 @@ int run_cloud_tests(void)
         TEST(the_tree_equals_the_scan_on_random_clouds),
         TEST(the_tree_equals_the_scan_for_many_queries),
         TEST(large_clouds_of_every_shape_are_exact),
+        TEST(far_queries_get_the_lowest_ids_of_a_tie),
         TEST(every_row_type_goes_through_the_tree),
         TEST(points_added_between_searches),
         TEST(a_cloud_that_passes_the_budget),

@@ -77,8 +77,9 @@ INLINE Real lowest_key(voisin_metric metric, int dim, Real sum, Real query_norm,
     Real error = (dim + 8) * P::UNIT;
     if (metric == VOISIN_METRIC_L2)
         return fmax(fmin(sum, P::LARGEST) * (1 - error) - P::TINY, (Real)0);
+    /* The query is zero, or a float64 one too small to square, whose sum is then its key's own. */
     if (query_norm == 0)
-        return 0;
+        return metric == VOISIN_METRIC_IP ? -sum : 0;
     Real lengths = query_norm * row_norm;
     if (!(lengths < P::LARGEST / 2))
         return CUDART_NAN_F;

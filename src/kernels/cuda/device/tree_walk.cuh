@@ -33,6 +33,9 @@ struct __align__(16) Found
 static_assert(sizeof(Found) == VS_ENTRY_BYTES, "the host sizes the lists");
 
 template <class Stored, class Real> struct Walker {
+    /* Wider than the roundings of a rough distance and of a key, and than the first's underflow. */
+    static constexpr Real MARGIN = 0x1p-20, TINY = sizeof(Real) == 4 ? 0x1p-140 : 0x1p-1040;
+
     const vs_walk_args &args;
     Point<Real> query;
     Found worst = Found::nothing(); /* The k-th best, or something worse. */
@@ -41,12 +44,10 @@ template <class Stored, class Real> struct Walker {
 
     INLINE void set_worst(Found entry)
     {
-        /* Wider than the rough sum's roundings and the key's, and than its underflow. */
-        const Real margin = 0x1p-20, tiny = sizeof(Real) == 4 ? 0x1p-140 : 0x1p-1040;
         Real key = (Real)__longlong_as_double(entry.key);
         worst = entry;
-        limit = key * (1 + margin) + tiny;
-        sure = fmin(key, (Real)FLT_MAX) * (1 - margin) - tiny;
+        limit = key * (1 + MARGIN) + TINY;
+        sure = fmin(key, (Real)FLT_MAX) * (1 - MARGIN) - TINY;
     }
 
     /* The squared distance to the box's nearest point. Every step is monotonic, so no point inside
@@ -82,6 +83,15 @@ template <class Stored, class Real> struct Walker {
     INLINE bool may_hold_better(const Box<Stored> &box, Real rough) const
     {
         return rough < sure || (rough <= limit && Found{key(box), box.low.id} < worst);
+    }
+
+    /* Boxes whose keys may tie go by key and id, as results do. By any other order, a far query
+     * could meet its ties worst first and so visit them all. */
+    INLINE bool comes_first(const Box<Stored> &a, Real to_a, const Box<Stored> &b, Real to_b) const
+    {
+        if (fabs(to_a - to_b) > to_a * MARGIN + TINY)
+            return to_a < to_b;
+        return Found{key(a), a.low.id} < Found{key(b), b.low.id};
     }
 
     INLINE bool is_better(const Point<Stored> &point, Found &entry) const
@@ -124,12 +134,11 @@ template <class Stored, class Real> struct Walker {
                 if (open) {
                     Box<Stored> left = boxes[2 * node], right = boxes[2 * node + 1];
                     Real to_left = distance<Real>(left), to_right = distance<Real>(right);
-                    bool go_right =
-                        to_right < to_left || (to_right == to_left && right.low.id < left.low.id);
+                    bool go_right = comes_first(right, to_right, left, to_left);
                     node = 2 * node + go_right;
-                    unseen = 2 * unseen + (fmax(to_left, to_right) <= limit);
+                    unseen = 2 * unseen + ((go_right ? to_left : to_right) <= limit);
                     box = go_right ? right : left;
-                    rough = fmin(to_left, to_right);
+                    rough = go_right ? to_right : to_left;
                 } else if (unseen) {
                     int levels = __ffs(unseen) - 1;
                     node = node >> levels ^ 1;
