@@ -36,6 +36,15 @@ static const vs_scanner *scanner_for(const vs_job *job, const vs_rows *rows,
     return by_tree ? &kernels->tree_scan : &kernels->scan;
 }
 
+/* Only a job's one batch can be its rows' own: others would share a scratch sized for it. */
+static bool is_own(const vs_job *job, const vs_rows *rows, int64_t batch)
+{
+    const voisin_array *queries = &job->queries.array, *stored = &rows->stored;
+    return rows->tree_count == 1 && batch == queries->rows && queries->rows == stored->rows &&
+           queries->data == stored->data && queries->type == stored->type &&
+           queries->stride == stored->stride;
+}
+
 /* The scratch of one batch: the scan's own, then a place for each array that is on the host. */
 typedef struct layout {
     int64_t batch;
@@ -52,8 +61,13 @@ static layout lay_out(const vs_job *job, const vs_rows *rows, const voisin_devic
                       int64_t batch)
 {
     layout plan = {.batch = batch};
-    vs_size_take(&plan.bytes, 1,
-                 scanner_for(job, rows, device)->bytes(device, rows, batch, job->k));
+    vs_scan scan = {
+        .rows = rows,
+        .queries = vs_array_slice(job->queries.array, 0, batch),
+        .k = job->k,
+        .own = is_own(job, rows, batch),
+    };
+    vs_size_take(&plan.bytes, 1, scanner_for(job, rows, device)->bytes(device, &scan));
     plan.queries = take_stage(&plan.bytes, &job->queries, batch);
     plan.ids = take_stage(&plan.bytes, &job->ids, batch);
     plan.distances = take_stage(&plan.bytes, &job->distances, batch);
@@ -129,6 +143,7 @@ static voisin_status run_batch(const vs_job *job, const vs_rows *rows, voisin_st
         .k = job->k,
         .exclude_self = job->exclude_self,
         .self = job->self + first,
+        .own = is_own(job, rows, count),
         .ids = near_ids.array,
         .distances = near_distances.array,
     };

@@ -34,8 +34,6 @@ const vs_kernels *vs_kernels_of(const voisin_device *device)
 
 bool vs_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k, bool built)
 {
-    if (!vs_kernels_of(device)->tree_pays)
-        return false;
     if (device->trees)
         return device->trees > 0;
     return vs_kernels_of(device)->tree_pays(device, rows, queries, k, built);

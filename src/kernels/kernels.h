@@ -52,13 +52,15 @@ typedef struct vs_scan {
     int64_t k;            /* Columns of the outputs: at least 1, and perhaps far above the rows. */
     bool exclude_self;    /* Query i passes over row `self + i`, which may be out of range. */
     int64_t self;
-    voisin_array ids;       /* int64, or absent. */
+    bool own;         /* The queries are all the points of the one tree, which has them in order. */
+    voisin_array ids; /* int64, or absent. */
     voisin_array distances; /* float32; or float64, which keeps the exponent; or absent. */
 } vs_scan;
 
 typedef struct vs_scanner {
-    /* Bytes of scratch that `run` needs for this many queries, or fewer; SIZE_MAX on overflow. */
-    size_t (*bytes)(const voisin_device *device, const vs_rows *rows, int64_t queries, int64_t k);
+    /* Bytes of scratch that `run` needs for this scan, or for one with fewer queries; SIZE_MAX on
+     * overflow. It looks at neither the outputs nor where the queries are. */
+    size_t (*bytes)(const voisin_device *device, const vs_scan *scan);
 
     /* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
     voisin_status (*run)(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);

@@ -10,6 +10,12 @@
 #include "kernels/cpu/cpu.h"
 #include "support/test.h"
 
+static size_t scratch_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
+                            int64_t k)
+{
+    return vs_cpu_scan_bytes(device, &(vs_scan){.rows = rows, .queries.rows = queries, .k = k});
+}
+
 static const vs_kernels *kernels;
 
 /* The queries are the first rows, and each passes over itself. */
@@ -44,7 +50,7 @@ static int64_t *run(const search *job, way how)
     }
 
     int64_t k = job->k, *results = data_alloc((size_t)(job->queries * k) * 2 * sizeof *results);
-    voisin_buffer scratch = guarded(kernels->scan.bytes(stream.device, &rows, how.batch, k));
+    voisin_buffer scratch = guarded(scratch_bytes(stream.device, &rows, how.batch, k));
     for (int64_t q = 0; q < job->queries; q += how.batch) {
         int64_t count = VS_MIN(how.batch, job->queries - q);
         vs_scan scan = {
@@ -231,10 +237,10 @@ static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
     voisin_stream stream = open_stream(0, 12);
     vs_rows rows = {.stored = packed(VOISIN_TYPE_F32, NULL, VOISIN_MAX_ROWS, 128)};
     for (int64_t queries = 1; queries < 3000; queries++)
-        assert_true(kernels->scan.bytes(stream.device, &rows, queries, 10) <=
-                    kernels->scan.bytes(stream.device, &rows, queries + 1, 10));
-    assert_true(kernels->scan.bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
-    assert_true(kernels->scan.bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
+        assert_true(scratch_bytes(stream.device, &rows, queries, 10) <=
+                    scratch_bytes(stream.device, &rows, queries + 1, 10));
+    assert_true(scratch_bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
+    assert_true(scratch_bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
     voisin_device_release(stream.device);
 }
 

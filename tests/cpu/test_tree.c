@@ -73,7 +73,8 @@ static int64_t *run(const search *job, way how)
     const vs_scanner *scanner = how.trees ? &kernels->tree_scan : &kernels->scan;
     int64_t k = job->k, queries = job->queries.rows, batch = how.batch ? how.batch : queries;
     int64_t *results = data_alloc((size_t)(queries * k) * 2 * sizeof *results);
-    voisin_buffer scratch = guarded(scanner->bytes(stream.device, &rows, batch, k));
+    voisin_buffer scratch = guarded(
+        scanner->bytes(stream.device, &(vs_scan){.rows = &rows, .queries.rows = batch, .k = k}));
     for (int64_t q = 0; q < queries; q += batch) {
         int64_t count = VS_MIN(batch, queries - q);
         vs_scan scan = {

@@ -12,8 +12,7 @@ voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, cons
 size_t vs_cpu_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
                            int64_t queries);
 voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
-size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                         int64_t k);
+size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_scan *scan);
 voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
 
 /* Write one row of an array as float32 or as float64. False if it is not finite in float32. */

@@ -70,10 +70,10 @@ static layout lay_out(const vs_rows *rows, int64_t queries, int64_t k, int threa
     return at;
 }
 
-size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                         int64_t k)
+size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
-    return lay_out(rows, queries, k, vs_pool_threads(vs_cpu_pool(device))).end;
+    return lay_out(scan->rows, scan->queries.rows, scan->k, vs_pool_threads(vs_cpu_pool(device)))
+        .end;
 }
 
 static int64_t common_divisor(int64_t a, int64_t b)

@@ -47,19 +47,20 @@ static int64_t kept_rows(const vs_rows *rows, int64_t k, bool exclude_self)
     return k < rows->stored.rows ? k + exclude_self : rows->stored.rows;
 }
 
-static layout lay_out(const vs_rows *rows, int64_t queries, int64_t k, int threads)
+static layout lay_out(const vs_scan *scan, int threads)
 {
+    int64_t ordered = scan->own ? 0 : scan->queries.rows;
     layout at = {0};
-    vs_size_take(&at.list_bytes, (size_t)vs_best_room(kept_rows(rows, k, true)), sizeof(vs_result));
-    at.queries = vs_size_take(&at.end, vs_cloud_bytes(VOISIN_TYPE_F64, queries), 1);
+    vs_size_take(&at.list_bytes, (size_t)vs_best_room(kept_rows(scan->rows, scan->k, true)),
+                 sizeof(vs_result));
+    at.queries = vs_size_take(&at.end, vs_cloud_bytes(VOISIN_TYPE_F64, ordered), 1);
     at.lists = vs_size_take(&at.end, (size_t)threads, at.list_bytes);
     return at;
 }
 
-size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                              int64_t k)
+size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
-    return lay_out(rows, queries, k, vs_pool_threads(vs_cpu_pool(device))).end;
+    return lay_out(scan, vs_pool_threads(vs_cpu_pool(device))).end;
 }
 
 VS_INLINE void prefetch_row(const voisin_array *output, int64_t row, size_t element_bytes)
@@ -137,20 +138,11 @@ static void search_task(void *context, int64_t task, int worker)
     }
 }
 
-/* Whether the queries are the points of the one tree, which has them in order already. */
-static bool is_whole_cloud(const voisin_array *queries, const vs_rows *rows)
-{
-    const voisin_array *stored = &rows->stored;
-    return rows->tree_count == 1 && queries->data == stored->data &&
-           queries->rows == stored->rows && queries->type == stored->type &&
-           queries->stride == stored->stride;
-}
-
 voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
     vs_pool *pool = vs_cpu_pool(stream->device);
     const vs_rows *rows = scan->rows;
-    layout at = lay_out(rows, scan->queries.rows, scan->k, vs_pool_threads(pool));
+    layout at = lay_out(scan, vs_pool_threads(pool));
     char *base = vs_range_start(scratch);
     search_job job = {
         .scan = scan,
@@ -161,9 +153,8 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
     };
     for (int i = 0; i < rows->tree_count; i++)
         job.trees[i] = vs_tree_view_of(&rows->trees[i], rows->stored.type);
-    job.queries = is_whole_cloud(&scan->queries, rows)
-                      ? job.trees[0].cloud
-                      : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
+    job.queries =
+        scan->own ? job.trees[0].cloud : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
     job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));
     vs_pool_run(pool, vs_div_up(job.queries.count, job.task_queries), search_task, &job);
     return VOISIN_OK;

@@ -110,10 +110,9 @@ static plan make_plan(const voisin_device *device, const vs_rows *rows, int64_t 
     return batch;
 }
 
-size_t vs_cuda_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                          int64_t k)
+size_t vs_cuda_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
-    return make_plan(device, rows, queries, k, NULL).bytes;
+    return make_plan(device, scan->rows, scan->queries.rows, scan->k, NULL).bytes;
 }
 
 /* How one of the screens is launched. */

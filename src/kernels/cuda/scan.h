@@ -4,8 +4,7 @@
 
 #include "kernels/kernels.h"
 
-size_t vs_cuda_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                          int64_t k);
+size_t vs_cuda_scan_bytes(const voisin_device *device, const vs_scan *scan);
 voisin_status vs_cuda_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
 
 #endif

@@ -84,29 +84,34 @@ voisin_status vs_cuda_tree_build(voisin_stream *stream, const voisin_array *rows
     return vs_launches_end(&launches, "building a tree");
 }
 
-/* The scratch of a search. The queries' type is not known when it is sized. */
+/* The scratch of a search. */
 typedef struct places {
     void *sorted, *spare, *lists;
     size_t bytes;
 } places;
 
-static places find_places(char *start, int64_t queries, int64_t keep)
+static bool has_wide_queries(const vs_scan *scan)
 {
-    int64_t room = vs_list_room(keep, 32);
+    return scan->rows->stored.type == VOISIN_TYPE_F64 || scan->queries.type == VOISIN_TYPE_F64;
+}
+
+static places find_places(char *start, const vs_scan *scan)
+{
+    int64_t room = vs_list_room(VS_MIN(scan->k, scan->rows->stored.rows), 32);
     size_t list_bytes = room > SHARED_LIST_ROOM ? (size_t)room * VS_ENTRY_BYTES : 0;
+    size_t sort_bytes = scan->own ? 0 : point_bytes(has_wide_queries(scan));
     places at = {.bytes = room > VS_LONGEST_LIST ? SIZE_MAX : 0};
-    at.sorted = vs_cuda_carve(start, &at.bytes, queries, point_bytes(true));
+    at.sorted = vs_cuda_carve(start, &at.bytes, scan->queries.rows, sort_bytes);
     /* The lists take over the spare once the sort is done. */
-    at.spare = vs_cuda_carve(start, &at.bytes, queries, VS_MAX(point_bytes(true), list_bytes));
+    at.spare = vs_cuda_carve(start, &at.bytes, scan->queries.rows, VS_MAX(sort_bytes, list_bytes));
     at.lists = list_bytes ? at.spare : NULL;
     return at;
 }
 
-size_t vs_cuda_tree_scan_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries,
-                               int64_t k)
+size_t vs_cuda_tree_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
     (void)device;
-    return find_places(NULL, queries, VS_MIN(k, rows->stored.rows)).bytes;
+    return find_places(NULL, scan).bytes;
 }
 
 /* `form` counts from the kernel for float32 to the mixed and the wide. */
@@ -127,7 +132,7 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     const vs_rows *rows = scan->rows;
     const voisin_array *queries = &scan->queries;
     bool wide_rows = rows->stored.type == VOISIN_TYPE_F64;
-    bool wide = wide_rows || queries->type == VOISIN_TYPE_F64;
+    bool wide = has_wide_queries(scan);
     vs_walk_args args = {
         .ids = vs_matrix_of(&scan->ids),
         .distances = vs_matrix_of(&scan->distances),
@@ -139,17 +144,13 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     };
     for (int i = 0; i < rows->tree_count; i++)
         lay_out(rows->trees[i].buffer->address, rows->trees[i].count, wide_rows, &args.trees[i]);
-    places at = find_places(vs_range_address(scratch), args.count, args.keep);
+    places at = find_places(vs_range_address(scratch), scan);
     args.lists = at.lists;
     args.list_room = (int32_t)vs_list_room(args.keep, 32);
 
-    /* A cloud against itself is in order already. */
-    bool own = rows->tree_count == 1 && queries->data == rows->stored.data &&
-               queries->rows == rows->stored.rows && queries->type == rows->stored.type &&
-               queries->stride == rows->stored.stride;
-    args.queries = own ? args.trees[0].points : at.sorted;
+    args.queries = scan->own ? args.trees[0].points : at.sorted;
     vs_launches launches = vs_launches_begin(stream);
-    if (!own)
+    if (!scan->own)
         sort(&launches, queries, 0, wide, at.sorted, at.spare);
     walk(&launches, &args, wide + wide_rows);
     return vs_launches_end(&launches, "searching a tree");
