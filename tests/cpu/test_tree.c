@@ -222,7 +222,7 @@ static void no_two_children_of_a_node_overlap(void **state)
     for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
         voisin_array rows = make_rows(kind, ROWS, 3, kind % 2, 1);
         voisin_buffer buffer = build(&stream, rows, (vs_tree){.count = ROWS});
-        vs_tree_view tree = vs_tree_view_of(&(vs_tree){&buffer, 0, ROWS}, rows.type);
+        vs_tree_parts tree = vs_tree_parts_of(&(vs_tree){&buffer, 0, ROWS}, rows.type);
         for (const vs_node *node = tree.levels[0]; node <= tree.levels[tree.top]; node++) {
             for (int later = 1; later < VS_NODE_CHILDREN; later++) {
                 for (int earlier = 0; earlier < later; earlier++) {

@@ -48,15 +48,15 @@ typedef struct vs_node {
 } vs_node;
 
 /* The parts of a tree's buffer. */
-typedef struct vs_tree_view {
+typedef struct vs_tree_parts {
     vs_cloud cloud;
     int top;
     vs_node *levels[VS_TREE_LEVELS];
-} vs_tree_view;
+} vs_tree_parts;
 
 /* One thread's search of some trees, for one query after another. */
 typedef struct vs_walk {
-    const vs_tree_view *trees;
+    const vs_tree_parts *trees;
     int tree_count;
     int64_t starts[VS_MAX_TREES]; /* The node of level 0 where the last query began, or 0. */
     bool small_ids;               /* All are below 2^VS_TAG_BITS. */
@@ -90,7 +90,7 @@ size_t vs_cloud_bytes(voisin_type type, int64_t count);
  * infinity. */
 vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, int64_t first_id, void *leaves);
 
-vs_tree_view vs_tree_view_of(const vs_tree *tree, voisin_type type);
+vs_tree_parts vs_tree_parts_of(const vs_tree *tree, voisin_type type);
 
 bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                       bool built);

@@ -6,7 +6,7 @@
 #define TASK_NODES 256
 
 typedef struct build_job {
-    vs_tree_view tree;
+    vs_tree_parts tree;
     int level;
 } build_job;
 
@@ -37,15 +37,15 @@ size_t vs_cpu_tree_bytes(const voisin_device *device, const voisin_array *rows, 
     return vs_size_add(vs_cloud_bytes(rows->type, rows->rows), vs_size_mul(nodes, sizeof(vs_node)));
 }
 
-vs_tree_view vs_tree_view_of(const vs_tree *tree, voisin_type type)
+vs_tree_parts vs_tree_parts_of(const vs_tree *tree, voisin_type type)
 {
     char *leaves = vs_range_start((voisin_range){.buffer = tree->buffer});
-    vs_tree_view view = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
-                         .top = top_level(tree->count)};
-    view.levels[0] = (vs_node *)(leaves + vs_cloud_bytes(type, tree->count));
-    for (int level = 0; level < view.top; level++)
-        view.levels[level + 1] = view.levels[level] + level_size(tree->count, level);
-    return view;
+    vs_tree_parts parts = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
+                           .top = top_level(tree->count)};
+    parts.levels[0] = (vs_node *)(leaves + vs_cloud_bytes(type, tree->count));
+    for (int level = 0; level < parts.top; level++)
+        parts.levels[level + 1] = parts.levels[level] + level_size(tree->count, level);
+    return parts;
 }
 
 static void set_box(vs_node *node, int child, int axis, double low, double high)
@@ -104,7 +104,7 @@ static void box_task(void *context, int64_t task, int worker)
 {
     (void)worker;
     const build_job *job = context;
-    const vs_tree_view *tree = &job->tree;
+    const vs_tree_parts *tree = &job->tree;
     int64_t below = level_size(tree->cloud.count, job->level - 1);
     int64_t end = VS_MIN((task + 1) * TASK_NODES, level_size(tree->cloud.count, job->level));
     for (int64_t index = task * TASK_NODES; index < end; index++) {
@@ -157,7 +157,7 @@ static void cell_task(void *context, int64_t task, int worker)
 {
     (void)worker;
     const build_job *job = context;
-    const vs_tree_view *tree = &job->tree;
+    const vs_tree_parts *tree = &job->tree;
     int64_t end = VS_MIN((task + 1) * TASK_NODES, level_size(tree->cloud.count, job->level));
     for (int64_t index = task * TASK_NODES; index < end; index++) {
         vs_node *node = &tree->levels[job->level][index];
@@ -178,7 +178,7 @@ voisin_status vs_cpu_tree_build(voisin_stream *stream, const voisin_array *rows,
 {
     (void)scratch;
     vs_pool *pool = vs_cpu_pool(stream->device);
-    build_job job = {.tree = vs_tree_view_of(tree, rows->type)};
+    build_job job = {.tree = vs_tree_parts_of(tree, rows->type)};
     vs_cloud_order(pool, rows, tree->first, job.tree.cloud.leaves);
     for (job.level = 0; job.level <= job.tree.top; job.level++)
         vs_pool_run(pool, vs_div_up(level_size(rows->rows, job.level), TASK_NODES), box_task, &job);

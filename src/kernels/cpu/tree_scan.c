@@ -16,7 +16,7 @@ typedef struct layout {
 typedef struct search_job {
     const vs_scan *scan;
     vs_walk_kernel *walk;
-    vs_tree_view trees[VS_MAX_TREES];
+    vs_tree_parts trees[VS_MAX_TREES];
     vs_cloud queries; /* Their ids are their rows in the batch. */
     int64_t kept;
     char *lists;
@@ -152,7 +152,7 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
         .list_bytes = at.list_bytes,
     };
     for (int i = 0; i < rows->tree_count; i++)
-        job.trees[i] = vs_tree_view_of(&rows->trees[i], rows->stored.type);
+        job.trees[i] = vs_tree_parts_of(&rows->trees[i], rows->stored.type);
     job.queries =
         scan->own ? job.trees[0].cloud : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
     job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));

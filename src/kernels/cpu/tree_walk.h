@@ -155,7 +155,7 @@ TARGET VS_INLINE bool is_walled_in(const walker *w, const vs_node *node)
 /* Begins at the lowest node over `*start` whose cell has the query, and searches below it, the
  * lowest rank first. Then takes in one ancestor after another, for as long as a row outside could
  * enter. Where it begins changes only the time. */
-TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_view *tree, int64_t *start, int held)
+TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_parts *tree, int64_t *start, int held)
 {
     _Alignas(lanes) double ranks[VS_TREE_LEVELS][VS_NODE_CHILDREN];
     uint64_t index = (uint64_t)*start;
