@@ -143,6 +143,16 @@ def test_a_reader_that_left_is_a_failure_and_not_a_signal():
     assert "standard output: cannot write" in done.stderr
 
 
+def test_a_gpu_that_is_too_small_fails():
+    """The test driver's GPU has 2 GiB, and these frames need 3."""
+    folder = Path(os.environ["VOISIN_BIN"]).parents[1] / "test-driver"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("the test driver is not built: it needs VOISIN_TESTS and nvcc")
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(folder)}
+    done = motion("-", "32768x32768", "--device", "cuda:0", input=b"", env=environment, status=1)
+    assert done.stderr.startswith("motion: cuda:0: out of memory")
+
+
 def test_an_absent_device_fails():
     done = motion("-", "4x4", "--device", "cuda:999", input=bytes(24), status=1)
     assert done.stderr.startswith("motion: cuda")
