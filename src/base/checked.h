@@ -11,7 +11,7 @@
 
 #define VS_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define VS_MAX(a, b) ((a) > (b) ? (a) : (b))
-#define VS_COUNT(array) (sizeof(array) / sizeof *(array))
+#define VS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static inline size_t vs_size_add(size_t a, size_t b)
 {

@@ -106,9 +106,12 @@ static void word_bytes(const vs_fact *old, const vs_fact *new, char *words, size
              large ? step >> 20 : step, large ? "MiB" : "bytes");
 }
 
-/* `fact` is `old` or `new`; the other may be NULL. */
-static void compare(pass *state, const vs_fact *fact, const vs_fact *old, const vs_fact *new)
+/* One of the two may be NULL. */
+static void compare(pass *state, const vs_fact *old, const vs_fact *new)
 {
+    const vs_fact *fact = new ? new : old;
+    if (!fact)
+        return;
     const char *was = old ? old->value : fact->otherwise, *is = new ? new->value : fact->otherwise;
     if (!was || !is || strcmp(was, is) == 0)
         return;
@@ -129,12 +132,12 @@ static size_t tell(const voisin_audit *before, const voisin_audit *after, pass s
 {
     for (size_t i = 0; i < after->count; i++) {
         const vs_fact *fact = &after->facts[i];
-        compare(&state, fact, find(before, fact->subject), fact);
+        compare(&state, find(before, fact->subject), fact);
     }
     for (size_t i = 0; i < before->count; i++) {
         const vs_fact *fact = &before->facts[i];
         if (!find(after, fact->subject))
-            compare(&state, fact, fact, NULL);
+            compare(&state, fact, NULL);
     }
     return state.found;
 }

@@ -6,7 +6,7 @@
 
 #include "support/oracle.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MIB ((size_t)1 << 20)
 
 typedef enum target_set {

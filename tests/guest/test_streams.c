@@ -40,8 +40,7 @@ static voisin_stream *wrap_host_stream(voisin_device *device)
     return stream;
 }
 
-/* Each kernel's first launch in the process is among these calls, so none is left to load lazily.
- */
+/* These are the process's first searches, so a kernel that was left to load lazily would show. */
 static void no_call_waits_for_another_stream(void)
 {
     voisin_device *device = open_beside_the_host();
@@ -89,8 +88,8 @@ static void many_indexes_and_events_do_not_wait(void)
 {
     voisin_device *device = open_beside_the_host();
     problem task = problem_create(100, 8, 2, 1);
-    voisin_index *indexes[150];
-    voisin_event *events[1000];
+    voisin_index *indexes[150] = {0};
+    voisin_event *events[1000] = {0};
     voisin_stream *stream;
     assert_ok(voisin_stream_create(device, &stream));
     long_kernel_start(LONG_SECONDS);

@@ -3,7 +3,7 @@
 
 #define MAX_CONTEXTS 32
 #define MAX_DEPTH 16
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The first of them are the GPUs' primary contexts. */
 static context contexts[MAX_CONTEXTS];

@@ -23,14 +23,14 @@ typedef struct context context;
 typedef struct object {
     struct object *next;
     object_kind kind;
+    int gpu;
     void *handle;
     context *owner;
-    int gpu;
     void *parent; /* A function's module, memory's pool or range. */
     void *stream; /* That a free was queued on. */
-    int behind;   /* The long kernel that a stream, an event or a free comes after. */
     char *address;
     size_t size; /* Bytes of memory, that a pool holds, or of a function's frame. */
+    int behind;  /* The long kernel that a stream, an event or a free comes after. */
     bool pinned, spins;
     unsigned access;
     cuuint64_t attributes[CU_MEMPOOL_ATTR_RELEASE_THRESHOLD + 1];
