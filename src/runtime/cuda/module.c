@@ -10,8 +10,8 @@
  * the limit for good, and takes memory for every thread that the GPU can hold. */
 #define MAX_FRAME_BYTES 1024
 
-/* Asking about a function also loads it, which the driver would otherwise do at its first launch,
- * waiting there for every stream. */
+/* Looking a function up also loads it. The driver loads lazily, and would otherwise do that during
+ * a search, where it may wait for every stream. */
 static CUresult resolve(const vs_gpu *gpu, CUmodule image, const char *name, vs_kernel *kernel,
                         int *frame)
 {
