@@ -1,9 +1,9 @@
 /* The audit: what did some code, Voisin's or anyone's, leave changed for the rest of the process?
  *
- * Take a snapshot before the code and one after it, on the same thread, and compare them. A snapshot
- * holds the thread's floating-point control bits and, once the CUDA driver is running, the thread's
- * current context and capture mode, and for each active primary context its flags, limits, cache
- * configuration, current memory pool with its attributes, and sticky error. */
+ * Take a snapshot before the code and one after it, on the same thread, and compare them. A
+ * snapshot holds the thread's floating-point control bits and, once the CUDA driver is running, the
+ * thread's current context and capture mode, and for each active primary context its flags, limits,
+ * cache configuration, current memory pool with its attributes, and sticky error. */
 #ifndef VOISIN_AUDIT_H
 #define VOISIN_AUDIT_H
 

@@ -5,6 +5,9 @@ voisin_test_program(guest voisin_objects faults.c fixture.c operations.c runner.
 foreach(function malloc calloc realloc posix_memalign free pthread_create)
     target_link_options(guest PRIVATE LINKER:--wrap=${function})
 endforeach()
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+    target_compile_definitions(guest PRIVATE EMULATED)
+endif()
 
 add_executable(guest_load load.c)
 target_include_directories(guest_load PRIVATE ${PROJECT_SOURCE_DIR}/include)

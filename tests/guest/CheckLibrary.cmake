@@ -39,8 +39,13 @@ expect_none("it needs another library" "${dynamic}" "Shared library: .[^]]+."
 if(NOT dynamic MATCHES "NODELETE")
     message(SEND_ERROR "it is not linked with -z nodelete")
 endif()
-# The compiler's own start-up file has the one entry.
-if(NOT dynamic MATCHES "INIT_ARRAYSZ\\) +8 ")
+# The compiler's own start-up file has one entry. On Arm, libgcc has another, which only notes
+# which atomic instructions the processor has.
+set(start_up_bytes 8)
+if(symbols MATCHES "\ninit_have_lse_atomics ")
+    set(start_up_bytes 16)
+endif()
+if(NOT dynamic MATCHES "INIT_ARRAYSZ\\) +${start_up_bytes} ")
     message(SEND_ERROR "it has constructors, which run at load")
 endif()
 

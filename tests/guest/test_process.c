@@ -57,8 +57,9 @@ static void search_inherited_index(void)
 
 static void cpu_search_works_on_both_sides_of_a_fork(void)
 {
-#ifdef __SANITIZE_THREAD__
-    open_handles(1); /* ThreadSanitizer cannot start threads in the fork of a threaded process. */
+#if defined(__SANITIZE_THREAD__) || defined(EMULATED)
+    /* Neither ThreadSanitizer nor qemu-user can start threads in the fork of a threaded process. */
+    open_handles(1);
 #else
     open_handles(3);
 #endif
