@@ -7,7 +7,8 @@
 #include "base/checked.h"
 #include "runtime/device.h"
 
-static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name, bool written, vs_operand *out)
+static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name,
+                             bool written, vs_operand *out)
 {
     voisin_array array = *given;
     size_t element = voisin_type_size(array.type);

@@ -36,9 +36,8 @@ voisin_status voisin_searcher_create(voisin_index *index, const voisin_searcher_
     VS_REQUIRE(index);
     if (params)
         VS_REQUIRE_KNOWN(params);
-    return create(index,
-                  params && params->scratch_bytes ? params->scratch_bytes : index->scratch_limit,
-                  out);
+    return create(
+        index, params && params->scratch_bytes ? params->scratch_bytes : index->scratch_limit, out);
 }
 
 voisin_status voisin_searcher_clone(const voisin_searcher *searcher, voisin_searcher **out)

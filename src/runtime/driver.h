@@ -93,7 +93,8 @@ struct vs_driver {
 
     /* Says whether the device's code can reach `size` bytes at a caller's pointer. If not, they are
      * host memory to be copied. Memory that is neither, or cannot be `written`, is refused. */
-    voisin_status (*locate)(voisin_device *device, const void *pointer, size_t size, bool written, bool *reachable);
+    voisin_status (*locate)(voisin_device *device, const void *pointer, size_t size, bool written,
+                            bool *reachable);
 
     voisin_status (*buffer_create)(voisin_buffer *buffer, voisin_stream *stream);
     void (*buffer_destroy)(voisin_buffer *buffer, voisin_stream *stream);

@@ -43,7 +43,8 @@ static void close_device(voisin_device *device)
     vs_pool_destroy(vs_cpu_pool(device));
 }
 
-static voisin_status locate(voisin_device *device, const void *pointer, size_t size, bool written, bool *reachable)
+static voisin_status locate(voisin_device *device, const void *pointer, size_t size, bool written,
+                            bool *reachable)
 {
     (void)device, (void)pointer, (void)size, (void)written;
     *reachable = true;

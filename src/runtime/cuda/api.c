@@ -111,7 +111,8 @@ voisin_status vs_cuda_check_with(const vs_cuda_api *api, const char *device, con
         return VOISIN_OK;
     bool full = result == CUDA_ERROR_OUT_OF_MEMORY;
     return vs_fail(full ? VOISIN_ERROR_MEMORY : VOISIN_ERROR_DEVICE, "%s: %s%s: %s (%d)", device,
-                   full ? "out of memory " : "", doing, vs_cuda_error_name(api, result), (int)result);
+                   full ? "out of memory " : "", doing, vs_cuda_error_name(api, result),
+                   (int)result);
 }
 
 voisin_status vs_cuda_check(const char *device, const char *doing, CUresult result)

@@ -18,28 +18,28 @@
     X(device_name, cuDeviceGetName, "cuDeviceGetName")                                             \
     X(device_attribute, cuDeviceGetAttribute, "cuDeviceGetAttribute")                              \
     X(device_memory, cuDeviceTotalMem, "cuDeviceTotalMem_v2")                                      \
-    X(device_pool, cuDeviceGetMemPool, "cuDeviceGetMemPool") \
-    X(primary_state, cuDevicePrimaryCtxGetState, "cuDevicePrimaryCtxGetState") \
+    X(device_pool, cuDeviceGetMemPool, "cuDeviceGetMemPool")                                       \
+    X(primary_state, cuDevicePrimaryCtxGetState, "cuDevicePrimaryCtxGetState")                     \
     X(primary_retain, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain")                        \
     X(primary_release, cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease_v2")                  \
     X(context_push, cuCtxPushCurrent, "cuCtxPushCurrent_v2")                                       \
     X(context_pop, cuCtxPopCurrent, "cuCtxPopCurrent_v2")                                          \
     X(context_device, cuCtxGetDevice, "cuCtxGetDevice")                                            \
-    X(context_current, cuCtxGetCurrent, "cuCtxGetCurrent") \
-    X(context_id, cuCtxGetId, "cuCtxGetId") \
-    X(context_limit, cuCtxGetLimit, "cuCtxGetLimit") \
-    X(context_cache, cuCtxGetCacheConfig, "cuCtxGetCacheConfig") \
+    X(context_current, cuCtxGetCurrent, "cuCtxGetCurrent")                                         \
+    X(context_id, cuCtxGetId, "cuCtxGetId")                                                        \
+    X(context_limit, cuCtxGetLimit, "cuCtxGetLimit")                                               \
+    X(context_cache, cuCtxGetCacheConfig, "cuCtxGetCacheConfig")                                   \
     X(capture_mode, cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode")        \
     X(pointer_attributes, cuPointerGetAttributes, "cuPointerGetAttributes")                        \
     X(address_range, cuMemGetAddressRange, "cuMemGetAddressRange_v2")                              \
-    X(memory_info, cuMemGetInfo, "cuMemGetInfo_v2") \
+    X(memory_info, cuMemGetInfo, "cuMemGetInfo_v2")                                                \
     X(alloc, cuMemAlloc, "cuMemAlloc_v2")                                                          \
     X(free, cuMemFree, "cuMemFree_v2")                                                             \
     X(host_alloc, cuMemHostAlloc, "cuMemHostAlloc")                                                \
     X(host_free, cuMemFreeHost, "cuMemFreeHost")                                                   \
     X(pool_create, cuMemPoolCreate, "cuMemPoolCreate")                                             \
     X(pool_destroy, cuMemPoolDestroy, "cuMemPoolDestroy")                                          \
-    X(pool_get, cuMemPoolGetAttribute, "cuMemPoolGetAttribute") \
+    X(pool_get, cuMemPoolGetAttribute, "cuMemPoolGetAttribute")                                    \
     X(pool_set, cuMemPoolSetAttribute, "cuMemPoolSetAttribute")                                    \
     X(pool_trim, cuMemPoolTrimTo, "cuMemPoolTrimTo")                                               \
     X(pool_alloc, cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync")                              \
@@ -50,8 +50,8 @@
     X(stream_create, cuStreamCreate, "cuStreamCreate")                                             \
     X(stream_destroy, cuStreamDestroy, "cuStreamDestroy_v2")                                       \
     X(stream_context, cuStreamGetCtx, "cuStreamGetCtx")                                            \
-    X(stream_capturing, cuStreamIsCapturing, "cuStreamIsCapturing") \
-    X(stream_query, cuStreamQuery, "cuStreamQuery") \
+    X(stream_capturing, cuStreamIsCapturing, "cuStreamIsCapturing")                                \
+    X(stream_query, cuStreamQuery, "cuStreamQuery")                                                \
     X(stream_synchronize, cuStreamSynchronize, "cuStreamSynchronize")                              \
     X(stream_wait, cuStreamWaitEvent, "cuStreamWaitEvent")                                         \
     X(event_create, cuEventCreate, "cuEventCreate")                                                \

@@ -80,7 +80,8 @@ voisin_status vs_cuda_stream_synchronize(voisin_stream *stream);
 voisin_status vs_cuda_stream_wait(voisin_stream *stream, voisin_event *event);
 
 /* transfer.c */
-voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size, bool written, bool *reachable);
+voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t size, bool written,
+                             bool *reachable);
 voisin_status vs_cuda_copy(voisin_stream *stream, const vs_copy *copy);
 voisin_status vs_cuda_fill(voisin_stream *stream, voisin_range to, uint32_t word);
 
