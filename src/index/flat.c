@@ -4,8 +4,8 @@
 
 #include "base/checked.h"
 #include "base/status.h"
-#include "runtime/stream.h"
 #include "index/forest.h"
+#include "runtime/stream.h"
 
 /* Host rows that need converting pass through this much device memory. */
 #define STAGE_BYTES ((size_t)16 << 20)
