@@ -4,8 +4,8 @@
 #include "runtime/device.h"
 
 static voisin_image images[6];
-static voisin_module_params built = {
-    .images = images, .kernels = &(const voisin_kernel){.name = "kernel"}, .kernel_count = 1};
+static const voisin_kernel kernel = {.name = "kernel", .optional = true}; /* No image has one. */
+static voisin_module_params built = {.images = images, .kernels = &kernel, .kernel_count = 1};
 
 static const voisin_module_params *built_module(voisin_device_kind kind)
 {

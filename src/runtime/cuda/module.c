@@ -29,15 +29,19 @@ static CUresult resolve(const vs_gpu *gpu, CUmodule image, const char *name, vs_
     return result;
 }
 
-static voisin_status load_kernel(voisin_module *module, const voisin_kernel *wanted,
-                                 vs_kernel *kernel)
+/* A name that is nowhere in the image is not asked for: a host that runs under compute-sanitizer
+ * would have the failed call reported as an error. */
+static voisin_status load_kernel(voisin_module *module, const voisin_image *image,
+                                 const voisin_kernel *wanted, vs_kernel *kernel)
 {
     const voisin_device *device = module->device;
     int frame = 0;
     vs_cuda_visit visit;
     CUresult result = vs_cuda_enter(device, &visit);
     if (result == CUDA_SUCCESS)
-        result = resolve(vs_gpu_of(device), module->native, wanted->name, kernel, &frame);
+        result = memmem(image->data, image->size, wanted->name, strlen(wanted->name))
+                     ? resolve(vs_gpu_of(device), module->native, wanted->name, kernel, &frame)
+                     : CUDA_ERROR_NOT_FOUND;
     bool missing = result == CUDA_ERROR_NOT_FOUND;
     VS_TRY(vs_cuda_finish(&visit, "loading a kernel", missing ? CUDA_SUCCESS : result));
     if (missing && !wanted->optional)
@@ -78,7 +82,7 @@ voisin_status vs_cuda_module_load(voisin_module *module, const voisin_module_par
            (image = vs_image_next(params, info->capability, image)));
 
     for (size_t i = 0; i < params->kernel_count && status == VOISIN_OK; i++)
-        status = load_kernel(module, &params->kernels[i], &module->kernels[i]);
+        status = load_kernel(module, image, &params->kernels[i], &module->kernels[i]);
     return status;
 }
 

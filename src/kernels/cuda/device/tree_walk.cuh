@@ -19,6 +19,7 @@ struct __align__(16) Found
 {
     long long key;
     uint32_t id;
+    uint32_t unused; /* Not padding, which would be left unwritten and then copied. */
 
     static INLINE Found nothing()
     {
