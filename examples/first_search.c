@@ -6,7 +6,11 @@
 
 #include <voisin/voisin.h>
 
-enum { SIDE = 20, COUNT = SIDE * SIDE * SIDE, K = 3 };
+enum {
+    SIDE = 20,
+    COUNT = SIDE * SIDE * SIDE,
+    K = 3
+};
 
 static float points[COUNT][3];
 static int64_t ids[COUNT][K];
