@@ -27,6 +27,8 @@ test: .venv/ready
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
 	VOISIN_BIN=$(VOISIN) $(PYTHON) -m pytest tests
 
+# ThreadSanitizer would check the whole of a kernel image each time a name is looked for in it.
+test-tsan: export TSAN_OPTIONS := intercept_memmem=0
 test-arm: PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libcmocka-dev:arm64
 test-asan test-tsan test-arm: test-%: .venv/ready
 	$(INSTALL_PACKAGES) cmake gcc g++ $(PACKAGES)

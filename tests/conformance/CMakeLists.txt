@@ -8,6 +8,10 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
     set(levels reference)
 endif()
+# The reference is the same C everywhere, and takes minutes under an emulator.
+if(CMAKE_CROSSCOMPILING_EMULATOR AND NOT levels STREQUAL reference)
+    list(REMOVE_ITEM levels reference)
+endif()
 # All levels share the code that threads run, and each takes minutes under ThreadSanitizer.
 if(VOISIN_SANITIZE MATCHES thread)
     set(levels "")
