@@ -5,6 +5,7 @@
 #include "kernels/cpu/best.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/kernels.h"
+#include "runtime/buffer.h"
 #include "runtime/cpu/cpu.h"
 
 voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
@@ -34,11 +35,6 @@ static inline const vs_level *vs_level_of(const voisin_device *device)
 static inline void *vs_row_at(const voisin_array *array, int64_t row)
 {
     return (char *)array->data + (size_t)row * array->stride;
-}
-
-static inline void *vs_range_start(voisin_range range)
-{
-    return (char *)range.buffer->address + range.offset;
 }
 
 /* How many items make a task that repays waking a thread, when each touches `elements` numbers. */

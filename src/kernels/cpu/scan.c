@@ -225,7 +225,7 @@ voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_ran
     const vs_rows *rows = scan->rows;
     int64_t queries = scan->queries.rows;
     layout at = lay_out(rows, queries, scan->k, vs_pool_threads(pool));
-    char *base = vs_range_start(scratch);
+    char *base = vs_range_address(scratch);
     scan_job job = {
         .scan = scan,
         .level = vs_level_of(stream->device),

@@ -108,7 +108,7 @@ static void store_task(void *context, int64_t task, int worker)
 voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
                            voisin_range first_bad, int64_t number)
 {
-    store_job job = {from, to, vs_range_start(first_bad), number, 8 * vs_task_items(from->cols)};
+    store_job job = {from, to, vs_range_address(first_bad), number, 8 * vs_task_items(from->cols)};
     vs_pool_run(vs_cpu_pool(stream->device), vs_div_up(from->rows, job.task_rows), store_task,
                 &job);
     return VOISIN_OK;

@@ -39,7 +39,7 @@ size_t vs_cpu_tree_bytes(const voisin_device *device, const voisin_array *rows, 
 
 vs_tree_parts vs_tree_parts_of(const vs_tree *tree, voisin_type type)
 {
-    char *leaves = vs_range_start((voisin_range){.buffer = tree->buffer});
+    char *leaves = vs_range_address((voisin_range){.buffer = tree->buffer});
     vs_tree_parts parts = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
                            .top = top_level(tree->count)};
     parts.levels[0] = (vs_node *)(leaves + vs_cloud_bytes(type, tree->count));

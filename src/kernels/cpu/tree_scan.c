@@ -143,7 +143,7 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
     vs_pool *pool = vs_cpu_pool(stream->device);
     const vs_rows *rows = scan->rows;
     layout at = lay_out(scan, vs_pool_threads(pool));
-    char *base = vs_range_start(scratch);
+    char *base = vs_range_address(scratch);
     search_job job = {
         .scan = scan,
         .walk = vs_level_of(stream->device)->walk,
