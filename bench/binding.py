@@ -25,10 +25,20 @@ Range = struct(buffer=Pointer, offset=Size, size=Size)
 DeviceInfo = struct(name=c.c_char * 32, model=c.c_char * 128, image=c.c_char * 32)
 DeviceParams = struct(8, memory_budget=Size, threads=c.c_int, native_context=Pointer)
 BufferParams = struct(4, size=Size, flags=c.c_uint32, stream=Pointer)
-IndexParams = struct(16, dim=Count, spec=c.c_char_p, metric=c.c_int, scratch_bytes=Size)
-AddParams = struct(16, rows=Array, stream=Pointer)
+IndexParams = struct(
+    16, dim=Count, spec=c.c_char_p, metric=c.c_int, routing=c.c_int, nprobe=Count, scratch=Size
+)
+AddParams = struct(16, rows=Array, ids=Array, stream=Pointer, progress=Pointer * 2)
 SearchParams = struct(
-    16, queries=Array, k=Count, ids=Array, distances=Array, stream=Pointer, progress=Pointer * 2
+    16,
+    queries=Array,
+    k=Count,
+    ids=Array,
+    distances=Array,
+    nprobe=Count,
+    allow=Array,
+    stream=Pointer,
+    progress=Pointer * 2,
 )
 KnnParams = struct(
     16,
@@ -87,7 +97,7 @@ class Device:
     def index(self, rows: Any, metric: str) -> c.c_void_p:
         params = IndexParams(dim=rows.cols, metric=METRICS[metric])
         index = self.create("index_create", self.handle, c.byref(params))
-        self.call("index_add", index, c.byref(AddParams(rows, self.stream)))
+        self.call("index_add", index, c.byref(AddParams(rows, stream=self.stream)))
         return index
 
     def memory_used(self) -> int:

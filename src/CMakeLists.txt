@@ -1,7 +1,7 @@
 # The objects are a target of their own so that tests can reach what the library hides.
 add_library(voisin_objects OBJECT
     base/alloc.c base/pool.c base/status.c base/type.c base/version.c
-    runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
+    runtime/array.c runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
     runtime/stream.c runtime/cpu/driver.c
     runtime/audit.c runtime/cpu/audit.c index/searcher.c
     kernels/device.c

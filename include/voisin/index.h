@@ -2,18 +2,38 @@
  * and how calls use streams.
  *
  * Any number of threads may search one index. A change excludes other calls while it runs, and is
- * ordered after the searches that are pending on every stream. */
+ * ordered after the searches that are pending on every stream. A change that fails or is cancelled
+ * leaves the index as it was.
+ *
+ * A list of ids is an int64 array of one column, on the host or on the device. */
 #ifndef VOISIN_INDEX_H
 #define VOISIN_INDEX_H
 
 #include <voisin/search.h>
 
+#define VOISIN_MAX_LISTS 16777216
+
 typedef struct voisin_index voisin_index;
 
+/* What picks the list of a row, and the lists that a query looks in. */
+typedef enum voisin_routing {
+    VOISIN_ROUTING_METRIC = 0, /* The index's own metric. */
+    VOISIN_ROUTING_L2 = 1,
+    VOISIN_ROUTING_IP = 2,
+} voisin_routing;
+
 typedef struct voisin_index_params {
-    int64_t dim;      /* 1 to VOISIN_MAX_DIM. */
-    const char *spec; /* The kind, as a FAISS factory string. NULL: "Flat", which is exact. */
+    int64_t dim; /* 1 to VOISIN_MAX_DIM. */
+    /* The kind, as a FAISS factory string in any letter case. NULL: "Flat".
+     *
+     *     Flat              exact
+     *     SQfp16            exact over rows rounded to float16
+     *     IVF1024,Flat      rows in 1,024 lists, of which a query looks in `nprobe`
+     *     IVF1024,SQfp16    the same, each row kept as a float16 difference from its centroid */
+    const char *spec;
     voisin_metric metric;
+    voisin_routing routing; /* IVF alone. */
+    int64_t nprobe;         /* For searches that name none. 0: the root of the number of lists. */
     /* The most scratch that one search takes, unless a single query needs more. 0: 256 MiB. It
      * takes less when less is free, and the index keeps it for the next search, unless one
      * of its own adds or searches needs the memory. */
@@ -21,32 +41,105 @@ typedef struct voisin_index_params {
     uint64_t reserved[16];
 } voisin_index_params;
 
-typedef struct voisin_add_params {
-    voisin_array rows; /* Copied. A row's id is the number of rows added before it. */
+typedef struct voisin_index_info {
+    char spec[32]; /* In FAISS's spelling. */
+    int64_t dim;
+    voisin_metric metric;
+    voisin_routing routing;
+    /* What holds its rows and centroids without loss: float32, or float64 once it has been given
+     * that in up to 3 dimensions. */
+    voisin_type type;
+    bool trained;    /* Rows can be added. Only IVF needs training. */
+    bool positional; /* Each row's id is known to be its position, the oldest being 0. */
+    int64_t lists;   /* 0 unless it is IVF. */
+    int64_t nprobe;  /* For searches that name none; 0 unless it is IVF. */
+    int64_t count;   /* Rows. */
+    int64_t next_id; /* Of the next row that is added without one. */
+    size_t bytes;    /* Of device memory at rest, without search scratch. */
+    uint64_t reserved[16];
+} voisin_index_info;
+
+typedef struct voisin_train_params {
+    /* At least one for each list. Beyond 256 for each, a seeded sample of that many is used. */
+    voisin_array rows;
+    voisin_array centroids; /* In place of `rows`: one for each list, taken as they are. */
+    int64_t rounds;         /* Of k-means. 0: 10. */
+    uint64_t seed;
     voisin_stream *stream;
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_train_params;
+
+typedef struct voisin_add_params {
+    voisin_array rows; /* Copied. */
+    /* One for each row; not negative, and they may repeat. Absent: a row's id is the number of rows
+     * ever added before it. */
+    voisin_array ids;
+    voisin_stream *stream;
+    voisin_progress progress;
     uint64_t reserved[16];
 } voisin_add_params;
+
+typedef struct voisin_remove_params {
+    voisin_array ids; /* Every row that has one of them goes. An id that none has is ignored. */
+    /* Afterwards each row's id is its position, and new rows go on from there, as in a FAISS
+     * IndexFlat. This always rewrites the rows that stay. */
+    bool renumber;
+    voisin_stream *stream;
+    uint64_t reserved[16];
+} voisin_remove_params;
 
 typedef struct voisin_search_params {
     voisin_array queries;
     int64_t k;                  /* At least 1; no limit but memory. */
     voisin_array out_ids;       /* int64, queries x k. */
     voisin_array out_distances; /* float32, queries x k. Either output may be absent. */
+    int64_t nprobe;     /* IVF alone: the lists to look in, all if it has fewer. 0: the index's. */
+    voisin_array allow; /* Only rows with these ids are searched. Absent: all rows. */
     voisin_stream *stream;
     voisin_progress progress;
     uint64_t reserved[16];
 } voisin_search_params;
 
+typedef struct voisin_copy_params {
+    size_t scratch_bytes; /* As in voisin_index_params. 0: the original's. */
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_copy_params;
+
 VOISIN_API voisin_status voisin_index_create(voisin_device *device,
                                              const voisin_index_params *params, voisin_index **out);
+
+/* A new index on `device` with the same training, rows, ids and settings. `params` may be NULL. */
+VOISIN_API voisin_status voisin_index_copy(voisin_index *index, voisin_device *device,
+                                           const voisin_copy_params *params, voisin_index **out);
 
 /* Drops the caller's reference. Does not wait: searches that are already queued still finish. */
 VOISIN_API void voisin_index_release(voisin_index *index);
 
 VOISIN_API int64_t voisin_index_count(voisin_index *index);
 
-/* Adds all the rows or none. A row with NaN or infinity fails the call, which names it. */
+/* The index as it is at one moment. */
+VOISIN_API voisin_status voisin_index_describe(voisin_index *index, voisin_index_info *out);
+
+/* Changes the `nprobe` of voisin_index_params, which copies and files keep. */
+VOISIN_API voisin_status voisin_index_set_nprobe(voisin_index *index, int64_t nprobe);
+
+/* Finds the centroids of an IVF index that holds no rows, in place of any that it has. For other
+ * kinds it checks the arguments and does nothing. */
+VOISIN_API voisin_status voisin_index_train(voisin_index *index, const voisin_train_params *params);
+
+/* Adds all the rows or none. A row with NaN or infinity, or one that overflows a float16 index,
+ * fails the call, which names it. */
 VOISIN_API voisin_status voisin_index_add(voisin_index *index, const voisin_add_params *params);
+
+/* `removed`, which may be NULL, gets the number of rows. Their memory is given back once they are a
+ * quarter of the index, or when it next grows. */
+VOISIN_API voisin_status voisin_index_remove(voisin_index *index,
+                                             const voisin_remove_params *params, int64_t *removed);
+
+/* Removes every row and frees their memory. Ids count from 0 again, and the training stays. */
+VOISIN_API voisin_status voisin_index_reset(voisin_index *index);
 
 VOISIN_API voisin_status voisin_index_search(voisin_index *index,
                                              const voisin_search_params *params);

@@ -13,8 +13,12 @@
 
 /* Search. */
 #include <voisin/array.h>
+#include <voisin/contents.h>
 #include <voisin/file.h>
 #include <voisin/index.h>
+#include <voisin/index_file.h>
+#include <voisin/kmeans.h>
+#include <voisin/radius.h>
 #include <voisin/search.h>
 #include <voisin/searcher.h>
 

@@ -96,9 +96,8 @@ static voisin_status store(voisin_stream *stream, vs_operand from, const voisin_
 
 static voisin_status create_screen(vs_flat *flat, voisin_stream *stream)
 {
-    size_t bytes = vs_kernels_of(stream->device)
-                       ->screen_bytes(stream->device, flat->rows.stored.cols, flat->rows.capacity,
-                                      flat->queries);
+    size_t bytes =
+        vs_kernels_of(stream->device)->screen_bytes(stream->device, &flat->rows, flat->queries);
     return bytes ? vs_buffer_pooled(stream, bytes, &flat->rows.screen) : VOISIN_OK;
 }
 
@@ -131,7 +130,7 @@ static bool wants_trees(const vs_flat *flat, const voisin_device *device)
 {
     const vs_rows *rows = &flat->rows;
     return rows->metric == VOISIN_METRIC_L2 && rows->stored.cols <= VS_WIDE_DIM &&
-           (rows->tree_count ||
+           (rows->segment_count ||
             vs_tree_pays(device, rows->stored.rows, flat->queries, flat->k, false));
 }
 
@@ -139,7 +138,7 @@ static bool wants_trees(const vs_flat *flat, const voisin_device *device)
  * they were. */
 static voisin_status derive(vs_flat *flat, voisin_stream *stream, int64_t first, bool wait)
 {
-    vs_tree tree = {0};
+    vs_segment tree = {0};
     if (wants_trees(flat, stream->device))
         VS_TRY(vs_forest_build(&flat->rows, stream, &tree));
     else if (flat->rows.screen)

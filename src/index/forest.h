@@ -7,10 +7,10 @@
 #include "kernels/kernels.h"
 
 /* Queues the building of a tree that reaches the last row, of which at least one has no tree. */
-voisin_status vs_forest_build(const vs_rows *rows, voisin_stream *stream, vs_tree *out);
+voisin_status vs_forest_build(const vs_rows *rows, voisin_stream *stream, vs_segment *out);
 
 /* Puts such a tree in place of those that it swallows. */
-void vs_forest_adopt(vs_rows *rows, voisin_stream *stream, vs_tree tree);
+void vs_forest_adopt(vs_rows *rows, voisin_stream *stream, vs_segment tree);
 
 /* Frees the trees from row `first` on, after the work queued on `stream`. */
 void vs_forest_cut(vs_rows *rows, voisin_stream *stream, int64_t first);

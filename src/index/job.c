@@ -31,16 +31,16 @@ static const vs_scanner *scanner_for(const vs_job *job, const vs_rows *rows,
                                      const voisin_device *device)
 {
     const vs_kernels *kernels = vs_kernels_of(device);
-    bool by_tree = rows->tree_count &&
+    bool by_tree = rows->segment_count &&
                    vs_tree_pays(device, rows->stored.rows, job->queries.array.rows, job->k, true);
-    return by_tree ? &kernels->tree_scan : &kernels->scan;
+    return by_tree ? &kernels->trees.scan : &kernels->scan;
 }
 
 /* Only a job's one batch can be its rows' own: others would share a scratch sized for it. */
 static bool is_own(const vs_job *job, const vs_rows *rows, int64_t batch)
 {
     const voisin_array *queries = &job->queries.array, *stored = &rows->stored;
-    return rows->tree_count == 1 && batch == queries->rows && queries->rows == stored->rows &&
+    return rows->segment_count == 1 && batch == queries->rows && queries->rows == stored->rows &&
            queries->data == stored->data && queries->type == stored->type &&
            queries->stride == stored->stride;
 }
@@ -82,7 +82,7 @@ static layout plan_batches(const vs_job *job, const vs_rows *rows, const voisin_
     int64_t total = job->queries.array.rows, granule = kernels->query_granule;
     int64_t most = VS_MIN(total, MAX_BATCH);
     double work = (double)rows->stored.rows * (double)rows->stored.cols;
-    if (scanner_for(job, rows, device) == &kernels->tree_scan)
+    if (scanner_for(job, rows, device) == &kernels->trees.scan)
         work = TREE_WORK * (double)job->k;
     if (job->progress.report && work * (double)most > kernels->work_per_report)
         most = VS_MIN(most, vs_round_up((int64_t)(kernels->work_per_report / work) + 1, granule));

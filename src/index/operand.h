@@ -2,7 +2,7 @@
 #ifndef VS_INDEX_OPERAND_H
 #define VS_INDEX_OPERAND_H
 
-#include "runtime/buffer.h"
+#include "runtime/array.h"
 
 typedef struct vs_operand {
     voisin_array array; /* `stride` is never 0, and `data` is set for a buffer too. */
@@ -18,17 +18,6 @@ voisin_status vs_operand_rows(voisin_device *device, const voisin_array *array, 
 voisin_status vs_operand_output(voisin_device *device, const voisin_array *array, const char *name,
                                 voisin_type type, int64_t rows, int64_t cols, vs_operand *out);
 
-static inline size_t vs_array_row_bytes(const voisin_array *array)
-{
-    return (size_t)array->cols * voisin_type_size(array->type);
-}
-
-/* Packed rows at an offset in a buffer. */
-voisin_array vs_array_at(voisin_buffer *buffer, size_t offset, voisin_type type, int64_t rows,
-                         int64_t cols);
-
-/* Rows [first, first + count). An absent array stays absent. */
-voisin_array vs_array_slice(voisin_array array, int64_t first, int64_t count);
 vs_operand vs_operand_slice(vs_operand operand, int64_t first, int64_t count);
 
 /* Queues a copy between arrays of one type and shape, of which at least one is on the host. */

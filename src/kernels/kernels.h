@@ -16,32 +16,53 @@
 /* What `store` leaves in `first_bad` when every row is finite. */
 #define VS_NO_BAD_ROW UINT32_MAX
 
-/* Each tree has at least four times the rows of all after it, so there are never more. */
-#define VS_MAX_TREES 16
+/* What `match` leaves in `oldest` for an id that no row has. */
+#define VS_NO_ROW UINT32_MAX
 
-/* A spatial tree over a run of l2 rows of up to VS_WIDE_DIM dimensions, in the back end's own
- * layout. It holds a copy of them, of the type that is stored. */
-typedef struct vs_tree {
+/* Each segment has at least four times the rows of all after it, so there are never more. */
+#define VS_MAX_SEGMENTS 16
+
+/* What makes a run of rows quick to search, in the back end's own layout: a spatial tree over them,
+ * or for an IVF index the members of each list. It is built once and never changed. */
+typedef struct vs_segment {
     voisin_buffer *buffer;
     int64_t first, count;
-} vs_tree;
+} vs_segment;
 
-/* The rows of a flat index. */
+/* The rows of an index, oldest first. Removed rows stay until the index is compacted, and every
+ * search is told to pass over them. */
 typedef struct vs_rows {
     voisin_metric metric;
-    /* Finite. float32, or up to VS_WIDE_DIM either that or float64. They may be the caller's own
-     * rows, with any stride and no more than an element's alignment. */
+    /* Finite. float32; up to VS_WIDE_DIM, perhaps float64; or packed float16 codes. float32 and
+     * float64 may be the caller's own rows, with any stride and no more than an element's
+     * alignment. With `centroids`, a code stands for the float32 sum of itself and its centroid. */
     voisin_array stored;
+    /* One packed int64 for each row: not negative, in any order, perhaps repeated. Absent: a row's
+     * id is its position. */
+    voisin_array ids;
+    /* IVF alone: one packed int32 for each row, its list, and one centroid for each list. Centroids
+     * are packed, and float32 where `stored` is float16. Their metric may differ from the rows'. */
+    voisin_array labels;
+    const struct vs_rows *centroids;
     /* The narrow copy, in the back end's own layout, sized for `capacity` rows. NULL: none, and
      * scans read the stored rows. */
     voisin_buffer *screen;
     int64_t capacity;
-    /* None, or trees that cover the rows in order, the largest first. */
-    vs_tree trees[VS_MAX_TREES];
-    int tree_count;
+    /* None, or segments that cover the rows in order, the largest first. IVF rows always have them,
+     * and they may depend on the screen: a new screen needs new ones. Trees are only for l2 rows of
+     * float32 or float64 in up to VS_WIDE_DIM dimensions, and hold their own copy of them. */
+    vs_segment segments[VS_MAX_SEGMENTS];
+    int segment_count;
 } vs_rows;
 
-/* One batch of queries against all the rows.
+/* A set of rows is a range of 32-bit words: row r is bit r % 32 of word r / 32. Bits past the last
+ * row are undefined. A range with no buffer is the set of all rows. */
+static inline size_t vs_set_bytes(int64_t rows)
+{
+    return (size_t)((rows + 31) / 32) * sizeof(uint32_t);
+}
+
+/* One batch of queries against the rows.
  *
  * A row's score is computed in float64, in an order that depends on the dimension alone, and then
  * rounded to 24 significant bits (to nearest, ties to even) with no limit on the exponent. Results
@@ -52,19 +73,93 @@ typedef struct vs_scan {
     int64_t k;            /* Columns of the outputs: at least 1, and perhaps far above the rows. */
     bool exclude_self;    /* Query i passes over row `self + i`, which may be out of range. */
     int64_t self;
-    bool own;         /* The queries are all the points of the one tree, which has them in order. */
-    voisin_array ids; /* int64, or absent. */
+    bool own; /* The queries are all the points of the one tree, which has them in order. */
+    voisin_range allowed; /* The set of rows that may be results. */
+    /* IVF alone: the lists that each query looks in, as packed int32, the nearest first. They
+     * differ from each other, and are all -1 for a query that is not finite. */
+    voisin_array probes;
+    voisin_array ids;       /* int64; or int32, where the rows have no `ids`; or absent. */
     voisin_array distances; /* float32; or float64, which keeps the exponent; or absent. */
 } vs_scan;
 
 typedef struct vs_scanner {
     /* Bytes of scratch that `run` needs for this scan, or for one with fewer queries; SIZE_MAX on
-     * overflow. It looks at neither the outputs nor where the queries are. */
+     * overflow. It looks at neither the outputs nor where the queries, the probes and the allowed
+     * set are, but it does count on the size of that set and on the probes' columns. */
     size_t (*bytes)(const voisin_device *device, const vs_scan *scan);
 
     /* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
     voisin_status (*run)(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
 } vs_scanner;
+
+/* Building and searching one kind of segment. */
+typedef struct vs_segmenter {
+    /* Bytes of a segment over `count` of the rows, at least one, and of the scratch to build it. */
+    size_t (*bytes)(const voisin_device *device, const vs_rows *rows, int64_t count,
+                    size_t *scratch);
+
+    /* Fills `segment->buffer`. The screen, if there is one, is up to date. */
+    voisin_status (*build)(voisin_stream *stream, const vs_rows *rows, const vs_segment *segment,
+                           voisin_range scratch);
+
+    vs_scanner scan; /* Gives the bits that a scan of the same rows would. */
+} vs_segmenter;
+
+/* Row i of `to` becomes row picks[i] of `from`. Between arrays of one type, which may be any, the
+ * bits are copied. Otherwise the value is kept or rounded to nearest: int32 to int64, float32 to
+ * float16, or any of float16, float32 and float64 to float32 or float64. */
+typedef struct vs_move {
+    voisin_array from, to; /* `to` has at least one row, and does not overlap `from`. */
+    voisin_array picks;    /* One packed int32 for each row of `to`. Absent: i. */
+    /* Optional: a packed int32 for each row of `from`, which picks a packed float32 centroid. It is
+     * subtracted in float32 before rounding to float16, and added in float32 to a float16. */
+    voisin_array labels, centroids;
+    /* When rounding to float16: a uint32 that is lowered to `number + i` if row i overflows. */
+    voisin_range first_bad;
+    int64_t number;
+} vs_move;
+
+/* Finds the rows that have certain ids. There is at least one row, and one id. */
+typedef struct vs_match {
+    const vs_rows *rows;
+    voisin_range among;  /* The set of rows to look at. */
+    voisin_array wanted; /* Packed int64 in one column: any values, perhaps repeated. */
+    voisin_range found;  /* Optional: becomes the set of those rows whose id is wanted. */
+    voisin_range oldest; /* Optional: a uint32 for each wanted id, its first row or VS_NO_ROW. */
+} vs_match;
+
+/* Gives each point its nearest centroid: what a scan with k = 1 would. */
+typedef struct vs_assign {
+    const vs_rows *centroids; /* At least one, with their screen or trees up to date. No `ids`. */
+    voisin_array points;      /* At least one; finite; of a type that flat rows can have. */
+    /* A label may be of a centroid that is only nearly the best: within 1/64 of its squared
+     * distance from the point, or for ip and cosine of the one between their directions. The same
+     * call still gives the same labels, and so does each point in any batch. */
+    bool rough;
+    /* The scratch is as the last call left it, and that call had the same points, and centroids of
+     * the same metric and shape. */
+    bool again;
+    voisin_array labels;    /* One packed int32 for each point. */
+    voisin_array distances; /* One packed float64 for each point, to its label; or absent. */
+} vs_assign;
+
+/* Sorts positions by their labels, and keeps those with one label in order. */
+typedef struct vs_group {
+    voisin_array labels; /* Packed int32 in one column, from 0 to below `groups`; at least one. */
+    int64_t groups;
+    voisin_range order;   /* An int32 for each position. */
+    voisin_range offsets; /* groups + 1 int32: where each group begins in `order`, and the end. */
+} vs_group;
+
+/* The mean of each group of points, as exact as float64 sums make it and the same bits every time.
+ * An empty group's row is left as it was. For cosine, points are first brought to unit length. For
+ * ip and cosine the mean is too, unless it is zero. */
+typedef struct vs_average {
+    voisin_metric metric;
+    voisin_array points;         /* As in vs_assign. */
+    voisin_range order, offsets; /* As vs_group leaves them. */
+    voisin_array means;          /* Packed, of the points' type; a row for each group. */
+} vs_average;
 
 typedef struct vs_kernels {
     /* Batches of queries run best in multiples of this. */
@@ -78,30 +173,39 @@ typedef struct vs_kernels {
     voisin_status (*store)(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
                            voisin_range first_bad, int64_t number);
 
-    /* Bytes of a screen for `capacity` rows that `queries` queries will use (INT64_MAX for an
-     * index). 0 where a screen would not repay making it. */
-    size_t (*screen_bytes)(const voisin_device *device, int64_t dim, int64_t capacity,
-                           int64_t queries);
+    voisin_status (*move)(voisin_stream *stream, const vs_move *move);
+
+    /* Bytes of a screen for the capacity of these rows, which `queries` queries will use (INT64_MAX
+     * for an index). 0 where a screen would not repay making it. It reads no buffer. */
+    size_t (*screen_bytes)(const voisin_device *device, const vs_rows *rows, int64_t queries);
 
     /* Brings the screen up to date with the stored rows from `first` on; there is at least one.
      * From 0, it first fits the centre and scale to the rows. */
     voisin_status (*derive)(voisin_stream *stream, const vs_rows *rows, int64_t first);
 
-    vs_scanner scan; /* Goes over every row. */
+    vs_scanner scan; /* Goes over every row of an index that is not IVF. */
 
     /* Whether trees answer these queries sooner than `scan` does, counting the time to build one
      * unless they are `built`. An index asks about INT64_MAX queries. */
     bool (*tree_pays)(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                       bool built);
 
-    /* Bytes of a tree over these rows, which are at least one, and of the scratch to build it. */
-    size_t (*tree_bytes)(const voisin_device *device, const voisin_array *rows, size_t *scratch);
+    vs_segmenter trees;
+    vs_segmenter lists; /* Its scan takes the rows of each query's probes. There may be none. */
 
-    /* Fills `tree->buffer` from `rows`, whose ids count from `tree->first`. */
-    voisin_status (*tree_build)(voisin_stream *stream, const voisin_array *rows,
-                                const vs_tree *tree, voisin_range scratch);
+    /* Each of these takes scratch as a scanner does. `bytes` looks only at shapes and types. */
+    size_t (*match_bytes)(const voisin_device *device, const vs_match *match);
+    voisin_status (*match)(voisin_stream *stream, const vs_match *match, voisin_range scratch);
 
-    vs_scanner tree_scan; /* Goes through the trees, and gives the same bits as `scan`. */
+    size_t (*assign_bytes)(const voisin_device *device, const vs_assign *assign);
+    voisin_status (*assign)(voisin_stream *stream, const vs_assign *assign, voisin_range scratch);
+
+    size_t (*group_bytes)(const voisin_device *device, const vs_group *group);
+    voisin_status (*group)(voisin_stream *stream, const vs_group *group, voisin_range scratch);
+
+    size_t (*average_bytes)(const voisin_device *device, const vs_average *average);
+    voisin_status (*average)(voisin_stream *stream, const vs_average *average,
+                             voisin_range scratch);
 } vs_kernels;
 
 /* What each back end gives to kernels/device.c. */

@@ -39,8 +39,10 @@ static int64_t *run(const search *job, way how)
     vs_rows rows = {.metric = job->metric,
                     .stored = packed(VOISIN_TYPE_F32, job->values, 0, job->dim),
                     .capacity = job->rows};
-    voisin_buffer screen =
-        guarded(kernels->screen_bytes(stream.device, job->dim, job->rows, INT64_MAX));
+    voisin_buffer screen = guarded(kernels->screen_bytes(
+        stream.device,
+        &(vs_rows){.stored = packed(VOISIN_TYPE_F32, NULL, 0, job->dim), .capacity = job->rows},
+        INT64_MAX));
     rows.screen = how.screened && screen.size ? &screen : NULL;
     for (int64_t part = 1; part <= 3; part++) {
         int64_t first = rows.stored.rows;
@@ -250,10 +252,11 @@ static void a_screen_adds_less_than_three_fifths_to_the_rows(void **state)
     voisin_stream stream = open_stream(0, 1);
     for (int64_t dim = 1; dim <= VOISIN_MAX_DIM; dim += 1 + dim / 20) {
         for (int64_t rows = 1; rows <= VOISIN_MAX_ROWS; rows += 1 + rows / 3) {
-            size_t bytes = kernels->screen_bytes(stream.device, dim, rows, INT64_MAX);
+            vs_rows shape = {.stored = packed(VOISIN_TYPE_F32, NULL, 0, dim), .capacity = rows};
+            size_t bytes = kernels->screen_bytes(stream.device, &shape, INT64_MAX);
             assert_true((double)bytes < 0.6 * (double)(rows * dim * 4));
             assert_true(bytes > 0 || dim < VS_LONG_DIM || rows < 200);
-            assert_int_equal(kernels->screen_bytes(stream.device, dim, rows, 1), 0);
+            assert_int_equal(kernels->screen_bytes(stream.device, &shape, 1), 0);
         }
     }
     voisin_device_release(stream.device);

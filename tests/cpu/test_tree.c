@@ -44,13 +44,17 @@ static voisin_array make_rows(data_kind kind, int64_t count, int64_t dim, bool w
     return packed(VOISIN_TYPE_F64, scaled, count, dim);
 }
 
-static voisin_buffer build(voisin_stream *stream, voisin_array rows, vs_tree tree)
+static voisin_buffer build(voisin_stream *stream, voisin_array rows, vs_segment tree)
 {
     size_t scratch_bytes;
-    voisin_buffer buffer = guarded(kernels->tree_bytes(stream->device, &rows, &scratch_bytes));
+    /* Only the tree's own rows exist. */
+    vs_rows all = {.stored = rows};
+    all.stored.data = (void *)((uintptr_t)rows.data - (size_t)tree.first * rows.stride);
+    voisin_buffer buffer =
+        guarded(kernels->trees.bytes(stream->device, &all, tree.count, &scratch_bytes));
     voisin_buffer scratch = guarded(scratch_bytes);
     tree.buffer = &buffer;
-    assert_ok(kernels->tree_build(stream, &rows, &tree, (voisin_range){&scratch, 0, scratch.size}));
+    assert_ok(kernels->trees.build(stream, &all, &tree, (voisin_range){&scratch, 0, scratch.size}));
     check_and_free(&scratch);
     return buffer;
 }
@@ -61,16 +65,16 @@ static int64_t *run(const search *job, way how)
     voisin_stream stream = open_stream(how.level, how.threads);
     vs_rows rows = {.metric = VOISIN_METRIC_L2, .stored = job->rows};
     rows.stored.rows += how.first_id;
-    voisin_buffer buffers[VS_MAX_TREES];
-    for (int64_t first = 0; rows.tree_count < how.trees && first < job->rows.rows;) {
-        int i = rows.tree_count++;
+    voisin_buffer buffers[VS_MAX_SEGMENTS];
+    for (int64_t first = 0; rows.segment_count < how.trees && first < job->rows.rows;) {
+        int i = rows.segment_count++;
         int64_t left = job->rows.rows - first, count = i + 1 < how.trees ? left - left / 4 : left;
-        rows.trees[i] = (vs_tree){&buffers[i], how.first_id + first, count};
-        buffers[i] = build(&stream, slice(job->rows, first, count), rows.trees[i]);
+        rows.segments[i] = (vs_segment){&buffers[i], how.first_id + first, count};
+        buffers[i] = build(&stream, slice(job->rows, first, count), rows.segments[i]);
         first += count;
     }
 
-    const vs_scanner *scanner = how.trees ? &kernels->tree_scan : &kernels->scan;
+    const vs_scanner *scanner = how.trees ? &kernels->trees.scan : &kernels->scan;
     int64_t k = job->k, queries = job->queries.rows, batch = how.batch ? how.batch : queries;
     int64_t *results = data_alloc((size_t)(queries * k) * 2 * sizeof *results);
     voisin_buffer scratch = guarded(
@@ -91,7 +95,7 @@ static int64_t *run(const search *job, way how)
     for (int64_t i = 0; i < queries * k; i++)
         results[i] -= results[i] < 0 ? 0 : how.first_id;
     check_and_free(&scratch);
-    for (int i = 0; i < rows.tree_count; i++)
+    for (int i = 0; i < rows.segment_count; i++)
         check_and_free(&buffers[i]);
     voisin_device_release(stream.device);
     return results;
@@ -221,8 +225,8 @@ static void no_two_children_of_a_node_overlap(void **state)
     voisin_stream stream = open_stream(0, 3);
     for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
         voisin_array rows = make_rows(kind, ROWS, 3, kind % 2, 1);
-        voisin_buffer buffer = build(&stream, rows, (vs_tree){.count = ROWS});
-        vs_tree_parts tree = vs_tree_parts_of(&(vs_tree){&buffer, 0, ROWS}, rows.type);
+        voisin_buffer buffer = build(&stream, rows, (vs_segment){.count = ROWS});
+        vs_tree_parts tree = vs_tree_parts_of(&(vs_segment){&buffer, 0, ROWS}, rows.type);
         for (const vs_node *node = tree.levels[0]; node <= tree.levels[tree.top]; node++) {
             for (int later = 1; later < VS_NODE_CHILDREN; later++) {
                 for (int earlier = 0; earlier < later; earlier++) {

@@ -330,8 +330,9 @@ static void a_capturing_stream_is_refused_and_its_capture_survives(void)
     assert_cuda(cu.capture_begin(host_stream(), CU_STREAM_CAPTURE_MODE_GLOBAL));
     assert_fails(VOISIN_ERROR_UNSUPPORTED, "capturing", voisin_index_search(index, &search.params));
     assert_fails(VOISIN_ERROR_UNSUPPORTED, "capturing", voisin_knn(device, &knn));
-    assert_fails(VOISIN_ERROR_UNSUPPORTED, "capturing",
-                 voisin_index_add(index, &(voisin_add_params){task.rows, stream, {0}}));
+    assert_fails(
+        VOISIN_ERROR_UNSUPPORTED, "capturing",
+        voisin_index_add(index, &(voisin_add_params){.rows = task.rows, .stream = stream}));
     assert_cuda(end_capture());
 
     assert_ok(voisin_index_search(index, &search.params));

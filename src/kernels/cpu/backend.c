@@ -9,9 +9,7 @@ static const vs_kernels kernels = {
     .derive = vs_cpu_derive,
     .scan = {vs_cpu_scan_bytes, vs_cpu_scan},
     .tree_pays = vs_cpu_tree_pays,
-    .tree_bytes = vs_cpu_tree_bytes,
-    .tree_build = vs_cpu_tree_build,
-    .tree_scan = {vs_cpu_tree_scan_bytes, vs_cpu_tree_scan},
+    .trees = {vs_cpu_tree_bytes, vs_cpu_tree_build, {vs_cpu_tree_scan_bytes, vs_cpu_tree_scan}},
 };
 
 const vs_backend vs_cpu_backend = {.kernels = &kernels, .choose_path = vs_cpu_choose_level};

@@ -5,13 +5,12 @@
 #include "kernels/cpu/best.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/kernels.h"
-#include "runtime/buffer.h"
+#include "runtime/array.h"
 #include "runtime/cpu/cpu.h"
 
 voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
                            voisin_range first_bad, int64_t number);
-size_t vs_cpu_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
-                           int64_t queries);
+size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries);
 voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
 size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_scan *scan);
 voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);

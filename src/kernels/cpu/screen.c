@@ -34,10 +34,10 @@ static size_t header_bytes(int64_t dim)
     return (size_t)vs_round_up((int64_t)sizeof(header) + dim * (int64_t)sizeof(float), 64);
 }
 
-size_t vs_cpu_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
-                           int64_t queries)
+size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries)
 {
     (void)device;
+    int64_t dim = rows->stored.cols, capacity = rows->capacity;
     if (dim < VS_LONG_DIM || queries < FEWEST_QUERIES)
         return 0;
     size_t panels = vs_size_mul((size_t)vs_div_up(capacity, VS_PANEL_ROWS),

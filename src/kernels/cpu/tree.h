@@ -58,8 +58,8 @@ typedef struct vs_tree_parts {
 typedef struct vs_walk {
     const vs_tree_parts *trees;
     int tree_count;
-    int64_t starts[VS_MAX_TREES]; /* The node of level 0 where the last query began, or 0. */
-    bool small_ids;               /* All are below 2^VS_TAG_BITS. */
+    int64_t starts[VS_MAX_SEGMENTS]; /* The node of level 0 where the last query began, or 0. */
+    bool small_ids;                  /* All are below 2^VS_TAG_BITS. */
     vs_best best;
 } vs_walk;
 
@@ -90,13 +90,14 @@ size_t vs_cloud_bytes(voisin_type type, int64_t count);
  * infinity. */
 vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, int64_t first_id, void *leaves);
 
-vs_tree_parts vs_tree_parts_of(const vs_tree *tree, voisin_type type);
+vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type);
 
 bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                       bool built);
-size_t vs_cpu_tree_bytes(const voisin_device *device, const voisin_array *rows, size_t *scratch);
-voisin_status vs_cpu_tree_build(voisin_stream *stream, const voisin_array *rows,
-                                const vs_tree *tree, voisin_range scratch);
+size_t vs_cpu_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
+                         size_t *scratch);
+voisin_status vs_cpu_tree_build(voisin_stream *stream, const vs_rows *rows, const vs_segment *tree,
+                                voisin_range scratch);
 size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_scan *scan);
 voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
 

@@ -27,17 +27,19 @@ static int top_level(int64_t points)
     return top;
 }
 
-size_t vs_cpu_tree_bytes(const voisin_device *device, const voisin_array *rows, size_t *scratch)
+size_t vs_cpu_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
+                         size_t *scratch)
 {
     (void)device;
     *scratch = 0;
     size_t nodes = 0;
-    for (int level = top_level(rows->rows); level >= 0; level--)
-        nodes += (size_t)level_size(rows->rows, level);
-    return vs_size_add(vs_cloud_bytes(rows->type, rows->rows), vs_size_mul(nodes, sizeof(vs_node)));
+    for (int level = top_level(count); level >= 0; level--)
+        nodes += (size_t)level_size(count, level);
+    return vs_size_add(vs_cloud_bytes(rows->stored.type, count),
+                       vs_size_mul(nodes, sizeof(vs_node)));
 }
 
-vs_tree_parts vs_tree_parts_of(const vs_tree *tree, voisin_type type)
+vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type)
 {
     char *leaves = vs_range_address((voisin_range){.buffer = tree->buffer});
     vs_tree_parts parts = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
@@ -173,17 +175,19 @@ static void cell_task(void *context, int64_t task, int worker)
     }
 }
 
-voisin_status vs_cpu_tree_build(voisin_stream *stream, const voisin_array *rows,
-                                const vs_tree *tree, voisin_range scratch)
+voisin_status vs_cpu_tree_build(voisin_stream *stream, const vs_rows *rows, const vs_segment *tree,
+                                voisin_range scratch)
 {
     (void)scratch;
     vs_pool *pool = vs_cpu_pool(stream->device);
-    build_job job = {.tree = vs_tree_parts_of(tree, rows->type)};
-    vs_cloud_order(pool, rows, tree->first, job.tree.cloud.leaves);
+    build_job job = {.tree = vs_tree_parts_of(tree, rows->stored.type)};
+    voisin_array covered = vs_array_slice(rows->stored, tree->first, tree->count);
+    vs_cloud_order(pool, &covered, tree->first, job.tree.cloud.leaves);
     for (job.level = 0; job.level <= job.tree.top; job.level++)
-        vs_pool_run(pool, vs_div_up(level_size(rows->rows, job.level), TASK_NODES), box_task, &job);
+        vs_pool_run(pool, vs_div_up(level_size(tree->count, job.level), TASK_NODES), box_task,
+                    &job);
     for (job.level = job.tree.top - 1; job.level >= 0; job.level--)
-        vs_pool_run(pool, vs_div_up(level_size(rows->rows, job.level), TASK_NODES), cell_task,
+        vs_pool_run(pool, vs_div_up(level_size(tree->count, job.level), TASK_NODES), cell_task,
                     &job);
     return VOISIN_OK;
 }

@@ -16,7 +16,7 @@ typedef struct layout {
 typedef struct search_job {
     const vs_scan *scan;
     vs_walk_kernel *walk;
-    vs_tree_parts trees[VS_MAX_TREES];
+    vs_tree_parts trees[VS_MAX_SEGMENTS];
     vs_cloud queries; /* Their ids are their rows in the batch. */
     int64_t kept;
     char *lists;
@@ -109,7 +109,7 @@ static void search_task(void *context, int64_t task, int worker)
     vs_result *list = (vs_result *)(job->lists + (size_t)worker * job->list_bytes);
     vs_walk walk = {
         .trees = job->trees,
-        .tree_count = scan->rows->tree_count,
+        .tree_count = scan->rows->segment_count,
         .small_ids = scan->rows->stored.rows <= 1 << VS_TAG_BITS,
         .best = vs_best_empty(list, job->kept),
     };
@@ -151,8 +151,8 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
         .lists = base + at.lists,
         .list_bytes = at.list_bytes,
     };
-    for (int i = 0; i < rows->tree_count; i++)
-        job.trees[i] = vs_tree_parts_of(&rows->trees[i], rows->stored.type);
+    for (int i = 0; i < rows->segment_count; i++)
+        job.trees[i] = vs_tree_parts_of(&rows->segments[i], rows->stored.type);
     job.queries =
         scan->own ? job.trees[0].cloud : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
     job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));

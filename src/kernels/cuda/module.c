@@ -115,9 +115,7 @@ static const vs_kernels table = {
     .derive = vs_cuda_derive,
     .scan = {vs_cuda_scan_bytes, vs_cuda_scan},
     .tree_pays = vs_cuda_tree_pays,
-    .tree_bytes = vs_cuda_tree_bytes,
-    .tree_build = vs_cuda_tree_build,
-    .tree_scan = {vs_cuda_tree_scan_bytes, vs_cuda_tree_scan},
+    .trees = {vs_cuda_tree_bytes, vs_cuda_tree_build, {vs_cuda_tree_scan_bytes, vs_cuda_tree_scan}},
 };
 
 const vs_backend vs_cuda_backend = {.kernels = &table, .choose_path = choose_path};

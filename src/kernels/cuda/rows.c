@@ -67,15 +67,15 @@ voisin_status vs_cuda_store(voisin_stream *stream, const voisin_array *from, con
     return vs_launches_end(&launches, "storing rows");
 }
 
-size_t vs_cuda_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
-                            int64_t queries)
+size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries)
 {
+    int64_t dim = rows->stored.cols;
     /* In so few dimensions neighbours are closer than float16 can tell. */
     if (dim <= VS_WIDE_DIM || (device->path & ~VS_PATH_FORCED) == VS_PATH_PLAIN)
         return 0;
     if (queries < QUERIES_TO_REPAY && !(device->path & VS_PATH_FORCED))
         return 0;
-    return lay_out(NULL, dim, capacity, &(vs_screen){0});
+    return lay_out(NULL, dim, rows->capacity, &(vs_screen){0});
 }
 
 voisin_status vs_cuda_derive(voisin_stream *stream, const vs_rows *rows, int64_t first)

@@ -27,8 +27,7 @@ vs_base vs_cuda_base(const vs_rows *rows);
 
 voisin_status vs_cuda_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
                             voisin_range first_bad, int64_t number);
-size_t vs_cuda_screen_bytes(const voisin_device *device, int64_t dim, int64_t capacity,
-                            int64_t queries);
+size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries);
 voisin_status vs_cuda_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
 
 #endif

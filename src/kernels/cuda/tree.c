@@ -4,7 +4,7 @@
 #include "kernels/cuda/module.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/tree_args.h"
-#include "runtime/buffer.h"
+#include "runtime/array.h"
 
 /* A thread to each query is faster than a warp up to this k, if each multiprocessor has this many
  * queries for each neighbour wanted. Both are where the two cross on Hopper. */
@@ -36,12 +36,13 @@ static size_t lay_out(char *start, int64_t count, bool wide, vs_tree_view *view)
     return end;
 }
 
-size_t vs_cuda_tree_bytes(const voisin_device *device, const voisin_array *rows, size_t *scratch)
+size_t vs_cuda_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
+                          size_t *scratch)
 {
     (void)device;
-    bool wide = rows->type == VOISIN_TYPE_F64;
-    *scratch = (size_t)rows->rows * point_bytes(wide);
-    return lay_out(NULL, rows->rows, wide, &(vs_tree_view){0});
+    bool wide = rows->stored.type == VOISIN_TYPE_F64;
+    *scratch = (size_t)count * point_bytes(wide);
+    return lay_out(NULL, count, wide, &(vs_tree_view){0});
 }
 
 /* Passes go back and forth between `out` and `spare`, starting where the last will end in `out`. */
@@ -67,14 +68,15 @@ static void sort(vs_launches *launches, const voisin_array *rows, int64_t first_
     }
 }
 
-voisin_status vs_cuda_tree_build(voisin_stream *stream, const voisin_array *rows,
-                                 const vs_tree *tree, voisin_range scratch)
+voisin_status vs_cuda_tree_build(voisin_stream *stream, const vs_rows *rows, const vs_segment *tree,
+                                 voisin_range scratch)
 {
-    bool wide = rows->type == VOISIN_TYPE_F64;
+    bool wide = rows->stored.type == VOISIN_TYPE_F64;
+    voisin_array covered = vs_array_slice(rows->stored, tree->first, tree->count);
     vs_box_args args;
     lay_out(tree->buffer->address, tree->count, wide, &args.tree);
     vs_launches launches = vs_launches_begin(stream);
-    sort(&launches, rows, tree->first, wide, args.tree.points, vs_range_address(scratch));
+    sort(&launches, &covered, tree->first, wide, args.tree.points, vs_range_address(scratch));
     args.level = args.tree.leaves;
     do {
         vs_launch(&launches, wide ? VS_FIT_BOXES_WIDE : VS_FIT_BOXES,
@@ -138,12 +140,13 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
         .distances = vs_matrix_of(&scan->distances),
         .k = scan->k,
         .self = scan->exclude_self ? scan->self : INT64_MIN,
-        .tree_count = rows->tree_count,
+        .tree_count = rows->segment_count,
         .count = (int32_t)queries->rows,
         .keep = (int32_t)VS_MIN(scan->k, rows->stored.rows),
     };
-    for (int i = 0; i < rows->tree_count; i++)
-        lay_out(rows->trees[i].buffer->address, rows->trees[i].count, wide_rows, &args.trees[i]);
+    for (int i = 0; i < rows->segment_count; i++)
+        lay_out(rows->segments[i].buffer->address, rows->segments[i].count, wide_rows,
+                &args.trees[i]);
     places at = find_places(vs_range_address(scratch), scan);
     args.lists = at.lists;
     args.list_room = (int32_t)vs_list_room(args.keep, 32);

@@ -38,7 +38,7 @@ typedef struct vs_box_args {
 } vs_box_args;
 
 typedef struct vs_walk_args {
-    vs_tree_view trees[VS_MAX_TREES];
+    vs_tree_view trees[VS_MAX_SEGMENTS];
     const void *queries; /* Points, whose ids are their rows in the outputs. */
     vs_matrix ids, distances;
     int64_t k, self;

@@ -1,0 +1,33 @@
+/* Reading back what an index holds. Rows come as they are stored, so rounded in a float16 index.
+ * Outputs may be on the host or on the device, and each call returns with its work done. */
+#ifndef VOISIN_CONTENTS_H
+#define VOISIN_CONTENTS_H
+
+#include <voisin/index.h>
+
+typedef struct voisin_fetch_params {
+    voisin_array ids;
+    voisin_array out_rows; /* float32 or float64, ids x dim. */
+    voisin_stream *stream;
+    uint64_t reserved[16];
+} voisin_fetch_params;
+
+typedef struct voisin_export_params {
+    /* The rows at positions `first` to `first + count - 1`. The oldest row is at 0, and removed
+     * rows have no position. */
+    int64_t first, count;
+    voisin_array out_rows;      /* float32 or float64, count x dim. Any output may be absent. */
+    voisin_array out_ids;       /* int64, count x 1. */
+    voisin_array out_lists;     /* int64, count x 1: each row's list, in an IVF index. */
+    voisin_array out_centroids; /* float32 or float64, lists x dim, of a trained IVF index. */
+    voisin_stream *stream;
+    uint64_t reserved[16];
+} voisin_export_params;
+
+/* For each id, the oldest row that has it. An id that no row has fails the call, which names it. */
+VOISIN_API voisin_status voisin_index_fetch(voisin_index *index, const voisin_fetch_params *params);
+
+VOISIN_API voisin_status voisin_index_export(voisin_index *index,
+                                             const voisin_export_params *params);
+
+#endif

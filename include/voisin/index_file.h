@@ -1,0 +1,72 @@
+/* Saving and loading indexes, in Voisin's format or in FAISS's. A file does not depend on the
+ * device that wrote it. docs/format.md describes both. */
+#ifndef VOISIN_INDEX_FILE_H
+#define VOISIN_INDEX_FILE_H
+
+#include <voisin/index.h>
+
+typedef enum voisin_format {
+    VOISIN_FORMAT_AUTO = 0, /* FAISS's for a path that ends in ".faiss", else Voisin's. */
+    VOISIN_FORMAT_VOISIN = 1,
+    VOISIN_FORMAT_FAISS = 2, /* It has no cosine and no float64: such an index is refused. */
+} voisin_format;
+
+/* The class around the index in a FAISS file. A FAISS flat index has no ids without one. */
+typedef enum voisin_id_map {
+    VOISIN_ID_MAP_AUTO = 0, /* IndexIDMap2 where the ids need one, else none. */
+    VOISIN_ID_MAP_NONE = 1, /* Refused where the ids need one. */
+    VOISIN_ID_MAP_1 = 2,    /* IndexIDMap. */
+    VOISIN_ID_MAP_2 = 3,    /* IndexIDMap2. */
+} voisin_id_map;
+
+/* Both are called on the caller's thread, never seek, and must not call into the index. */
+typedef struct voisin_writer {
+    /* Takes all `size` bytes. False fails the save with VOISIN_ERROR_IO. */
+    bool (*write)(void *user, const void *bytes, size_t size);
+    void *user;
+} voisin_writer;
+
+typedef struct voisin_reader {
+    /* Gives from 1 to `size` bytes and returns how many; 0 at the end, and -1 to fail the load with
+     * VOISIN_ERROR_IO. It is never asked for a byte beyond the index. */
+    int64_t (*read)(void *user, void *bytes, size_t size);
+    void *user;
+} voisin_reader;
+
+typedef struct voisin_save_params {
+    /* Written beside its place, synced and renamed, so that a save which fails or is killed leaves
+     * an existing file whole. With `writer`, it is only a name for messages, and may be NULL. */
+    const char *path;
+    voisin_writer writer;
+    voisin_format format;
+    voisin_id_map id_map; /* For FAISS's format. */
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_save_params;
+
+/* What a file was, beyond the index in it. */
+typedef struct voisin_origin {
+    voisin_format format;
+    int version;          /* Of Voisin's format. */
+    voisin_id_map id_map; /* Of FAISS's. */
+    uint64_t reserved[8];
+} voisin_origin;
+
+typedef struct voisin_load_params {
+    const char *path; /* With `reader`, only a name for messages, and it may be NULL. */
+    voisin_reader reader;
+    size_t scratch_bytes;      /* As in voisin_index_params. */
+    voisin_origin *out_origin; /* Optional. */
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_load_params;
+
+/* Searches may run meanwhile; changes wait. */
+VOISIN_API voisin_status voisin_index_save(voisin_index *index, const voisin_save_params *params);
+
+/* The content, not the name, tells the format. A damaged file fails with VOISIN_ERROR_FORMAT; a
+ * newer version, or a FAISS kind that this release lacks, with VOISIN_ERROR_UNSUPPORTED. */
+VOISIN_API voisin_status voisin_index_load(voisin_device *device, const voisin_load_params *params,
+                                           voisin_index **out);
+
+#endif

@@ -1,0 +1,33 @@
+/* k-means. On one device and build, the same points and seed give the same bits, with any number of
+ * threads. */
+#ifndef VOISIN_KMEANS_H
+#define VOISIN_KMEANS_H
+
+#include <voisin/search.h>
+
+typedef struct voisin_kmeans_params {
+    voisin_array points; /* Of any row type; finite. They must fit on the device. */
+    int64_t k;           /* From 1 to the number of points. */
+    int64_t rounds;      /* 0: 20. */
+    uint64_t seed;
+    /* l2, or one of two spherical variants whose centroids have unit length: with ip a point weighs
+     * as much as it is long, and with cosine all weigh the same. */
+    voisin_metric metric;
+    voisin_array start; /* k x dim, of any row type. Absent: a seeded choice of the points. */
+
+    /* Any output may be absent. A cluster is empty only if there are too few distinct points. */
+    voisin_array out_centroids; /* float32 or float64, k x dim. */
+    voisin_array out_labels;    /* int64, points x 1: exactly each point's nearest centroid. */
+    /* Host memory. The sum over the points of the squared distance to that centroid, or of the
+     * similarity. */
+    double *out_objective;
+    double *out_history; /* Host memory for `rounds` values: that sum at the start of each. */
+    voisin_stream *stream;
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_kmeans_params;
+
+/* Returns with its work done. */
+VOISIN_API voisin_status voisin_kmeans(voisin_device *device, const voisin_kmeans_params *params);
+
+#endif

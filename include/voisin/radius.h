@@ -1,0 +1,36 @@
+/* Radius search: every row within a distance of each query, however many there are. */
+#ifndef VOISIN_RADIUS_H
+#define VOISIN_RADIUS_H
+
+#include <voisin/index.h>
+
+typedef struct voisin_radius_params {
+    voisin_array queries;
+    /* Strict, and in the metric's units: a squared distance below it for l2, a similarity above it
+     * otherwise. It is compared with the distances that a k-nearest search reports. Not NaN. */
+    double radius;
+    int64_t nprobe;     /* As in voisin_search_params. */
+    voisin_array allow; /* Likewise. */
+    voisin_stream *stream;
+    voisin_progress progress;
+    uint64_t reserved[16];
+} voisin_radius_params;
+
+/* Host memory that the library owns. Query q's results are elements offsets[q] to
+ * offsets[q + 1] - 1 of `ids` and `distances`, best first and equal distances by id. */
+typedef struct voisin_matches {
+    int64_t queries;
+    const int64_t *offsets; /* queries + 1 of them. */
+    const int64_t *ids;
+    const float *distances;
+    uint64_t reserved[8];
+} voisin_matches;
+
+/* Returns with its work done. The result needs neither the index nor the device. */
+VOISIN_API voisin_status voisin_index_search_radius(voisin_index *index,
+                                                    const voisin_radius_params *params,
+                                                    voisin_matches **out);
+
+VOISIN_API void voisin_matches_release(voisin_matches *matches);
+
+#endif

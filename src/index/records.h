@@ -1,0 +1,67 @@
+/* An index as plain records on the host, exactly as they are stored: how it is saved, loaded and
+ * copied between devices. */
+#ifndef VS_INDEX_RECORDS_H
+#define VS_INDEX_RECORDS_H
+
+#include <voisin/index.h>
+
+/* All of an index but its rows and centroids. */
+typedef struct vs_outline {
+    int64_t dim;
+    voisin_metric metric;
+    voisin_routing routing;
+    int64_t lists;  /* 0: not IVF. */
+    int64_t nprobe; /* As it was set, so perhaps 0. */
+    /* Of a stored row: float32, float64 or float16. Centroids are float64 where rows are, and
+     * otherwise float32. */
+    voisin_type stored;
+    bool trained;
+    bool positional; /* Each row's id is its position. */
+    int64_t count, next_id;
+} vs_outline;
+
+/* Packed host arrays of `count` rows. */
+typedef struct vs_records {
+    int64_t count;
+    void *rows;
+    int64_t *ids;
+    int32_t *lists; /* IVF alone. */
+} vs_records;
+
+/* An index held still: changes to it wait until the view is closed, on the thread that opened it.
+ */
+typedef struct vs_view vs_view;
+
+voisin_status vs_view_open(voisin_index *index, vs_outline *outline, vs_view **out);
+void vs_view_close(vs_view *view);
+
+/* Of a trained IVF index. */
+voisin_status vs_view_centroids(vs_view *view, void *to);
+
+/* Fills each array of `to` that is not NULL with the rows at `positions` or, when that is NULL,
+ * with those from position `first` on. The oldest row is at 0, and removed rows have none. */
+voisin_status vs_view_read(vs_view *view, const int32_t *positions, int64_t first,
+                           const vs_records *to);
+
+/* An index in the making. It checks all that it is given, which may come from a damaged file, and
+ * refuses with VOISIN_ERROR_INVALID. After a failure only vs_intake_discard may be called. */
+typedef struct vs_intake vs_intake;
+
+/* Memory is taken as records come, unless `outline->count` is `certain`: known to be backed by
+ * data. Otherwise that count is ignored. `centroids` are for a trained IVF index. */
+voisin_status vs_intake_open(voisin_device *device, const vs_outline *outline, bool certain,
+                             const void *centroids, size_t scratch_bytes, vs_intake **out);
+
+/* Appends records. `ids` is NULL for rows whose ids are their positions. */
+voisin_status vs_intake_put(vs_intake *intake, const vs_records *records);
+
+/* For formats that give ids after the rows: a row whose id is i, which must be below the number of
+ * rows put, gets the id map[i]. */
+voisin_status vs_intake_map_ids(vs_intake *intake, const int64_t *map);
+
+/* Makes the index searchable, with no spare room. It frees the intake, after a failure too. */
+voisin_status vs_intake_finish(vs_intake *intake, voisin_index **out);
+
+void vs_intake_discard(vs_intake *intake);
+
+#endif
