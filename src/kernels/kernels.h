@@ -132,6 +132,9 @@ typedef struct vs_match {
 typedef struct vs_assign {
     const vs_rows *centroids; /* At least one, with their screen or trees up to date. No `ids`. */
     voisin_array points;      /* At least one; finite; of a type that flat rows can have. */
+    /* All the points, of which `points` are one batch; needed with `rough` or `again`. What a back
+     * end fits to the data and keeps, it fits to these, so that batches change no label. */
+    voisin_array population;
     /* A label may be of a centroid that is only nearly the best: within 1/64 of its squared
      * distance from the point, or for ip and cosine of the one between their directions. The same
      * call still gives the same labels, and so does each point in any batch. */
