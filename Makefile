@@ -8,7 +8,11 @@ PYTHON := .venv/bin/python
 INSTALL_PACKAGES := scripts/install-packages
 TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg locales-all
 
-.PHONY: build run test test-asan test-tsan test-arm lint bench install clean
+CHECKS := asan tsan arm
+# Some tests fill a GPU, so there they take turns.
+PYTEST_FLAGS ?= $(if $(VOISIN_TEST_DEVICE),,--numprocesses $(JOBS) --dist loadfile)
+
+.PHONY: build run test $(CHECKS:%=test-%) $(CHECKS:%=brief-%) lint bench install clean
 
 build:
 	@command -v cmake >/dev/null && command -v $(CC) >/dev/null || \
@@ -25,24 +29,34 @@ run: build
 test: .venv/ready
 	$(MAKE) build CMAKE_FLAGS="-DVOISIN_TESTS=ON $(CMAKE_FLAGS)"
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	VOISIN_BIN=$(VOISIN) $(PYTHON) -m pytest tests
+	VOISIN_BIN=$(VOISIN) $(PYTHON) -m pytest $(PYTEST_FLAGS) tests
 
 # ThreadSanitizer would check the whole of a kernel image each time a name is looked for in it.
-test-tsan: export TSAN_OPTIONS := intercept_memmem=0
-test-arm: PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libcmocka-dev:arm64
-test-asan test-tsan test-arm: test-%: .venv/ready
-	$(INSTALL_PACKAGES) cmake gcc g++ $(PACKAGES)
+test-tsan brief-tsan: export TSAN_OPTIONS := intercept_memmem=0
+test-arm brief-arm: PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
+    libcmocka-dev:arm64
+
+# $(call check,BUILD_FLAGS,CTEST_FLAGS), for the preset that the target ends in.
+define check
+	$(INSTALL_PACKAGES) cmake gcc g++ libcmocka-dev locales-all $(PACKAGES)
 	cmake --preset $*
-	cmake --build build/$* --parallel $(JOBS)
-	ctest --test-dir build/$* --output-on-failure --parallel $(JOBS)
+	cmake --build build/$* --parallel $(JOBS) $1
+	ctest --test-dir build/$* --output-on-failure --parallel $(JOBS) $2
+endef
+
+$(CHECKS:%=test-%): test-%:
+	$(call check)
+
+# What tests/Brief.cmake picks, and only the programs that it needs.
+$(CHECKS:%=brief-%): brief-%:
+	$(call check,--target brief,-C brief -L brief --no-tests=error)
 
 # clang-tidy reads the compile commands and generated headers of `make test`.
 lint: .venv/ready
 	$(INSTALL_PACKAGES) clang-format clang-tidy
 	$(MAKE) build CMAKE_FLAGS=-DVOISIN_TESTS=ON
 	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) > $(BUILD)/tidy.log 2>&1 || \
-	    { grep -v -e '^clang-tidy' -e 'warnings generated' $(BUILD)/tidy.log; exit 1; }
+	$(PYTHON) scripts/tidy.py $(BUILD) --jobs $(JOBS)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy

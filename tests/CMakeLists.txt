@@ -1,6 +1,8 @@
 find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
+include(Brief.cmake)
+
 # voisin_test_program(NAME LIBRARY SOURCE...): LIBRARY is `voisin` for a test of the public
 # interface, or `voisin_objects` for one that reaches inside.
 function(voisin_test_program name library)
@@ -14,6 +16,19 @@ endfunction()
 function(voisin_test name program)
     add_test(NAME ${name} COMMAND ${program})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${ARGN}")
+    _voisin_add_brief(${name} "${program}" "${ARGN}")
+endfunction()
+
+# voisin_fuzz_target(NAME LIBRARY SOURCE): always compiled, so that it cannot rot, and linked in a
+# build for libFuzzer. docs/building.md says how to run it.
+function(voisin_fuzz_target name library source)
+    add_library(${name}_objects OBJECT ${source})
+    target_link_libraries(${name}_objects PRIVATE ${library})
+    if(VOISIN_SANITIZE MATCHES "fuzzer-no-link")
+        add_executable(${name})
+        target_link_libraries(${name} PRIVATE ${name}_objects ${library})
+        target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    endif()
 endfunction()
 
 add_subdirectory(conformance)

@@ -1,13 +1,6 @@
 # These tests are pytest's: `make test` runs them against the program that was built.
 
-# Always compiled, so that it cannot rot. fuzz.c says how to run it.
-add_library(fuzz_doctor_objects OBJECT fuzz.c)
-target_link_libraries(fuzz_doctor_objects PRIVATE voisin_survey)
-if(VOISIN_SANITIZE MATCHES "fuzzer-no-link")
-    add_executable(fuzz_doctor)
-    target_link_libraries(fuzz_doctor PRIVATE fuzz_doctor_objects voisin_survey)
-    target_link_options(fuzz_doctor PRIVATE -fsanitize=fuzzer)
-endif()
+voisin_fuzz_target(fuzz_doctor voisin_survey fuzz.c)
 
 if(VOISIN_HAVE_CUDA)
     add_library(pretend MODULE pretend.c)

@@ -1,10 +1,5 @@
 /* A libFuzzer target for what `voisin doctor` reads libraries with. Good samples are the files that
- * test_doctor.py leaves under pytest's --basetemp.
- *
- *     CC=clang cmake -S . -B build/fuzz -DVOISIN_TESTS=ON -DVOISIN_CUDA=OFF \
- *         -DVOISIN_SANITIZE=address,undefined,fuzzer-no-link
- *     cmake --build build/fuzz --target fuzz_doctor
- *     build/fuzz/bin/fuzz_doctor -max_total_time=60 -max_len=4096 FOLDER_OF_SAMPLES */
+ * test_doctor.py leaves under pytest's --basetemp. */
 #include <stdlib.h>
 
 #include "survey.h"

@@ -1,10 +1,5 @@
 /* A libFuzzer target for the parsers. VOISIN_FUZZ_FORMAT names one by its extension; without it,
- * each input goes to all of them.
- *
- *     CC=clang cmake -S . -B build/fuzz -DVOISIN_TESTS=ON -DVOISIN_CUDA=OFF \
- *         -DVOISIN_SANITIZE=address,undefined,fuzzer-no-link
- *     cmake --build build/fuzz --target fuzz_io
- *     VOISIN_FUZZ_FORMAT=.ply build/fuzz/bin/fuzz_io -max_total_time=60 FOLDER_OF_SAMPLES */
+ * each input goes to all of them. */
 #include <stdlib.h>
 
 #include "base/checked.h"
