@@ -7,7 +7,7 @@ if(VOISIN_SANITIZE MATCHES thread)
     # Tests that start threads, or that split work over the pool in many ways.
     set(brief_rows
         "conformance.cpu *thread* *beside* a_cloud_that_passes_the_budget"
-        "cpu.(scan|tree)"
+        "cpu.(scan|search|table|tree)"
         "guest.(cpu|load)"
         "guest.test_driver *thread* *searcher* *queued*")
 elseif(CMAKE_CROSSCOMPILING_EMULATOR)
@@ -15,7 +15,7 @@ elseif(CMAKE_CROSSCOMPILING_EMULATOR)
     set(brief_rows
         "conformance.cpu.neon a_small_search*"
         "conformance.cpu.neondot a_small_search* every_row_type* survey_* near_ties* a_cloud_*"
-        "cpu.(kernels.neon.*|levels|bound|scan|tree)"
+        "cpu.(kernels.neon.*|levels|bound|scan|search|table|tree)"
         "guest.cpu *floating_point*"
         "guest.load"
         "io.(binary|text|write|index)")

@@ -1,9 +1,11 @@
-foreach(part bound kernels levels scan tree)
+foreach(part bound kernels levels scan search table tree)
     voisin_test_program(test_cpu_${part} voisin_objects test_${part}.c data.c direct.c)
 endforeach()
 
 voisin_test(cpu.levels test_cpu_levels)
 voisin_test(cpu.scan test_cpu_scan)
+voisin_test(cpu.search test_cpu_search)
+voisin_test(cpu.table test_cpu_table)
 voisin_test(cpu.tree test_cpu_tree)
 
 # The rest start no thread, and would take minutes under ThreadSanitizer.

@@ -40,3 +40,32 @@ voisin_array packed(voisin_type type, const void *data, int64_t rows, int64_t co
     array.stride = (size_t)cols * voisin_type_size(type);
     return array;
 }
+
+voisin_buffer random_set(int64_t rows, int percent)
+{
+    voisin_buffer set = guarded(vs_set_bytes(rows));
+    for (int64_t row = 0; row < rows; row++) {
+        uint32_t *word = (uint32_t *)set.address + row / 32, bit = (uint32_t)1 << row % 32;
+        *word = data_between(0, 99) < percent ? *word | bit : *word & ~bit;
+    }
+    return set;
+}
+
+bool in_set(const voisin_buffer *set, int64_t row)
+{
+    return ((const uint32_t *)set->address)[row / 32] >> row % 32 & 1;
+}
+
+double round_by_library(double key)
+{
+    int exponent;
+    double fraction = frexp(key, &exponent);
+    return ldexp((float)fraction, exponent);
+}
+
+int compare_results(const void *left, const void *right)
+{
+    const vs_result *a = left, *b = right;
+    return a->key != b->key ? (a->key > b->key) - (a->key < b->key)
+                            : (a->id > b->id) - (a->id < b->id);
+}

@@ -28,7 +28,7 @@ static bench open_bench(const vs_level *level, voisin_metric metric, int64_t dim
         .depth = depth,
         .panel = data_alloc(vs_panel_bytes(depth)),
         .codes = data_alloc((size_t)depth),
-        .starts = data_alloc((size_t)vs_span_count(depth) * 2 * sizeof(uint16_t)),
+        .starts = data_alloc((size_t)vs_start_count(depth) * sizeof(uint16_t)),
     };
 }
 
@@ -59,7 +59,7 @@ static void set_rows(bench *on, const float *rows)
 {
     vs_panel_clear(&on->frame, on->panel);
     for (int r = 0; r < VS_PANEL_ROWS; r++) {
-        vs_narrow_row(&on->frame, rows + r * on->frame.dim, on->panel, r);
+        vs_narrow_row(&on->frame, (vs_row){.values = rows + r * on->frame.dim}, on->panel, r);
         check_format(on, on->panel->codes + (size_t)r * VS_STEP, VS_STEP_BYTES,
                      on->frame.format->zero);
     }

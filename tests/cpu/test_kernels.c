@@ -71,13 +71,13 @@ static void draw_row(problem *made, operands kind, int64_t row)
 static void draw_query(problem *made, operands kind, int64_t q)
 {
     int64_t depth = made->tile.depth;
-    uint16_t *starts = made->starts + q * 2 * vs_span_count(depth);
+    uint16_t *starts = made->starts + q * vs_start_count(depth);
     vs_probe *probe = &made->probes[q];
     *probe = (vs_probe){.error = (float)data_between(0, 100),
                         .norm = (float)data_between(0, 100),
                         .inverse = (float)data_between(1, 9)};
     draw_codes(kind, depth, made->queries + q * depth);
-    memset(starts, 0, (size_t)vs_span_count(depth) * 2 * sizeof *starts);
+    memset(starts, 0, (size_t)vs_start_count(depth) * sizeof *starts);
     for (int64_t j = 0; j < depth; j++) {
         int part = -level->format.zero * made->queries[q * depth + j];
         probe->start += part;
@@ -94,7 +94,7 @@ static problem draw_problem(operands kind, int64_t depth, int panels, int querie
         .probes = data_alloc(count * sizeof(vs_probe)),
         .queries = data_alloc(count * (size_t)depth),
         .rows = data_alloc(rows * (size_t)depth),
-        .starts = data_alloc(count * (size_t)vs_span_count(depth) * 2 * sizeof(uint16_t)),
+        .starts = data_alloc(count * (size_t)vs_start_count(depth) * sizeof(uint16_t)),
     };
     made.tile = (vs_tile){&level->format, depth,       made.panels,  panels,
                           queries,        made.probes, made.queries, made.starts};

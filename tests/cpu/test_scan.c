@@ -82,19 +82,6 @@ static void assert_same_bits(const search *job, const int64_t *expected, way how
     free(results);
 }
 
-static double round_by_library(double key)
-{
-    int exponent;
-    double fraction = frexp(key, &exponent);
-    return ldexp((float)fraction, exponent);
-}
-
-static int compare_results(const void *left, const void *right)
-{
-    const vs_result *a = left, *b = right;
-    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->id < b->id ? -1 : 1;
-}
-
 /* For data whose sums are exact in any order. */
 static void assert_brute_force(const search *job, const int64_t *results)
 {

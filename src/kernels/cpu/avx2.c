@@ -36,7 +36,7 @@ TARGET VS_INLINE void multiply_span(const vs_tile *tile, const vs_panel *panel, 
     VS_UNROLL
     for (int q = 0; q < queries; q++)
         sums[q][0] = sums[q][1] =
-            _mm256_set1_epi32(vs_load_word(starts + 2 * vs_span_count(depth) * q));
+            _mm256_set1_epi32(vs_load_word(starts + vs_start_count(depth) * q));
 
     const __m256i *codes = (const __m256i *)(panel->codes + first * VS_PANEL_ROWS);
     const int8_t *step = tile->codes + first;

@@ -5,11 +5,21 @@ static const vs_kernels kernels = {
     .query_granule = 48,
     .work_per_report = 2e10,
     .store = vs_cpu_store,
+    .move = vs_cpu_move,
     .screen_bytes = vs_cpu_screen_bytes,
     .derive = vs_cpu_derive,
     .scan = {vs_cpu_scan_bytes, vs_cpu_scan},
     .tree_pays = vs_cpu_tree_pays,
     .trees = {vs_cpu_tree_bytes, vs_cpu_tree_build, {vs_cpu_tree_scan_bytes, vs_cpu_tree_scan}},
+    .lists = {vs_cpu_lists_bytes, vs_cpu_lists_build, {vs_cpu_lists_scan_bytes, vs_cpu_lists_scan}},
+    .match_bytes = vs_cpu_match_bytes,
+    .match = vs_cpu_match,
+    .assign_bytes = vs_cpu_assign_bytes,
+    .assign = vs_cpu_assign,
+    .group_bytes = vs_cpu_group_bytes,
+    .group = vs_cpu_group,
+    .average_bytes = vs_cpu_average_bytes,
+    .average = vs_cpu_average,
 };
 
 const vs_backend vs_cpu_backend = {.kernels = &kernels, .choose_path = vs_cpu_choose_level};

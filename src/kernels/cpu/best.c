@@ -18,26 +18,33 @@ static void insert_each(vs_result *list, run part)
     }
 }
 
-/* Moves one entry to its place, with the better ones before it, and returns that place. No two are
- * equal, and the entry is a pseudo-random one, so no natural order of the list is slow. The loop
- * has no branch to mispredict. */
-static int64_t partition(vs_result *list, run part, uint64_t *random)
+/* Moves the entries that are before `pivot`, or else those that are not after it, to the front, and
+ * returns where they end. The loop has no branch to mispredict. */
+static inline int64_t bring_forward(vs_result *list, run part, vs_result pivot, bool equal)
 {
-    *random = *random * 6364136223846793005u + 1442695040888963407u;
-    int64_t chosen =
-        part.first + (int64_t)((*random >> 32) * (uint64_t)(part.end - part.first) >> 32);
-    int64_t last = part.end - 1, place = part.first;
-    vs_result pivot = list[chosen];
-    list[chosen] = list[last];
-    for (int64_t i = part.first; i < last; i++) {
+    int64_t place = part.first;
+    for (int64_t i = part.first; i < part.end; i++) {
         vs_result entry = list[i];
         list[i] = list[place];
         list[place] = entry;
-        place += vs_result_before(entry, pivot);
+        place += equal ? !vs_result_before(pivot, entry) : vs_result_before(entry, pivot);
     }
+    return place;
+}
+
+/* Moves one entry to its place, with the better ones before it, and returns the run that is now in
+ * place. If none is better, its equals join it, so that many of them are not slow. */
+static run partition(vs_result *list, run part, uint64_t *random)
+{
+    int64_t chosen = vs_draw(part.first, part.end, random), last = part.end - 1;
+    vs_result pivot = list[chosen];
+    list[chosen] = list[last];
+    int64_t place = bring_forward(list, (run){part.first, last}, pivot, false);
     list[last] = list[place];
     list[place] = pivot;
-    return place;
+    if (place > part.first)
+        return (run){place, place + 1};
+    return (run){place, bring_forward(list, (run){place + 1, part.end}, pivot, true)};
 }
 
 void vs_best_cut(vs_best *best)
@@ -46,11 +53,11 @@ void vs_best_cut(vs_best *best)
     uint64_t random = (uint64_t)best->worst.id;
     run part = {0, best->count};
     while (part.end - part.first > SHORT_RUN) {
-        int64_t place = partition(best->list, part, &random);
-        if (place <= kth)
-            part.first = place + 1;
-        if (place >= kth)
-            part.end = place;
+        run placed = partition(best->list, part, &random);
+        if (placed.first <= kth)
+            part.first = placed.end;
+        if (placed.end > kth)
+            part.end = placed.first;
     }
     insert_each(best->list, part);
     best->count = best->k;
@@ -69,9 +76,9 @@ void vs_best_sort(vs_best *best)
     for (int depth = 1; depth > 0;) {
         run part = waiting[--depth];
         while (part.end - part.first > SHORT_RUN) {
-            int64_t place = partition(best->list, part, &random);
-            run before = {part.first, place}, after = {place + 1, part.end};
-            bool before_waits = place - part.first > part.end - place;
+            run placed = partition(best->list, part, &random);
+            run before = {part.first, placed.first}, after = {placed.end, part.end};
+            bool before_waits = before.end - before.first > after.end - after.first;
             waiting[depth++] = before_waits ? before : after;
             part = before_waits ? after : before;
         }

@@ -22,6 +22,14 @@ typedef struct vs_best {
     int64_t count, k;
 } vs_best;
 
+/* A pseudo-random place from `first` to below `end`, which are under 2^32 apart. No natural order
+ * or period of a list misleads a choice made so. */
+static inline int64_t vs_draw(int64_t first, int64_t end, uint64_t *random)
+{
+    *random = *random * 6364136223846793005u + 1442695040888963407u;
+    return first + (int64_t)((*random >> 32) * (uint64_t)(end - first) >> 32);
+}
+
 /* Entries that the list needs. */
 static inline int64_t vs_best_room(int64_t k)
 {
@@ -58,7 +66,7 @@ static inline bool vs_result_before(vs_result a, vs_result b)
     return (a.key < b.key) | ((a.key == b.key) & (a.id < b.id));
 }
 
-/* Returns whether the cutoff may have fallen. The key is finite, the id is new, and k is not 0. */
+/* Returns whether the cutoff may have fallen. The key is finite, and k is not 0. */
 static inline bool vs_best_offer(vs_best *best, double key, int64_t id)
 {
     if (key > best->cutoff)

@@ -4,16 +4,45 @@
 
 #include "kernels/cpu/best.h"
 #include "kernels/cpu/narrow.h"
-#include "kernels/kernels.h"
-#include "runtime/array.h"
+#include "kernels/cpu/row.h"
 #include "runtime/cpu/cpu.h"
 
 voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
                            voisin_range first_bad, int64_t number);
+voisin_status vs_cpu_move(voisin_stream *stream, const vs_move *move);
 size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries);
 voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
 size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_scan *scan);
 voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
+size_t vs_cpu_lists_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
+                          size_t *scratch);
+voisin_status vs_cpu_lists_build(voisin_stream *stream, const vs_rows *rows,
+                                 const vs_segment *segment, voisin_range scratch);
+size_t vs_cpu_lists_scan_bytes(const voisin_device *device, const vs_scan *scan);
+voisin_status vs_cpu_lists_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
+size_t vs_cpu_match_bytes(const voisin_device *device, const vs_match *match);
+voisin_status vs_cpu_match(voisin_stream *stream, const vs_match *match, voisin_range scratch);
+size_t vs_cpu_assign_bytes(const voisin_device *device, const vs_assign *assign);
+voisin_status vs_cpu_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch);
+size_t vs_cpu_group_bytes(const voisin_device *device, const vs_group *group);
+voisin_status vs_cpu_group(voisin_stream *stream, const vs_group *group, voisin_range scratch);
+size_t vs_cpu_average_bytes(const voisin_device *device, const vs_average *average);
+voisin_status vs_cpu_average(voisin_stream *stream, const vs_average *average,
+                             voisin_range scratch);
+
+/* Places `first` to `end` in an order of the rows. */
+typedef struct vs_places {
+    const int32_t *rows;    /* The row at each place. NULL: the place's own number. */
+    const vs_panel *panels; /* With a screen, the rows from place 0 on, narrowed. */
+    int64_t first, end;
+} vs_places;
+
+/* To nearest, ties to even; infinite if it overflows. */
+uint16_t vs_round_to_half(float value);
+
+/* As vs_group, for the `count` positions from `first` on. */
+void vs_sort_by_label(const int32_t *labels, int64_t first, int64_t count, int64_t groups,
+                      int32_t *order, int32_t *offsets);
 
 /* Write one row of an array as float32 or as float64. False if it is not finite in float32. */
 bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to);
@@ -26,14 +55,19 @@ void vs_write_results(const vs_scan *scan, int64_t q, const vs_best *best);
 vs_frame vs_screen_frame(const vs_level *level, const vs_rows *rows);
 const vs_panel *vs_screen_panels(const vs_rows *rows);
 
+/* Fills the panels at these places, in the screen's frame. Those before them are filled already. */
+void vs_screen_narrow(const voisin_device *device, const vs_rows *rows, vs_places places);
+
 static inline const vs_level *vs_level_of(const voisin_device *device)
 {
     return vs_levels[device->path];
 }
 
-static inline void *vs_row_at(const voisin_array *array, int64_t row)
+static inline void vs_lower_word(_Atomic uint32_t *word, uint32_t value)
 {
-    return (char *)array->data + (size_t)row * array->stride;
+    uint32_t seen = atomic_load(word);
+    while (value < seen && !atomic_compare_exchange_weak(word, &seen, value))
+        continue;
 }
 
 /* How many items make a task that repays waking a thread, when each touches `elements` numbers. */

@@ -138,9 +138,10 @@ static inline const vs_panel *vs_panel_at(const vs_panel *first, int64_t depth, 
     return (const vs_panel *)((const char *)first + (size_t)index * vs_panel_bytes(depth));
 }
 
-static inline int64_t vs_span_count(int64_t depth)
+/* Of one query: see vs_tile. */
+static inline int64_t vs_start_count(int64_t depth)
 {
-    return (depth + VS_SPAN - 1) / VS_SPAN;
+    return 2 * ((depth + VS_SPAN - 1) / VS_SPAN);
 }
 
 /* Four bytes to broadcast: a step of a query's codes, or a span of its starts. */

@@ -43,6 +43,29 @@ VS_INLINE double vs_fold(double sums[VS_SUMS])
     return sums[0];
 }
 
+VS_INLINE double vs_dot(const float *a, const float *b, int64_t dim)
+{
+    double sums[VS_SUMS] = {0};
+    int64_t j = 0;
+    for (; j + VS_SUMS <= dim; j += VS_SUMS) {
+        for (int i = 0; i < VS_SUMS; i++)
+            sums[i] += (double)a[j + i] * b[j + i];
+    }
+    double sum = vs_fold(sums);
+    for (; j < dim; j++)
+        sum += (double)a[j] * b[j];
+    return sum;
+}
+
+/* For cosine. */
+VS_INLINE double vs_query_gain(const double *query, int64_t dim)
+{
+    double square = 0;
+    for (int64_t j = 0; j < dim; j++)
+        square += query[j] * query[j];
+    return vs_inverse_norm(square);
+}
+
 /* Adds dimensions `from` to `dim` to the folded sums of terms and of the row's squares. */
 VS_INLINE double vs_measure_rest(voisin_metric metric, const double *query, const float *row,
                                  int64_t from, int64_t dim, double sum, double square)

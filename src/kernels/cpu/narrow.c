@@ -25,7 +25,7 @@ static const float origin[VS_SPAN];
 
 /* The vector (values * gain - centre) * scale. */
 typedef struct vector {
-    const float *values;
+    vs_row row;
     const float *centre; /* NULL: the origin. */
     int64_t dim;
     double gain, scale;
@@ -51,7 +51,8 @@ static int read_span(const vector *from, int64_t first, float span[restrict VS_S
 {
     int count = (int)VS_MIN(VS_SPAN, from->dim - first);
     int padded = (count + 2 * VS_STEP - 1) & -(2 * VS_STEP);
-    const float *values = from->values + first;
+    float room[VS_SPAN];
+    const float *values = vs_row_read(from->row, first, count, room);
     const float *centre = from->centre ? from->centre + first : origin;
     double gain = from->gain, scale = from->scale;
     memset(span + padded - (ptrdiff_t)2 * VS_STEP, 0, 2 * sizeof(step));
@@ -149,23 +150,18 @@ static narrowed narrow(const vector *from, const vs_format *format, int zero, ui
     return result;
 }
 
-static double dot(const float *a, const float *b, int64_t dim)
+double vs_frame_gain(const vs_frame *frame, vs_row row)
 {
-    double sums[VS_SUMS] = {0};
-    int64_t j = 0;
-    for (; j + VS_SUMS <= dim; j += VS_SUMS) {
-        for (int i = 0; i < VS_SUMS; i++)
-            sums[i] += (double)a[j + i] * b[j + i];
+    if (frame->metric != VOISIN_METRIC_COSINE)
+        return 1;
+    double square = 0;
+    for (int64_t first = 0; first < frame->dim; first += VS_SPAN) {
+        float room[VS_SPAN];
+        int64_t count = VS_MIN(VS_SPAN, frame->dim - first);
+        const float *values = vs_row_read(row, first, count, room);
+        square += vs_dot(values, values, count);
     }
-    double sum = vs_fold(sums);
-    for (; j < dim; j++)
-        sum += (double)a[j] * b[j];
-    return sum;
-}
-
-double vs_frame_gain(const vs_frame *frame, const float *row)
-{
-    return frame->metric == VOISIN_METRIC_COSINE ? vs_inverse_norm(dot(row, row, frame->dim)) : 1;
+    return vs_inverse_norm(square);
 }
 
 void vs_panel_clear(const vs_frame *frame, vs_panel *panel)
@@ -175,7 +171,7 @@ void vs_panel_clear(const vs_frame *frame, vs_panel *panel)
            (size_t)vs_round_up(frame->dim, VS_STEP) * VS_PANEL_ROWS);
 }
 
-void vs_narrow_row(const vs_frame *frame, const float *row, vs_panel *panel, int slot)
+void vs_narrow_row(const vs_frame *frame, vs_row row, vs_panel *panel, int slot)
 {
     vector from = {row, frame->centre, frame->dim, vs_frame_gain(frame, row), frame->scale};
     narrowed result = narrow(&from, frame->format, frame->format->zero,
@@ -210,10 +206,10 @@ static int32_t find_starts(const int8_t *codes, int64_t depth, int zero, uint16_
 vs_bound vs_narrow_query(const vs_frame *frame, const float *query, int8_t *codes, uint16_t *starts)
 {
     int64_t dim = frame->dim;
-    vector from = {query, frame->centre, dim, 1, frame->scale};
+    vector from = {{.values = query}, frame->centre, dim, 1, frame->scale};
     if (frame->metric != VOISIN_METRIC_L2) {
-        double square = dot(query, query, dim);
-        from = (vector){query, NULL, dim, square > 0 ? vs_inverse_norm(square) : 1, 1};
+        double square = vs_dot(query, query, dim);
+        from = (vector){{.values = query}, NULL, dim, square > 0 ? vs_inverse_norm(square) : 1, 1};
     }
     narrowed result = narrow(&from, frame->format, 0, (uint8_t *)codes, VS_STEP);
     int32_t start = find_starts(codes, vs_round_up(dim, VS_STEP), frame->format->zero, starts);
@@ -230,9 +226,9 @@ vs_bound vs_narrow_query(const vs_frame *frame, const float *query, int8_t *code
         bound.intercept = -inverse * result.square / 2;
     } else {
         bool cosine = frame->metric == VOISIN_METRIC_COSINE;
-        double slack = SLACK_64 * (sqrt(dot(frame->centre, frame->centre, dim)) + cosine);
+        double slack = SLACK_64 * (sqrt(vs_dot(frame->centre, frame->centre, dim)) + cosine);
         bound.slope = cosine ? unit : unit * from.gain;
-        bound.intercept = unit * (from.gain * dot(query, frame->centre, dim) + slack);
+        bound.intercept = unit * (from.gain * vs_dot(query, frame->centre, dim) + slack);
     }
     return bound;
 }

@@ -1,6 +1,7 @@
 /* The narrow copy of an index: its size, the fit of its frame, and keeping it up to date.
  *
- * The buffer holds a header with the frame, padded to 64 bytes, and then the panels. */
+ * The buffer holds a header with the frame, padded to 64 bytes, and then the panels. Those of an
+ * IVF index are in its segments instead. */
 #include <math.h>
 
 #include "base/checked.h"
@@ -9,6 +10,7 @@
 
 #define SAMPLE_ROWS 127
 #define TASK_COLUMNS 256
+#define FETCH_AHEAD 8
 
 /* Narrowing a row costs about as much as measuring it against this many queries. */
 #define FEWEST_QUERIES 10
@@ -19,15 +21,20 @@ typedef struct header {
 } header;
 
 typedef struct derive_job {
-    const voisin_array *stored;
+    const vs_rows *rows;
     vs_frame frame;
     header *header;
-    const vs_panel *panels;
-    int64_t first;
-    int64_t task_rows; /* Whole panels. */
     int samples;
+    vs_row sample[SAMPLE_ROWS];
     double gains[SAMPLE_ROWS];
 } derive_job;
+
+typedef struct narrow_job {
+    const vs_rows *rows;
+    vs_frame frame;
+    vs_places places;
+    int64_t task_rows; /* Whole panels. */
+} narrow_job;
 
 static size_t header_bytes(int64_t dim)
 {
@@ -45,7 +52,9 @@ size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int
     size_t bytes = vs_size_add(header_bytes(dim), panels);
     /* A few rows would not fill a panel, and an index is to stay under 1.6 times its rows. */
     size_t raw = vs_size_mul((size_t)capacity, (size_t)dim * sizeof(float));
-    return bytes < raw / 5 * 3 ? bytes : 0;
+    if (bytes >= raw / 5 * 3)
+        return 0;
+    return rows->centroids ? header_bytes(dim) : bytes;
 }
 
 vs_frame vs_screen_frame(const vs_level *level, const vs_rows *rows)
@@ -85,17 +94,25 @@ static double median(double *values, int count)
     return values[middle];
 }
 
-static const float *sample_row(const derive_job *job, int sample)
+static vs_row sample_row(const derive_job *job, int sample)
 {
-    return vs_row_at(job->stored, job->stored->rows * sample / job->samples);
+    return vs_row_of(job->rows, job->rows->stored.rows * sample / job->samples);
+}
+
+static double sample_value(const derive_job *job, int sample, int64_t column)
+{
+    float room;
+    return *vs_row_read(job->sample[sample], column, 1, &room) * job->gains[sample];
 }
 
 static void find_gains(void *context, int64_t task, int worker)
 {
     (void)task, (void)worker;
     derive_job *job = context;
-    for (int i = 0; i < job->samples; i++)
-        job->gains[i] = vs_frame_gain(&job->frame, sample_row(job, i));
+    for (int i = 0; i < job->samples; i++) {
+        job->sample[i] = sample_row(job, i);
+        job->gains[i] = vs_frame_gain(&job->frame, job->sample[i]);
+    }
 }
 
 /* Medians, which one huge row does not move. */
@@ -107,7 +124,7 @@ static void fit_centre(void *context, int64_t task, int worker)
     for (int64_t j = first; j < end; j++) {
         double column[SAMPLE_ROWS] = {0};
         for (int i = 0; i < job->samples; i++)
-            column[i] = sample_row(job, i)[j] * job->gains[i];
+            column[i] = sample_value(job, i, j);
         job->header->centre[j] = (float)median(column, job->samples);
     }
 }
@@ -122,9 +139,8 @@ static void fit_scale(void *context, int64_t task, int worker)
     double squares[SAMPLE_ROWS] = {0}, typical = 0;
     int count = 0;
     for (int i = 0; i < job->samples; i++) {
-        const float *row = sample_row(job, i);
         for (int64_t j = 0; j < frame->dim; j++)
-            squares[count] += vs_term(VOISIN_METRIC_L2, row[j] * job->gains[i], frame->centre[j]);
+            squares[count] += vs_term(VOISIN_METRIC_L2, sample_value(job, i, j), frame->centre[j]);
         count += squares[count] > 0;
     }
     if (count > 0 && frame->metric != VOISIN_METRIC_COSINE)
@@ -134,41 +150,52 @@ static void fit_scale(void *context, int64_t task, int worker)
     job->header->scale = typical > 0 ? ldexp(1, -ilogb(typical)) : 1;
 }
 
-static void narrow_rows(void *context, int64_t task, int worker)
+static void narrow_task(void *context, int64_t task, int worker)
 {
     (void)worker;
-    const derive_job *job = context;
+    const narrow_job *job = context;
+    const vs_places *places = &job->places;
+    size_t bytes = vs_array_row_bytes(&job->rows->stored);
     int64_t depth = vs_round_up(job->frame.dim, VS_STEP);
-    int64_t start = (job->first / job->task_rows + task) * job->task_rows;
-    int64_t end = VS_MIN(start + job->task_rows, job->stored->rows);
-    for (int64_t row = VS_MAX(start, job->first); row < end; row++) {
-        vs_panel *panel = (vs_panel *)vs_panel_at(job->panels, depth, row / VS_PANEL_ROWS);
-        int slot = (int)(row % VS_PANEL_ROWS);
+    int64_t start = (places->first / job->task_rows + task) * job->task_rows;
+    int64_t end = VS_MIN(start + job->task_rows, places->end);
+    for (int64_t place = VS_MAX(start, places->first); place < end; place++) {
+        vs_panel *panel = (vs_panel *)vs_panel_at(places->panels, depth, place / VS_PANEL_ROWS);
+        int slot = (int)(place % VS_PANEL_ROWS);
         if (slot == 0)
             vs_panel_clear(&job->frame, panel);
-        vs_narrow_row(&job->frame, vs_row_at(job->stored, row), panel, slot);
+        if (places->rows && place + FETCH_AHEAD < end)
+            vs_row_fetch(&job->rows->stored, places->rows[place + FETCH_AHEAD], bytes);
+        vs_narrow_row(&job->frame, vs_row_of(job->rows, places->rows ? places->rows[place] : place),
+                      panel, slot);
     }
+}
+
+void vs_screen_narrow(const voisin_device *device, const vs_rows *rows, vs_places places)
+{
+    narrow_job job = {rows, vs_screen_frame(vs_level_of(device), rows), places,
+                      vs_round_up(vs_task_items(rows->stored.cols), VS_PANEL_ROWS)};
+    vs_pool_run(vs_cpu_pool(device),
+                vs_div_up(places.end, job.task_rows) - places.first / job.task_rows, narrow_task,
+                &job);
 }
 
 voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first)
 {
     vs_pool *pool = vs_cpu_pool(stream->device);
-    int64_t count = rows->stored.rows, dim = rows->stored.cols;
-    derive_job job = {
-        .stored = &rows->stored,
-        .frame = vs_screen_frame(vs_level_of(stream->device), rows),
-        .header = rows->screen->address,
-        .panels = vs_screen_panels(rows),
-        .first = first,
-        .task_rows = vs_round_up(vs_task_items(dim), VS_PANEL_ROWS),
-        .samples = (int)VS_MIN(count, SAMPLE_ROWS),
-    };
     if (first == 0) {
+        derive_job job = {
+            .rows = rows,
+            .frame = vs_screen_frame(vs_level_of(stream->device), rows),
+            .header = rows->screen->address,
+            .samples = (int)VS_MIN(rows->stored.rows, SAMPLE_ROWS),
+        };
         vs_pool_run(pool, 1, find_gains, &job);
-        vs_pool_run(pool, vs_div_up(dim, TASK_COLUMNS), fit_centre, &job);
+        vs_pool_run(pool, vs_div_up(rows->stored.cols, TASK_COLUMNS), fit_centre, &job);
         vs_pool_run(pool, 1, fit_scale, &job);
-        job.frame.scale = job.header->scale;
     }
-    vs_pool_run(pool, vs_div_up(count, job.task_rows) - first / job.task_rows, narrow_rows, &job);
+    if (!rows->centroids)
+        vs_screen_narrow(stream->device, rows,
+                         (vs_places){NULL, vs_screen_panels(rows), first, rows->stored.rows});
     return VOISIN_OK;
 }

@@ -97,11 +97,8 @@ static void store_task(void *context, int64_t task, int worker)
     const store_job *job = context;
     int64_t first = task * job->task_rows, end = VS_MIN(first + job->task_rows, job->from->rows);
     for (int64_t row = first; row < end; row++) {
-        if (store_row(job, row))
-            continue;
-        uint32_t bad = (uint32_t)(job->number + row), seen = atomic_load(job->first_bad);
-        while (bad < seen && !atomic_compare_exchange_weak(job->first_bad, &seen, bad))
-            continue;
+        if (!store_row(job, row))
+            vs_lower_word(job->first_bad, (uint32_t)(job->number + row));
     }
 }
 

@@ -1,57 +1,33 @@
-/* The blocking loop: a group of queries against ranges of rows, on one thread. */
+/* The blocking loop: a group of queries against runs of rows, on one thread. */
 #ifndef VS_KERNELS_CPU_SWEEP_H
 #define VS_KERNELS_CPU_SWEEP_H
 
-#include "kernels/cpu/best.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/batch.h"
 
-#define VS_GROUP_QUERIES 384
-#define VS_QUEUE_LENGTH 64
+/* Queries x rows x dimensions that repay waking a thread. */
+#define VS_TASK_ELEMENTS (1 << 17)
 
-typedef struct vs_query {
-    bool finite;
-    double gain;    /* See measure.h. */
-    int64_t self;   /* The row to pass over, or -1. */
-    vs_bound bound; /* With a screen. */
-} vs_query;
+typedef struct vs_sweep vs_sweep;
 
-/* Queries that are ready to meet rows. One that is not finite has zeros for its values. */
-typedef struct vs_queries {
-    int64_t count;
-    vs_query *each;
-    double *values;   /* [query][dim]. */
-    int8_t *codes;    /* With a screen, as in vs_tile; */
-    uint16_t *starts; /* else NULL. */
-} vs_queries;
+/* Of one thread's state: a multiple of 256, and at least a row of float32. */
+size_t vs_sweep_bytes(const vs_level *level, const vs_scan *scan);
 
-typedef struct vs_survivor {
-    int32_t query, row;
-} vs_survivor;
-
-/* One thread's state. It is too large for a stack, and aligned to 64 bytes. */
-typedef struct vs_sweep {
-    const vs_level *level;
-    const vs_rows *rows;
-    vs_queries group; /* At most VS_GROUP_QUERIES. */
-    vs_best *best;    /* One for each of them. */
-    int64_t block;    /* Rows. */
-    int64_t seen;     /* Rows. */
-    int queued;
-    vs_survivor queue[VS_QUEUE_LENGTH];
-    vs_probe probes[VS_GROUP_QUERIES];
-    _Alignas(64) double columns[]; /* For short rows. */
-} vs_sweep;
-
-size_t vs_sweep_bytes(const vs_rows *rows);
+/* The most queries in a group. */
+int64_t vs_sweep_queries(int64_t dim);
 
 /* Rows that the loop holds in cache while the queries pass: a number of whole panels. */
-int64_t vs_sweep_block(const vs_level *level, const vs_rows *rows);
+int64_t vs_sweep_block(const vs_batch *batch);
 
-void vs_sweep_begin(vs_sweep *sweep, const vs_level *level, const vs_rows *rows, vs_queries group,
-                    vs_best *best);
+/* With an empty group. */
+vs_sweep *vs_sweep_begin(const vs_batch *batch, int worker);
 
-/* Offers each query every row from `first` to `end` that might enter its best. `first` begins a
- * panel. Ranges may come in any order. */
-void vs_sweep_rows(vs_sweep *sweep, int64_t first, int64_t end);
+/* Adds a query to the group, before any rows are met. */
+void vs_sweep_join(vs_sweep *sweep, int64_t q);
+
+/* By the end of the sweep, each query has been offered every allowed row at these places that might
+ * enter its best. Runs may come in any order. */
+void vs_sweep_places(vs_sweep *sweep, vs_places places);
+
+void vs_sweep_end(vs_sweep *sweep);
 
 #endif

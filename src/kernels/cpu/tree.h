@@ -4,7 +4,11 @@
  * its children, node i of each higher level has those nodes of the level below, and the top level
  * is one node. So the shape follows from the count alone, and nothing holds a pointer. A buffer has
  * the leaves, then each level from 0 up. Points of under 3 dimensions are filled up with zeros,
- * which change no distance. docs/cpu.md describes the whole. */
+ * which change no distance. docs/cpu.md describes the whole.
+ *
+ * A point's id in a tree is its row, unless the rows have ids of their own that do not ascend. Then
+ * it is the tree's first row plus the point's place in the order of those, which ends the buffer.
+ */
 #ifndef VS_KERNELS_CPU_TREE_H
 #define VS_KERNELS_CPU_TREE_H
 
@@ -52,12 +56,16 @@ typedef struct vs_tree_parts {
     vs_cloud cloud;
     int top;
     vs_node *levels[VS_TREE_LEVELS];
+    int64_t first;
+    int32_t *order; /* Counted from `first`. If it begins with -1: the rows' own. */
 } vs_tree_parts;
 
 /* One thread's search of some trees, for one query after another. */
 typedef struct vs_walk {
     const vs_tree_parts *trees;
-    int tree_count;
+    int first_tree, end_tree;
+    const uint32_t *allowed;
+    double ceiling;                  /* No row with a rounded key above this is wanted. */
     int64_t starts[VS_MAX_SEGMENTS]; /* The node of level 0 where the last query began, or 0. */
     bool small_ids;                  /* All are below 2^VS_TAG_BITS. */
     vs_best best;
@@ -82,13 +90,19 @@ static inline double vs_leaf_value(const vs_leaf *leaf, bool wide, int axis, int
     return wide ? leaf->wide[axis][point] : leaf->narrow[axis][point];
 }
 
+static inline int64_t vs_tree_row(const vs_tree_parts *tree, int64_t id)
+{
+    return tree->order[0] >= 0 ? tree->first + tree->order[id - tree->first] : id;
+}
+
 /* Bytes of the leaves for this many rows of a type; a multiple of 256. */
 size_t vs_cloud_bytes(voisin_type type, int64_t count);
 
-/* Puts rows of any type into `leaves`, with ids from `first_id` on. For each power of two, the
- * aligned runs of that many leaves are the cells of a k-d tree. A row that is not finite is put at
- * infinity. */
-vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, int64_t first_id, void *leaves);
+/* Puts rows of any type into `leaves`, with ids from `first_id` on, in the order of `picks` unless
+ * that is NULL. For each power of two, the aligned runs of that many leaves are the cells of a k-d
+ * tree. A row that is not finite is put at infinity. */
+vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, const int32_t *picks,
+                        int64_t first_id, void *leaves);
 
 vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type);
 

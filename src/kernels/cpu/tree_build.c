@@ -27,27 +27,58 @@ static int top_level(int64_t points)
     return top;
 }
 
+static size_t bytes_before_order(voisin_type type, int64_t count)
+{
+    size_t nodes = 0;
+    for (int level = top_level(count); level >= 0; level--)
+        nodes += (size_t)level_size(count, level);
+    return vs_size_add(vs_cloud_bytes(type, count), vs_size_mul(nodes, sizeof(vs_node)));
+}
+
 size_t vs_cpu_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
                          size_t *scratch)
 {
     (void)device;
-    *scratch = 0;
-    size_t nodes = 0;
-    for (int level = top_level(count); level >= 0; level--)
-        nodes += (size_t)level_size(count, level);
-    return vs_size_add(vs_cloud_bytes(rows->stored.type, count),
-                       vs_size_mul(nodes, sizeof(vs_node)));
+    size_t ordered = rows->ids.type == VOISIN_TYPE_NONE ? 0 : (size_t)count;
+    *scratch = ordered * sizeof(vs_result);
+    return vs_size_add(bytes_before_order(rows->stored.type, count),
+                       VS_MAX(ordered, 1) * sizeof(int32_t));
 }
 
 vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type)
 {
     char *leaves = vs_range_address((voisin_range){.buffer = tree->buffer});
     vs_tree_parts parts = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
-                           .top = top_level(tree->count)};
+                           .top = top_level(tree->count),
+                           .first = tree->first,
+                           .order = (int32_t *)(leaves + bytes_before_order(type, tree->count))};
     parts.levels[0] = (vs_node *)(leaves + vs_cloud_bytes(type, tree->count));
     for (int level = 0; level < parts.top; level++)
         parts.levels[level + 1] = parts.levels[level] + level_size(tree->count, level);
     return parts;
+}
+
+/* Fills the tree's order, and returns it unless it is that of the rows. */
+static const int32_t *order_by_id(const vs_rows *rows, const vs_tree_parts *tree,
+                                  voisin_range scratch)
+{
+    tree->order[0] = -1;
+    if (rows->ids.type == VOISIN_TYPE_NONE)
+        return NULL;
+    const int64_t *ids = (const int64_t *)rows->ids.data + tree->first;
+    int64_t count = tree->cloud.count, ascending = 1;
+    while (ascending < count && ids[ascending - 1] <= ids[ascending])
+        ascending++;
+    if (ascending == count)
+        return NULL;
+    /* A result holds an id's high half as its key, and then the low half and the row. */
+    vs_best all = {.list = vs_range_address(scratch), .count = count, .k = count};
+    for (int64_t i = 0; i < count; i++)
+        all.list[i] = (vs_result){(double)(ids[i] >> 32), (ids[i] & UINT32_MAX) << 31 | i};
+    vs_best_sort(&all);
+    for (int64_t i = 0; i < count; i++)
+        tree->order[i] = (int32_t)(all.list[i].id & INT32_MAX);
+    return tree->order;
 }
 
 static void set_box(vs_node *node, int child, int axis, double low, double high)
@@ -178,11 +209,11 @@ static void cell_task(void *context, int64_t task, int worker)
 voisin_status vs_cpu_tree_build(voisin_stream *stream, const vs_rows *rows, const vs_segment *tree,
                                 voisin_range scratch)
 {
-    (void)scratch;
     vs_pool *pool = vs_cpu_pool(stream->device);
     build_job job = {.tree = vs_tree_parts_of(tree, rows->stored.type)};
     voisin_array covered = vs_array_slice(rows->stored, tree->first, tree->count);
-    vs_cloud_order(pool, &covered, tree->first, job.tree.cloud.leaves);
+    vs_cloud_order(pool, &covered, order_by_id(rows, &job.tree, scratch), tree->first,
+                   job.tree.cloud.leaves);
     for (job.level = 0; job.level <= job.tree.top; job.level++)
         vs_pool_run(pool, vs_div_up(level_size(tree->count, job.level), TASK_NODES), box_task,
                     &job);

@@ -22,6 +22,7 @@ typedef struct run {
 
 typedef struct order_job {
     const voisin_array *rows;
+    const int32_t *picks;
     int64_t first_id;
     vs_cloud cloud;
     int64_t span; /* Of the runs that are being split. */
@@ -82,16 +83,17 @@ static void load_task(void *context, int64_t task, int worker)
     const order_job *job = context;
     run part = run_at(job, task, TASK_ITEMS);
     for (int64_t row = part.first; row < part.end; row++) {
+        int64_t picked = job->picks ? job->picks[row] : row;
         if (job->cloud.wide) {
             double point[VS_AXES] = {0};
-            bool finite = vs_row_to_f64(job->rows, row, point);
+            bool finite = vs_row_to_f64(job->rows, picked, point);
             uint64_t *item = (uint64_t *)job->cloud.leaves + row * FIELDS;
             for (int axis = 0; axis < VS_AXES; axis++)
                 item[axis] = encode_wide(finite ? point[axis] : INFINITY);
             item[ID_FIELD] = (uint64_t)(job->first_id + row);
         } else {
             float point[VS_AXES] = {0};
-            bool finite = vs_row_to_f32(job->rows, row, point);
+            bool finite = vs_row_to_f32(job->rows, picked, point);
             uint32_t *item = (uint32_t *)job->cloud.leaves + row * FIELDS;
             for (int axis = 0; axis < VS_AXES; axis++)
                 item[axis] = encode_narrow(finite ? point[axis] : INFINITY);
@@ -100,20 +102,14 @@ static void load_task(void *context, int64_t task, int worker)
     }
 }
 
-/* Samples are pseudo-random, so that no natural order or period of the rows misleads them. */
-VS_INLINE int64_t draw(run part, uint64_t *random)
-{
-    *random = *random * 6364136223846793005u + 1442695040888963407u;
-    return part.first + (int64_t)((*random >> 32) * (uint64_t)(part.end - part.first) >> 32);
-}
-
 /* Judged by a sample, which is cheaper and also passes over a few outliers. */
 VS_INLINE int widest_axis(bool wide, const void *items, run part, uint64_t *random)
 {
     uint64_t low[VS_AXES] = {UINT64_MAX, UINT64_MAX, UINT64_MAX}, high[VS_AXES] = {0};
     int64_t count = part.end - part.first;
     for (int64_t i = 0; i < VS_MIN(count, AXIS_SAMPLE); i++) {
-        int64_t item = count <= AXIS_SAMPLE ? part.first + i : draw(part, random);
+        int64_t item =
+            count <= AXIS_SAMPLE ? part.first + i : vs_draw(part.first, part.end, random);
         VS_UNROLL
         for (int axis = 0; axis < VS_AXES; axis++) {
             uint64_t code = field_of(wide, items, item, axis);
@@ -137,15 +133,15 @@ VS_INLINE uint64_t choose_pivot(bool wide, const void *items, run part, int64_t 
 {
     int64_t count = part.end - part.first;
     if (count < 512) {
-        uint64_t a = field_of(wide, items, draw(part, random), field);
-        uint64_t b = field_of(wide, items, draw(part, random), field);
-        uint64_t c = field_of(wide, items, draw(part, random), field);
+        uint64_t a = field_of(wide, items, vs_draw(part.first, part.end, random), field);
+        uint64_t b = field_of(wide, items, vs_draw(part.first, part.end, random), field);
+        uint64_t c = field_of(wide, items, vs_draw(part.first, part.end, random), field);
         uint64_t low = VS_MIN(a, b), high = VS_MAX(a, b), capped = VS_MIN(high, c);
         return VS_MAX(low, capped);
     }
     uint64_t sample[PIVOT_SAMPLE];
     for (int i = 0; i < PIVOT_SAMPLE; i++) {
-        uint64_t code = field_of(wide, items, draw(part, random), field);
+        uint64_t code = field_of(wide, items, vs_draw(part.first, part.end, random), field);
         int at = i;
         for (; at > 0 && code < sample[at - 1]; at--)
             sample[at] = sample[at - 1];
@@ -251,10 +247,12 @@ size_t vs_cloud_bytes(voisin_type type, int64_t count)
                        vs_leaf_bytes(type == VOISIN_TYPE_F64));
 }
 
-vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, int64_t first_id, void *leaves)
+vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, const int32_t *picks,
+                        int64_t first_id, void *leaves)
 {
     int64_t count = rows->rows, tasks = vs_div_up(count, TASK_ITEMS);
-    order_job job = {rows, first_id, {leaves, count, rows->type == VOISIN_TYPE_F64}, TASK_ITEMS};
+    order_job job = {
+        rows, picks, first_id, {leaves, count, rows->type == VOISIN_TYPE_F64}, TASK_ITEMS};
     vs_pool_run(pool, tasks, load_task, &job);
     while (job.span < count)
         job.span *= 2;

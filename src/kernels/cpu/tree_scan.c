@@ -51,7 +51,7 @@ static layout lay_out(const vs_scan *scan, int threads)
 {
     int64_t ordered = scan->own ? 0 : scan->queries.rows;
     layout at = {0};
-    vs_size_take(&at.list_bytes, (size_t)vs_best_room(kept_rows(scan->rows, scan->k, true)),
+    vs_size_take(&at.list_bytes, 2 * (size_t)vs_best_room(kept_rows(scan->rows, scan->k, true)),
                  sizeof(vs_result));
     at.queries = vs_size_take(&at.end, vs_cloud_bytes(VOISIN_TYPE_F64, ordered), 1);
     at.lists = vs_size_take(&at.end, (size_t)threads, at.list_bytes);
@@ -102,6 +102,27 @@ static void write_others(const vs_scan *scan, int64_t row, vs_best best)
     list[own] = self;
 }
 
+/* Where rows have ids, those of one tree compare with no other's. Each tree is walked alone, no
+ * further than the k-th row so far. */
+static void merge_trees(const search_job *job, vs_walk *walk, const double *query, int64_t self,
+                        vs_best *merged)
+{
+    const vs_rows *rows = job->scan->rows;
+    *merged = vs_best_empty(merged->list, merged->k);
+    for (int i = 0; i < rows->segment_count; i++) {
+        walk->first_tree = i;
+        walk->end_tree = i + 1;
+        walk->ceiling = merged->count < merged->k ? INFINITY : merged->list[merged->k - 1].key;
+        job->walk(walk, query);
+        for (int64_t at = 0; at < walk->best.count; at++) {
+            int64_t row = vs_tree_row(&job->trees[i], walk->best.list[at].id);
+            if (row != self)
+                vs_best_offer(merged, walk->best.list[at].key, vs_id_of(rows, row));
+        }
+        vs_best_sort(merged);
+    }
+}
+
 static void search_task(void *context, int64_t task, int worker)
 {
     const search_job *job = context;
@@ -109,10 +130,13 @@ static void search_task(void *context, int64_t task, int worker)
     vs_result *list = (vs_result *)(job->lists + (size_t)worker * job->list_bytes);
     vs_walk walk = {
         .trees = job->trees,
-        .tree_count = scan->rows->segment_count,
+        .end_tree = scan->rows->segment_count,
+        .allowed = vs_set_words(scan->allowed),
+        .ceiling = INFINITY,
         .small_ids = scan->rows->stored.rows <= 1 << VS_TAG_BITS,
         .best = vs_best_empty(list, job->kept),
     };
+    vs_best merged = vs_best_empty(list + vs_best_room(job->kept), VS_MIN(scan->k, job->kept));
     double query[VS_AXES] = {NAN, NAN, NAN};
     int64_t end = VS_MIN((task + 1) * job->task_queries, job->queries.count);
     for (int64_t place = task * job->task_queries; place < end; place++) {
@@ -125,16 +149,20 @@ static void search_task(void *context, int64_t task, int worker)
             repeated &= value == query[axis];
             query[axis] = value;
         }
+        int64_t row = leaf->ids[place % VS_LEAF_POINTS];
+        row = scan->own ? vs_tree_row(&job->trees[0], row) : row;
+        bool named = scan->rows->ids.type != VOISIN_TYPE_NONE;
         if (query[0] == INFINITY)
-            walk.best.count = 0;
+            walk.best.count = merged.count = 0;
+        else if (named && (!repeated || scan->exclude_self))
+            merge_trees(job, &walk, query, scan->exclude_self ? scan->self + row : -1, &merged);
         else if (!repeated)
             job->walk(&walk, query);
 
-        int64_t row = leaf->ids[place % VS_LEAF_POINTS];
-        if (scan->exclude_self)
+        if (scan->exclude_self && !named)
             write_others(scan, row, walk.best);
         else
-            vs_write_results(scan, row, &walk.best);
+            vs_write_results(scan, row, named ? &merged : &walk.best);
     }
 }
 
@@ -153,8 +181,8 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
     };
     for (int i = 0; i < rows->segment_count; i++)
         job.trees[i] = vs_tree_parts_of(&rows->segments[i], rows->stored.type);
-    job.queries =
-        scan->own ? job.trees[0].cloud : vs_cloud_order(pool, &scan->queries, 0, base + at.queries);
+    job.queries = scan->own ? job.trees[0].cloud
+                            : vs_cloud_order(pool, &scan->queries, NULL, 0, base + at.queries);
     job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));
     vs_pool_run(pool, vs_div_up(job.queries.count, job.task_queries), search_task, &job);
     return VOISIN_OK;

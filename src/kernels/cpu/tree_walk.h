@@ -38,6 +38,7 @@ typedef struct walker {
      * places before the best k, so the k-th is always the last. */
     lanes ranks[MOST_HELD];
     const double *point;
+    const uint32_t *allowed;
     vs_best *best;
 } walker;
 
@@ -60,7 +61,8 @@ TARGET VS_INLINE void insert(walker *w, int held, lanes rank)
     }
 }
 
-TARGET VS_INLINE void visit_leaf(walker *w, const vs_leaf *leaf, bool wide, int held)
+TARGET VS_INLINE void visit_leaf(walker *w, const vs_tree_parts *tree, const vs_leaf *leaf,
+                                 bool wide, int held)
 {
     _Alignas(lanes) double ranks[VS_LEAF_POINTS];
     unsigned hits = 0;
@@ -80,6 +82,8 @@ TARGET VS_INLINE void visit_leaf(walker *w, const vs_leaf *leaf, bool wide, int 
 
     for (; hits; hits &= hits - 1) {
         int i = __builtin_ctz(hits);
+        if (w->allowed && !vs_set_has(w->allowed, vs_tree_row(tree, leaf->ids[i])))
+            continue;
         if (held) {
             insert(w, held, splat(ranks[i]));
         } else if (vs_best_offer(w->best, vs_rank_key(ranks[i]), leaf->ids[i])) {
@@ -173,9 +177,9 @@ TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_parts *tree, int64_t *s
             const vs_leaf *leaf =
                 vs_leaf_at(&tree->cloud, (int64_t)index * VS_NODE_CHILDREN + child);
             if (tree->cloud.wide)
-                visit_leaf(w, leaf, true, held);
+                visit_leaf(w, tree, leaf, true, held);
             else
-                visit_leaf(w, leaf, false, held);
+                visit_leaf(w, tree, leaf, false, held);
         } else if (child >= 0) {
             index = index * VS_NODE_CHILDREN + (uint64_t)child;
             level--;
@@ -194,7 +198,7 @@ TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_parts *tree, int64_t *s
     }
 }
 
-/* Leaves room for k ranks, which is at most what `held` vectors have. */
+/* Fills k places, which is at most what `held` vectors have, with the limit. */
 TARGET VS_INLINE void clear_ranks(walker *w, int held, int64_t k)
 {
     static const double numbers[] = {0, 1, 2, 3};
@@ -203,23 +207,25 @@ TARGET VS_INLINE void clear_ranks(walker *w, int held, int64_t k)
     lanes count = load(numbers) * splat(held) + splat((int)k + 1 - held * LANES);
     UNROLL_HELD
     for (int i = 0; i < held; i++) {
-        w->ranks[i] = lower(higher(count, splat(0)), splat(1)) * splat(VS_RANK_LIMIT);
+        w->ranks[i] = lower(higher(count, splat(0)), splat(1)) * w->limit;
         count = count + splat(1);
     }
 }
 
-TARGET VS_INLINE void list_ranks(const walker *w, int held, vs_best *best)
+TARGET VS_INLINE void list_ranks(const walker *w, int held, double limit, vs_best *best)
 {
     double ranks[MOST_HELD][LANES];
     UNROLL_HELD
     for (int i = 0; i < held; i++)
         store(ranks[i], w->ranks[i]);
     vs_result *result = best->list + best->k;
-    for (int lane = LANES - 1; lane >= 0; lane--) {
-        for (int i = held - 1; i >= 0 && result > best->list; i--)
-            *--result = (vs_result){vs_rank_key(ranks[i][lane]), vs_rank_tag(ranks[i][lane])};
-    }
     best->count = best->k;
+    for (int lane = LANES - 1; lane >= 0; lane--) {
+        for (int i = held - 1; i >= 0 && result > best->list; i--) {
+            *--result = (vs_result){vs_rank_key(ranks[i][lane]), vs_rank_tag(ranks[i][lane])};
+            best->count -= ranks[i][lane] == limit;
+        }
+    }
 }
 
 TARGET VS_INLINE void walk_trees_as(vs_walk *walk, const double *query, int held)
@@ -227,7 +233,12 @@ TARGET VS_INLINE void walk_trees_as(vs_walk *walk, const double *query, int held
     vs_best *best = &walk->best;
     walker w;
     w.point = query;
-    w.limit = splat(VS_RANK_LIMIT);
+    /* The first rank of the next key, which no wanted row has. */
+    double limit = walk->ceiling < INFINITY
+                       ? vs_rank_from_bits(vs_rank_bits(vs_rank_of(walk->ceiling, VS_TAG_MASK)) + 1)
+                       : VS_RANK_LIMIT;
+    w.limit = splat(limit);
+    w.allowed = walk->allowed;
     w.best = best;
     VS_UNROLL
     for (int axis = 0; axis < VS_AXES; axis++)
@@ -237,11 +248,11 @@ TARGET VS_INLINE void walk_trees_as(vs_walk *walk, const double *query, int held
     else
         *best = vs_best_empty(best->list, best->k);
 
-    for (int i = 0; i < walk->tree_count; i++)
+    for (int i = walk->first_tree; i < walk->end_tree; i++)
         walk_tree(&w, &walk->trees[i], &walk->starts[i], held);
 
     if (held)
-        list_ranks(&w, held, best);
+        list_ranks(&w, held, limit, best);
     else
         vs_best_sort(best);
 }

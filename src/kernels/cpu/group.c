@@ -1,0 +1,185 @@
+/* Grouping positions by label, and the mean of each group.
+ *
+ * For the means, the order is cut into chunks of a fixed length, whatever the groups and threads.
+ * A task finishes the groups that lie within its chunk. Of the others it leaves sums, which the
+ * task of the chunk where each begins then adds up in turn. */
+#include "base/checked.h"
+#include "base/type.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/measure.h"
+
+#define CHUNK_POINTS 256
+#define FETCH_AHEAD 8
+
+typedef struct average_job {
+    const vs_average *average;
+    const int32_t *order, *offsets;
+    int64_t count, chunks, task_chunks;
+    /* [chunk][2][dim]: of the group that began before the chunk, and of the last to begin in it. */
+    double *sums;
+} average_job;
+
+void vs_sort_by_label(const int32_t *labels, int64_t first, int64_t count, int64_t groups,
+                      int32_t *order, int32_t *offsets)
+{
+    memset(offsets, 0, (size_t)(groups + 1) * sizeof *offsets);
+    for (int64_t i = first; i < first + count; i++)
+        offsets[labels[i]]++;
+    for (int64_t group = 1; group <= groups; group++)
+        offsets[group] += offsets[group - 1];
+    for (int64_t i = first + count - 1; i >= first; i--)
+        order[--offsets[labels[i]]] = (int32_t)i;
+}
+
+size_t vs_cpu_group_bytes(const voisin_device *device, const vs_group *group)
+{
+    (void)device, (void)group;
+    return 0;
+}
+
+voisin_status vs_cpu_group(voisin_stream *stream, const vs_group *group, voisin_range scratch)
+{
+    (void)stream, (void)scratch;
+    vs_sort_by_label(group->labels.data, 0, group->labels.rows, group->groups,
+                     vs_range_address(group->order), vs_range_address(group->offsets));
+    return VOISIN_OK;
+}
+
+size_t vs_cpu_average_bytes(const voisin_device *device, const vs_average *average)
+{
+    (void)device;
+    size_t end = 0;
+    vs_size_take(&end, (size_t)vs_div_up(average->points.rows, CHUNK_POINTS),
+                 2 * (size_t)average->points.cols * sizeof(double));
+    return end;
+}
+
+static double *sum_of(const average_job *job, int64_t chunk, bool begun_here)
+{
+    return job->sums + (2 * chunk + begun_here) * job->average->points.cols;
+}
+
+/* The group that has this place in the order. */
+static int64_t group_at(const average_job *job, int64_t place)
+{
+    int64_t low = 0, high = job->average->means.rows;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        if (job->offsets[middle] <= place)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void add_point(const vs_average *average, int64_t row, double *restrict sum)
+{
+    const voisin_array *points = &average->points;
+    const void *point = vs_row_at(points, row);
+    bool unit = average->metric == VOISIN_METRIC_COSINE;
+    if (points->type == VOISIN_TYPE_F32) {
+        const float *values = point;
+        double gain = unit ? vs_inverse_norm(vs_dot(values, values, points->cols)) : 1;
+        for (int64_t j = 0; j < points->cols; j++)
+            sum[j] += values[j] * gain;
+        return;
+    }
+    double square = 0;
+    for (int64_t j = 0; unit && j < points->cols; j++)
+        square += vs_type_load(points->type, point, j) * vs_type_load(points->type, point, j);
+    double gain = unit ? vs_inverse_norm(square) : 1;
+    for (int64_t j = 0; j < points->cols; j++)
+        sum[j] += vs_type_load(points->type, point, j) * gain;
+}
+
+static void write_mean(const average_job *job, int64_t group, const double *sum)
+{
+    const voisin_array *means = &job->average->means;
+    double square = 0;
+    for (int64_t j = 0; job->average->metric != VOISIN_METRIC_L2 && j < means->cols; j++)
+        square += sum[j] * sum[j];
+    double divisor = square > 0 ? sqrt(square) : job->offsets[group + 1] - job->offsets[group];
+    void *mean = vs_row_at(means, group);
+    for (int64_t j = 0; j < means->cols; j++) {
+        if (means->type == VOISIN_TYPE_F32)
+            ((float *)mean)[j] = (float)(sum[j] / divisor);
+        else if (means->type == VOISIN_TYPE_F64)
+            ((double *)mean)[j] = sum[j] / divisor;
+        else
+            ((uint16_t *)mean)[j] = vs_round_to_half((float)(sum[j] / divisor));
+    }
+}
+
+static void sum_chunk(const average_job *job, int64_t chunk)
+{
+    const voisin_array *points = &job->average->points;
+    size_t bytes = vs_array_row_bytes(points);
+    int64_t first = chunk * CHUNK_POINTS, end = VS_MIN(first + CHUNK_POINTS, job->count);
+    for (int64_t place = first, group = group_at(job, first); place < end; group++) {
+        int64_t begins = job->offsets[group], ends = job->offsets[group + 1];
+        if (begins == ends)
+            continue;
+        double *sum = sum_of(job, chunk, begins >= first);
+        memset(sum, 0, (size_t)points->cols * sizeof *sum);
+        for (; place < VS_MIN(ends, end); place++) {
+            if (place + FETCH_AHEAD < job->count)
+                vs_row_fetch(points, job->order[place + FETCH_AHEAD], bytes);
+            add_point(job->average, job->order[place], sum);
+        }
+        if (begins >= first && ends <= end)
+            write_mean(job, group, sum);
+    }
+}
+
+/* Finishes the group that begins in this chunk and goes on beyond it, if there is one. */
+static void join_chunks(const average_job *job, int64_t chunk)
+{
+    int64_t first = chunk * CHUNK_POINTS, end = VS_MIN(first + CHUNK_POINTS, job->count);
+    int64_t group = group_at(job, end - 1), ends = job->offsets[group + 1];
+    if (job->offsets[group] < first || ends <= end)
+        return;
+    double *sum = sum_of(job, chunk, true);
+    for (int64_t next = chunk + 1; next * CHUNK_POINTS < ends; next++) {
+        const double *more = sum_of(job, next, false);
+        for (int64_t j = 0; j < job->average->points.cols; j++)
+            sum[j] += more[j];
+    }
+    write_mean(job, group, sum);
+}
+
+static void sum_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const average_job *job = context;
+    int64_t end = VS_MIN((task + 1) * job->task_chunks, job->chunks);
+    for (int64_t chunk = task * job->task_chunks; chunk < end; chunk++)
+        sum_chunk(job, chunk);
+}
+
+static void join_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const average_job *job = context;
+    int64_t end = VS_MIN((task + 1) * job->task_chunks, job->chunks);
+    for (int64_t chunk = task * job->task_chunks; chunk < end; chunk++)
+        join_chunks(job, chunk);
+}
+
+voisin_status vs_cpu_average(voisin_stream *stream, const vs_average *average, voisin_range scratch)
+{
+    vs_pool *pool = vs_cpu_pool(stream->device);
+    average_job job = {
+        .average = average,
+        .order = vs_range_address(average->order),
+        .offsets = vs_range_address(average->offsets),
+        .sums = vs_range_address(scratch),
+        .task_chunks = vs_task_items(CHUNK_POINTS * average->points.cols),
+    };
+    job.count = job.offsets[average->means.rows];
+    job.chunks = vs_div_up(job.count, CHUNK_POINTS);
+    vs_pool_run(pool, vs_div_up(job.chunks, job.task_chunks), sum_task, &job);
+    job.task_chunks = vs_task_items(average->points.cols);
+    vs_pool_run(pool, vs_div_up(job.chunks, job.task_chunks), join_task, &job);
+    return VOISIN_OK;
+}

@@ -1,0 +1,171 @@
+/* The lists of an IVF index. A segment has where each list begins, its rows sorted by list, and
+ * with a screen those rows narrowed in that order. Lists follow each other without padding, so one
+ * may begin or end within a panel.
+ *
+ * A scan sorts its (query, list) pairs by list, so that a list is read once for all its queries.
+ * Each query's nearest list comes before any other's second, and sets the cutoff for the rest. */
+#include "base/checked.h"
+#include "kernels/cpu/sweep.h"
+
+/* Lists differ in size, so a thread's share is several tasks. */
+#define TASKS_PER_THREAD 8
+#define MOST_TASK_VISITS 2048
+
+/* Offsets into a segment, which begins with those of its lists. */
+typedef struct layout {
+    size_t rows, panels, end;
+} layout;
+
+typedef struct visit {
+    int32_t query, list;
+} visit;
+
+typedef struct lists_job {
+    vs_batch batch;
+    visit *visits;
+    int64_t count, task_visits, slices;
+} lists_job;
+
+static layout lay_out(const vs_rows *rows, int64_t count)
+{
+    layout at = {0};
+    vs_size_take(&at.end, (size_t)rows->centroids->stored.rows + 1, sizeof(int32_t));
+    at.rows = vs_size_take(&at.end, (size_t)count, sizeof(int32_t));
+    at.panels = vs_size_take(&at.end, rows->screen ? (size_t)vs_div_up(count, VS_PANEL_ROWS) : 0,
+                             vs_panel_bytes(vs_round_up(rows->stored.cols, VS_STEP)));
+    return at;
+}
+
+size_t vs_cpu_lists_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
+                          size_t *scratch)
+{
+    (void)device;
+    *scratch = 0;
+    return lay_out(rows, count).end;
+}
+
+voisin_status vs_cpu_lists_build(voisin_stream *stream, const vs_rows *rows,
+                                 const vs_segment *segment, voisin_range scratch)
+{
+    (void)scratch;
+    layout at = lay_out(rows, segment->count);
+    char *base = segment->buffer->address;
+    int32_t *order = (int32_t *)(base + at.rows);
+    vs_sort_by_label(rows->labels.data, segment->first, segment->count,
+                     rows->centroids->stored.rows, order, (int32_t *)base);
+    if (rows->screen)
+        vs_screen_narrow(stream->device, rows,
+                         (vs_places){order, (vs_panel *)(base + at.panels), 0, segment->count});
+    return VOISIN_OK;
+}
+
+static vs_places list_in(const vs_rows *rows, const vs_segment *segment, int32_t list)
+{
+    layout at = lay_out(rows, segment->count);
+    const char *base = segment->buffer->address;
+    const int32_t *offsets = (const int32_t *)base;
+    return (vs_places){(const int32_t *)(base + at.rows),
+                       rows->screen ? (const vs_panel *)(base + at.panels) : NULL, offsets[list],
+                       offsets[list + 1]};
+}
+
+/* Offsets into a scan's scratch, which begins with its batch. */
+typedef struct scan_layout {
+    size_t visits, tallies, end;
+} scan_layout;
+
+static scan_layout lay_out_scan(const voisin_device *device, const vs_scan *scan)
+{
+    scan_layout at = {.end = vs_batch_bytes(device, scan)};
+    at.visits = vs_size_take(&at.end, (size_t)scan->queries.rows,
+                             (size_t)scan->probes.cols * sizeof(visit));
+    at.tallies = vs_size_take(
+        &at.end, scan->queries.rows > 1 ? (size_t)scan->rows->centroids->stored.rows : 0,
+        sizeof(int64_t));
+    return at;
+}
+
+size_t vs_cpu_lists_scan_bytes(const voisin_device *device, const vs_scan *scan)
+{
+    return lay_out_scan(device, scan).end;
+}
+
+/* Appends the visits of columns `first` to `end` of the probes: by list, or one query's in turn. */
+static void add_visits(lists_job *job, int64_t first, int64_t end, int64_t *tallies)
+{
+    const voisin_array *probes = &job->batch.scan->probes;
+    int64_t queries = job->batch.count, lists = job->batch.rows->centroids->stored.rows;
+    if (queries > 1) {
+        memset(tallies, 0, (size_t)lists * sizeof *tallies);
+        for (int64_t q = 0; q < queries; q++) {
+            const int32_t *wanted = vs_row_at(probes, q);
+            for (int64_t i = first; i < end && wanted[i] >= 0; i++)
+                tallies[wanted[i]]++;
+        }
+        for (int64_t list = 0; list < lists; list++) {
+            job->count += tallies[list];
+            tallies[list] = job->count - tallies[list];
+        }
+    }
+    for (int64_t q = 0; q < queries; q++) {
+        const int32_t *wanted = vs_row_at(probes, q);
+        for (int64_t i = first; i < end && wanted[i] >= 0; i++)
+            job->visits[queries > 1 ? tallies[wanted[i]]++ : job->count++] =
+                (visit){(int32_t)q, wanted[i]};
+    }
+}
+
+/* A task takes a run of the visits. Where there are too few for that, it takes a slice of each. */
+static void split_visits(lists_job *job)
+{
+    const vs_rows *rows = job->batch.rows;
+    int64_t threads = vs_pool_threads(job->batch.pool);
+    int64_t elements = vs_div_up(rows->stored.rows * job->batch.dim, rows->centroids->stored.rows);
+    int64_t repaid = VS_MAX(elements / vs_div_up(VS_TASK_ELEMENTS, job->count), 1);
+    int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, repaid);
+    job->task_visits = VS_MIN(vs_div_up(job->count, tasks), MOST_TASK_VISITS);
+    job->slices = VS_MAX(tasks / TASKS_PER_THREAD / vs_div_up(job->count, job->task_visits), 1);
+    job->batch.shared = threads > 1;
+}
+
+static void visit_task(void *context, int64_t task, int worker)
+{
+    const lists_job *job = context;
+    const vs_rows *rows = job->batch.rows;
+    int64_t slice = task % job->slices, at = task / job->slices * job->task_visits;
+    int64_t end = VS_MIN(at + job->task_visits, job->count);
+    while (at < end) {
+        int32_t list = job->visits[at].list;
+        vs_sweep *sweep = vs_sweep_begin(&job->batch, worker);
+        int64_t full = VS_MIN(at + vs_sweep_queries(job->batch.dim), end);
+        for (; at < full && job->visits[at].list == list; at++)
+            vs_sweep_join(sweep, job->visits[at].query);
+        for (int i = 0; i < rows->segment_count; i++) {
+            vs_places places = list_in(rows, &rows->segments[i], list);
+            int64_t count = places.end - places.first;
+            places.end = places.first + count * (slice + 1) / job->slices;
+            places.first += count * slice / job->slices;
+            vs_sweep_places(sweep, places);
+        }
+        vs_sweep_end(sweep);
+    }
+}
+
+voisin_status vs_cpu_lists_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
+{
+    scan_layout at = lay_out_scan(stream->device, scan);
+    char *base = vs_range_address(scratch);
+    lists_job job = {.visits = (visit *)(base + at.visits)};
+    vs_batch_begin(&job.batch, stream->device, scan, base);
+    if (job.batch.kept > 0) {
+        add_visits(&job, 0, VS_MIN(scan->probes.cols, 1), (int64_t *)(base + at.tallies));
+        add_visits(&job, 1, scan->probes.cols, (int64_t *)(base + at.tallies));
+    }
+    if (job.count > 0) {
+        split_visits(&job);
+        vs_pool_run(job.batch.pool, vs_div_up(job.count, job.task_visits) * job.slices, visit_task,
+                    &job);
+    }
+    vs_batch_finish(&job.batch);
+    return VOISIN_OK;
+}

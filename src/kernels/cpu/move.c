@@ -1,0 +1,123 @@
+/* Copying picked rows from one array to another, and float16 in both directions. */
+#include "base/checked.h"
+#include "base/type.h"
+#include "kernels/cpu/cpu.h"
+
+#define HALF_INFINITY 0x7c00u
+#define FETCH_AHEAD 8
+
+typedef struct move_job {
+    const vs_move *move;
+    int64_t task_rows;
+} move_job;
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* A subnormal is read as if it had a leading 1, which is then taken away. There is no branch, so
+ * compilers vectorise it, and no subnormal float32, which would be slow. */
+VS_INLINE float widen(uint32_t half)
+{
+    uint32_t least = (half & HALF_INFINITY) == 0 ? UINT32_MAX : 0;
+    uint32_t bits = ((half & 0x7fff) << 13) + (112u << 23) + (least & 1u << 23);
+    float size = vs_float_from_bits(bits) - vs_float_from_bits(least & 113u << 23);
+    return vs_float_from_bits(bits_of(size) | (half & 0x8000) << 16);
+}
+
+void vs_widen_halves(const uint16_t *halves, const float *centroid, int64_t count,
+                     float *restrict to)
+{
+    if (centroid) {
+        for (int64_t j = 0; j < count; j++)
+            to[j] = widen(halves[j]) + centroid[j];
+    } else {
+        for (int64_t j = 0; j < count; j++)
+            to[j] = widen(halves[j]);
+    }
+}
+
+/* Adding 0.5 leaves a subnormal's digits, rounded, at the end of a float32. */
+uint16_t vs_round_to_half(float value)
+{
+    uint32_t bits = bits_of(value), size = bits & INT32_MAX;
+    uint32_t small = bits_of(vs_float_from_bits(size) + 0.5f) - bits_of(0.5f);
+    uint32_t normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    uint32_t is_small = size < 113u << 23 ? UINT32_MAX : 0;
+    return (uint16_t)((bits >> 16 & 0x8000) | (small & is_small) |
+                      (VS_MIN(normal, HALF_INFINITY) & ~is_small));
+}
+
+/* Returns whether every value fits. */
+static bool round_to_halves(const float *from, const float *centroid, int64_t count,
+                            uint16_t *restrict to)
+{
+    if (centroid) {
+        for (int64_t j = 0; j < count; j++)
+            to[j] = vs_round_to_half(from[j] - centroid[j]);
+    } else {
+        for (int64_t j = 0; j < count; j++)
+            to[j] = vs_round_to_half(from[j]);
+    }
+    int overflows = 0;
+    for (int64_t j = 0; j < count; j++)
+        overflows |= (to[j] & HALF_INFINITY) == HALF_INFINITY;
+    return !overflows;
+}
+
+static bool convert_row(const vs_move *move, int64_t row, void *to)
+{
+    const void *from = vs_row_at(&move->from, row);
+    int64_t count = move->to.cols;
+    const float *centroid = NULL;
+    if (move->centroids.type != VOISIN_TYPE_NONE)
+        centroid = vs_row_at(&move->centroids, ((const int32_t *)move->labels.data)[row]);
+
+    if (move->to.type == VOISIN_TYPE_F16)
+        return round_to_halves(from, centroid, count, to);
+    if (move->to.type == VOISIN_TYPE_I64) {
+        for (int64_t j = 0; j < count; j++)
+            ((int64_t *)to)[j] = ((const int32_t *)from)[j];
+    } else if (move->from.type != VOISIN_TYPE_F16 || !centroid) {
+        if (move->to.type == VOISIN_TYPE_F64)
+            vs_row_to_f64(&move->from, row, to);
+        else
+            vs_row_to_f32(&move->from, row, to);
+    } else if (move->to.type == VOISIN_TYPE_F64) {
+        for (int64_t j = 0; j < count; j++)
+            ((double *)to)[j] = widen(((const uint16_t *)from)[j]) + centroid[j];
+    } else {
+        vs_widen_halves(from, centroid, count, to);
+    }
+    return true;
+}
+
+static void move_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const move_job *job = context;
+    const vs_move *move = job->move;
+    const int32_t *picks = move->picks.type == VOISIN_TYPE_NONE ? NULL : move->picks.data;
+    size_t bytes = vs_array_row_bytes(&move->from);
+    int64_t first = task * job->task_rows, end = VS_MIN(first + job->task_rows, move->to.rows);
+    for (int64_t i = first; i < end; i++) {
+        int64_t row = picks ? picks[i] : i;
+        if (picks && i + FETCH_AHEAD < end)
+            vs_row_fetch(&move->from, picks[i + FETCH_AHEAD], bytes);
+        if (move->from.type == move->to.type)
+            memcpy(vs_row_at(&move->to, i), vs_row_at(&move->from, row), bytes);
+        else if (!convert_row(move, row, vs_row_at(&move->to, i)) && move->first_bad.buffer)
+            vs_lower_word(vs_range_address(move->first_bad), (uint32_t)(move->number + i));
+    }
+}
+
+voisin_status vs_cpu_move(voisin_stream *stream, const vs_move *move)
+{
+    move_job job = {move, 4 * vs_task_items(move->to.cols)};
+    vs_pool_run(vs_cpu_pool(stream->device), vs_div_up(move->to.rows, job.task_rows), move_task,
+                &job);
+    return VOISIN_OK;
+}
