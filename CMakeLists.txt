@@ -7,6 +7,7 @@ project(voisin VERSION ${version} LANGUAGES C
         DESCRIPTION "Nearest-neighbour search that is a good neighbour on the GPU")
 
 option(VOISIN_CUDA "Build the CUDA back end when nvcc is found" ON)
+option(VOISIN_VULKAN "Build the Vulkan back end when glslang and the headers are found" ON)
 option(VOISIN_TESTS "Build the tests, which need cmocka" OFF)
 option(VOISIN_WERROR "Treat compiler warnings as errors" OFF)
 set(VOISIN_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
@@ -39,6 +40,7 @@ if(VOISIN_SANITIZE)
 endif()
 
 include(cmake/Cuda.cmake)
+include(cmake/Vulkan.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)

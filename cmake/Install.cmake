@@ -9,7 +9,8 @@ install(FILES LICENSE TYPE DOC)
 install(EXPORT voisin FILE voisinConfig.cmake NAMESPACE voisin:: DESTINATION ${package_folder})
 write_basic_package_version_file(voisinConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/voisinConfigVersion.cmake DESTINATION ${package_folder})
-install(FILES cmake/Cuda.cmake cmake/CompileCuda.cmake DESTINATION ${package_folder})
+install(FILES cmake/Cuda.cmake cmake/CompileCuda.cmake cmake/Vulkan.cmake
+        DESTINATION ${package_folder})
 
 file(RELATIVE_PATH library_from_program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(voisin_cli PROPERTIES INSTALL_RPATH $ORIGIN/${library_from_program})

@@ -2,7 +2,7 @@
 add_library(voisin_objects OBJECT
     base/alloc.c base/pool.c base/status.c base/type.c base/version.c
     runtime/array.c runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
-    runtime/stream.c runtime/cpu/driver.c
+    runtime/choice.c runtime/share.c runtime/stream.c runtime/cpu/driver.c runtime/vulkan/library.c
     runtime/audit.c runtime/cpu/audit.c index/searcher.c
     kernels/device.c
     index/flat.c index/forest.c index/index.c index/job.c index/knn.c index/lane.c index/merger.c
@@ -14,10 +14,17 @@ if(VOISIN_HAVE_CUDA)
     target_sources(voisin_objects PRIVATE
         runtime/cuda/api.c runtime/cuda/driver.c runtime/cuda/memory.c runtime/cuda/module.c
         runtime/cuda/audit.c runtime/cuda/stream.c runtime/cuda/transfer.c runtime/cuda/visit.c
+        runtime/cuda/share.c
         kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c kernels/cuda/tree.c)
     target_compile_definitions(voisin_objects PUBLIC VS_HAVE_CUDA)
     target_include_directories(voisin_objects SYSTEM PUBLIC ${VOISIN_CUDA_INCLUDE_DIR})
     voisin_embed_cuda(voisin_objects search_images kernels/cuda/device/search.cu)
+endif()
+if(VOISIN_HAVE_VULKAN)
+    add_subdirectory(runtime/vulkan)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/vulkan/CMakeLists.txt)
+        add_subdirectory(kernels/vulkan)
+    endif()
 endif()
 add_subdirectory(kernels/cpu)
 add_subdirectory(io)

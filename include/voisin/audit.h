@@ -1,9 +1,10 @@
 /* The audit: what did some code, Voisin's or anyone's, leave changed for the rest of the process?
  *
  * Take a snapshot before the code and one after it, on the same thread, and compare them. A
- * snapshot holds the thread's floating-point control bits and, once the CUDA driver is running, the
- * thread's current context and capture mode, and for each active primary context its flags, limits,
- * cache configuration, current memory pool with its attributes, and sticky error. */
+ * snapshot holds the thread's floating-point control bits, whether Vulkan is loaded and, once the
+ * CUDA driver is running, the thread's current context and capture mode, and for each active
+ * primary context its flags, limits, cache configuration, current memory pool with its attributes,
+ * and sticky error. */
 #ifndef VOISIN_AUDIT_H
 #define VOISIN_AUDIT_H
 
@@ -14,7 +15,7 @@ typedef struct voisin_audit voisin_audit;
 typedef enum voisin_finding {
     /* Something that other code in the process relies on is no longer as it was. */
     VOISIN_FINDING_CHANGE = 0,
-    /* Worth knowing, but no fault in itself: the driver started, a primary context became active,
+    /* Worth knowing, but no fault in itself: a driver started, a primary context became active,
      * or a GPU's free memory differs, which other processes can cause too. */
     VOISIN_FINDING_NOTE = 1,
 } voisin_finding;

@@ -4,15 +4,21 @@
 
 #include <voisin/status.h>
 
-/* Flags combine freely. One that the device cannot honour is refused, never dropped. */
+/* Flags combine freely, but for pooled with dedicated. One that the device cannot honour is
+ * refused, never dropped. */
 enum {
-    /* An allocation of its own. Without this flag the buffer comes from the device's private pool,
-     * and neither creating nor releasing it waits for other streams. */
+    /* An allocation of its own. */
     VOISIN_BUFFER_DEDICATED = 1 << 0,
-    /* The host may read, or write, through voisin_buffer_host_pointer. On CUDA this is pinned host
-     * memory, which kernels reach over the bus. */
+    /* The host may read, or write, through voisin_buffer_host_pointer. On a discrete GPU this is
+     * pinned host memory, which kernels reach over the bus. */
     VOISIN_BUFFER_HOST_READABLE = 1 << 1,
     VOISIN_BUFFER_HOST_WRITABLE = 1 << 2,
+    /* voisin_buffer_export may be called on it. Vulkan alone. */
+    VOISIN_BUFFER_EXPORTABLE = 1 << 3,
+    /* From the device's private pool: neither creating nor releasing it waits for other streams.
+     * This is the default, except that on MoltenVK a buffer that the host cannot reach is
+     * dedicated. */
+    VOISIN_BUFFER_POOLED = 1 << 4,
 };
 
 typedef struct voisin_buffer_params {
@@ -42,7 +48,11 @@ VOISIN_API void voisin_buffer_release(voisin_buffer *buffer, voisin_stream *stre
 
 VOISIN_API size_t voisin_buffer_size(const voisin_buffer *buffer);
 
-/* The address at which the device's own code reaches the buffer: a device pointer on CUDA. */
+/* The flags that it was created with, and whichever of pooled and dedicated it is. */
+VOISIN_API uint32_t voisin_buffer_flags(const voisin_buffer *buffer);
+
+/* The address at which the device's own code reaches the buffer: a device pointer on CUDA, and a
+ * buffer device address on Vulkan, which is of use to shaders alone. */
 VOISIN_API void *voisin_buffer_address(const voisin_buffer *buffer);
 
 /* NULL unless the buffer is host-readable or host-writable. */
@@ -52,7 +62,8 @@ VOISIN_API void *voisin_buffer_host_pointer(const voisin_buffer *buffer);
 VOISIN_API voisin_status voisin_buffer_write(voisin_stream *stream, voisin_range to,
                                              const void *from);
 
-/* Copies to host memory, which holds the bytes once the stream has done it. */
+/* Copies to host memory, which holds the bytes once the stream has done it. This and a large write
+ * may wait for the stream; a copy to or from a host-visible buffer never does. */
 VOISIN_API voisin_status voisin_buffer_read(voisin_stream *stream, void *to, voisin_range from);
 
 /* Copies between two ranges of equal size that do not overlap. */

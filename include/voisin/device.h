@@ -7,6 +7,7 @@
 typedef enum voisin_device_kind {
     VOISIN_DEVICE_CPU = 0,
     VOISIN_DEVICE_CUDA = 1,
+    VOISIN_DEVICE_VULKAN = 2,
 } voisin_device_kind;
 
 typedef struct voisin_device_params {
@@ -23,20 +24,45 @@ typedef struct voisin_device_params {
 } voisin_device_params;
 
 typedef struct voisin_device_info {
-    char name[32];     /* What voisin_device_open takes: "cpu", "cuda:0". */
+    char name[32];     /* What voisin_device_open takes: "cpu", "cuda:0", "vulkan:0". */
     char model[128];   /* "NVIDIA H100 80GB HBM3". */
-    char image[32];    /* The GPU kernel image that search runs: "sm_90a", "compute_75". */
+    char image[32];    /* The GPU kernel image that search runs: "sm_90a", "compute_75", "spirv". */
     char problem[320]; /* Why the device is unusable and what to do. Empty when it is usable. */
     voisin_device_kind kind;
     int ordinal;
     int capability; /* CUDA: 10 * major + minor. */
-    int units;      /* CPU threads, or GPU multiprocessors. */
+    int units;      /* CPU threads, or GPU multiprocessors; 0 where Vulkan does not tell. */
     size_t memory;  /* Bytes in all. */
+    /* A GPU's. A card that CUDA and Vulkan both reach has the same one in each. */
+    uint8_t uuid[16];
+    uint32_t vendor; /* A GPU's PCI vendor id. */
+    int api_version; /* The newest CUDA or Vulkan that the driver has: 1000 * major + 10 * minor. */
+    char driver[96]; /* A Vulkan driver's name and release: "NVIDIA 580.65.06". */
+    bool software;   /* A Vulkan device that runs on the CPU. */
+    bool integrated; /* A Vulkan GPU that shares the host's memory. */
+    /* "auto" and "all" may take it. Of a card that is listed twice, only one entry has this. Only
+     * voisin_device_list sets it. */
+    bool automatic;
     uint64_t reserved[16];
 } voisin_device_info;
 
-/* Opens "cpu", "cuda:N" ("cuda" is "cuda:0") or "auto", which is the strongest usable GPU, else the
- * CPU. NULL means "auto", and the environment's VOISIN_DEVICE replaces it. `params` may be NULL.
+/* In bytes, but for the counts. */
+typedef struct voisin_memory_stats {
+    size_t used; /* In live buffers: what counts against the budget. */
+    size_t peak; /* The most that `used` has been. */
+    size_t held; /* Taken from the driver: buffers, the pool's idle memory and staging. */
+    /* What new buffers could take now, within the budget. Other processes move it too. On the CPU,
+     * and with a Vulkan driver that does not tell, it counts only this device's own use. */
+    size_t available;
+    int64_t buffers;     /* Live ones that are not empty. */
+    int64_t allocations; /* Vulkan's, of which a driver may allow only 4,096. 0 elsewhere. */
+    uint64_t reserved[8];
+} voisin_memory_stats;
+
+/* Opens "cpu", "cuda:N", "vulkan:N" ("cuda" is "cuda:0") or "auto": the strongest usable CUDA GPU,
+ * else the strongest Vulkan one, else the CPU. It never takes a software device, or a card that
+ * CUDA_VISIBLE_DEVICES hides. NULL means "auto", and the environment's VOISIN_DEVICE replaces it.
+ * `params` may be NULL.
  *
  * Opening "cpu" starts no GPU driver. Opening a GPU may wait for other work on it. A GPU device and
  * its children do not survive fork(): in the child their calls fail with a message that says so. */
@@ -52,6 +78,10 @@ VOISIN_API const voisin_device_info *voisin_device_describe(const voisin_device 
 
 /* Bytes that the device's live buffers hold: what counts against the budget. */
 VOISIN_API size_t voisin_device_memory_used(const voisin_device *device);
+
+/* Waits for no stream. */
+VOISIN_API voisin_status voisin_device_memory_stats(voisin_device *device,
+                                                    voisin_memory_stats *out);
 
 /* Describes up to `capacity` devices, the CPU first, and sets `*count` to how many there are.
  * Unusable GPUs are listed with their problem; a back end with no driver or no GPU is one entry

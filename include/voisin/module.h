@@ -6,6 +6,12 @@
  *     extern "C" __global__ void blur(const uint8_t *in, uint16_t *out, struct constants c);
  *     void blur(void *const *ranges, const void *constants, const uint32_t group[3]);
  *
+ * On Vulkan the one push constant is the address of a block that holds them. The constants follow
+ * the last range's address with no padding:
+ *
+ *     layout(buffer_reference) readonly buffer Arguments { Bytes from; Halves to; Constants c; };
+ *     layout(push_constant) uniform Launch { Arguments arguments; };
+ *
  * Any thread may launch from a module. */
 #ifndef VOISIN_MODULE_H
 #define VOISIN_MODULE_H
@@ -20,11 +26,14 @@ typedef struct voisin_module voisin_module;
 typedef enum voisin_image_kind {
     VOISIN_IMAGE_CUBIN = 1, /* Runs on its own major version, at an equal or higher minor. */
     VOISIN_IMAGE_PTX = 2,   /* Text, ending in a NUL. Runs on an equal or higher capability. */
+    /* One compute shader for Vulkan 1.2, with no descriptors, whose entry point has the kernel's
+     * name. Runs where the device has every feature that it declares. */
+    VOISIN_IMAGE_SPIRV = 3,
 } voisin_image_kind;
 
 typedef struct voisin_image {
     voisin_image_kind kind;
-    int capability; /* 10 * major + minor. */
+    int capability; /* CUDA: 10 * major + minor. */
     bool specific;  /* Built for an "a" target such as sm_90a: runs on that capability alone. */
     const void *data;
     size_t size;
@@ -36,8 +45,9 @@ typedef void voisin_cpu_kernel(void *const *ranges, const void *constants, const
 typedef struct voisin_kernel {
     const char *name;       /* Its symbol in the GPU images. */
     voisin_cpu_kernel *cpu; /* Its code on the CPU. */
-    uint32_t threads[3];    /* GPU threads in a group; 0 is 1. */
-    bool optional;          /* The module loads without it, and launching it then fails. */
+    /* GPU threads in a group; 0 is 1. A shader gets them as specialization constants 0 to 2. */
+    uint32_t threads[3];
+    bool optional; /* The module loads without it, and launching it then fails. */
     uint64_t reserved[4];
 } voisin_kernel;
 
@@ -50,8 +60,9 @@ typedef struct voisin_module_params {
 } voisin_module_params;
 
 typedef struct voisin_launch_params {
-    size_t kernel;      /* Its position in the module's `kernels`. */
-    uint32_t groups[3]; /* 0 is 1, but for the first: no groups, no work. */
+    size_t kernel; /* Its position in the module's `kernels`. */
+    /* 0 is 1, but for the first: no groups, no work. Up to 65,535 each work on every device. */
+    uint32_t groups[3];
     const voisin_range *ranges;
     size_t range_count;
     const void *constants; /* Copied by the call. */
@@ -61,8 +72,9 @@ typedef struct voisin_launch_params {
 } voisin_launch_params;
 
 /* Loads the closest cubin that the device can run, else the closest PTX, going on to the next image
- * when the driver refuses one, and resolves every kernel. May wait for other work on the GPU.
- * Nothing in `params` is needed afterwards. */
+ * when the driver refuses one, and resolves every kernel. On Vulkan, each kernel takes the first
+ * image of its name that the device can run. May wait for other work on the GPU. Nothing in
+ * `params` is needed afterwards. */
 VOISIN_API voisin_status voisin_module_load(voisin_device *device,
                                             const voisin_module_params *params,
                                             voisin_module **out);

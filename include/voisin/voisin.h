@@ -8,6 +8,7 @@
 #include <voisin/device.h>
 #include <voisin/event.h>
 #include <voisin/module.h>
+#include <voisin/share.h>
 #include <voisin/status.h>
 #include <voisin/stream.h>
 

@@ -10,7 +10,7 @@
 #include "kernels/cuda/module.h"
 #endif
 
-static const vs_backend *const backends[] = {
+static const vs_backend *const backends[VOISIN_DEVICE_VULKAN + 1] = {
     [VOISIN_DEVICE_CPU] = &vs_cpu_backend,
 #ifdef VS_HAVE_CUDA
     [VOISIN_DEVICE_CUDA] = &vs_cuda_backend,
@@ -48,7 +48,8 @@ static voisin_status choose_paths(voisin_device *device)
             return vs_fail(VOISIN_ERROR_INVALID, "VOISIN_TREE \"%.40s\" is not always or never",
                            trees);
     }
-    return backends[device->info.kind]->choose_path(device);
+    const vs_backend *backend = backends[device->info.kind];
+    return backend ? backend->choose_path(device) : VOISIN_OK;
 }
 
 voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
@@ -69,6 +70,17 @@ voisin_status voisin_device_open(const char *name, const voisin_device_params *p
     }
     *out = device;
     return VOISIN_OK;
+}
+
+voisin_status voisin_device_open_twin(const voisin_device *device,
+                                      const voisin_device_params *params, voisin_device **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    VS_REQUIRE(device);
+    voisin_device_info twin;
+    VS_TRY(vs_device_twin(&device->info, search_module, &twin));
+    return voisin_device_open(twin.name, params, out);
 }
 
 voisin_status voisin_device_list(voisin_device_info *infos, size_t capacity, size_t *count)

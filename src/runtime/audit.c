@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/status.h"
+#include "runtime/vulkan/library.h"
 
 struct voisin_audit {
     pthread_t thread;
@@ -54,6 +55,18 @@ static voisin_status add_cuda(voisin_audit *audit)
     return status;
 }
 
+/* Vulkan has no current context, and no setting that its users share. But once it is loaded, its
+ * drivers have threads and do not survive a fork. */
+static void add_vulkan(voisin_audit *audit)
+{
+    void *library = vs_vulkan_library(RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return;
+    vs_audit_add(audit, (vs_fact){.kind = VS_FACT_STARTED, .otherwise = "not loaded"}, NULL,
+                 "Vulkan", "loaded");
+    dlclose(library);
+}
+
 voisin_status voisin_audit_take(voisin_audit **out)
 {
     VS_REQUIRE(out);
@@ -63,6 +76,7 @@ voisin_status voisin_audit_take(voisin_audit **out)
         return VOISIN_ERROR_MEMORY;
     audit->thread = pthread_self();
     vs_audit_floating_point(audit);
+    add_vulkan(audit);
     voisin_status status = add_cuda(audit);
     if (status == VOISIN_OK && audit->incomplete)
         status = VOISIN_ERROR_MEMORY;

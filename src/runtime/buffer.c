@@ -5,7 +5,34 @@
 #include "runtime/device.h"
 
 #define KNOWN_FLAGS                                                                                \
-    (VOISIN_BUFFER_DEDICATED | VOISIN_BUFFER_HOST_READABLE | VOISIN_BUFFER_HOST_WRITABLE)
+    (VOISIN_BUFFER_DEDICATED | VOISIN_BUFFER_POOLED | VOISIN_BUFFER_EXPORTABLE |                   \
+     VS_BUFFER_HOST_VISIBLE)
+
+/* The flags that the driver sees, with the device's default applied. */
+static voisin_status settle_flags(const voisin_device *device, uint32_t asked, uint32_t *flags)
+{
+    if (asked & ~(uint32_t)KNOWN_FLAGS)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "buffer flags %#x are not known to Voisin %s",
+                       asked & ~(uint32_t)KNOWN_FLAGS, voisin_version());
+    if (asked & VOISIN_BUFFER_POOLED && asked & VOISIN_BUFFER_DEDICATED)
+        return vs_fail(VOISIN_ERROR_INVALID, "a buffer cannot be both pooled and dedicated");
+    if (asked & VOISIN_BUFFER_EXPORTABLE && !device->driver->sharing->buffer_export)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "%s cannot export a buffer. Create it on a Vulkan device",
+                       device->info.name);
+    *flags = asked & ~(uint32_t)VOISIN_BUFFER_POOLED;
+    if (!(asked & (VOISIN_BUFFER_POOLED | VS_BUFFER_HOST_VISIBLE)))
+        *flags |= device->local_flags;
+    return VOISIN_OK;
+}
+
+static void note_buffer(voisin_device *device)
+{
+    atomic_fetch_add(&device->buffers, 1);
+    size_t used = atomic_load(&device->used), peak = atomic_load(&device->peak);
+    while (peak < used && !atomic_compare_exchange_weak(&device->peak, &peak, used))
+        continue;
+}
 
 static voisin_status charge(voisin_device *device, size_t size)
 {
@@ -31,9 +58,8 @@ voisin_status voisin_buffer_create(voisin_device *device, const voisin_buffer_pa
     VS_REQUIRE(device);
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
-    if (params->flags & ~(uint32_t)KNOWN_FLAGS)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "buffer flags %#x are not known to Voisin %s",
-                       params->flags & ~(uint32_t)KNOWN_FLAGS, voisin_version());
+    uint32_t flags = 0;
+    VS_TRY(settle_flags(device, params->flags, &flags));
     if (params->stream)
         VS_TRY(vs_device_owns(device, params->stream->device, "the stream"));
 
@@ -41,7 +67,7 @@ voisin_status voisin_buffer_create(voisin_device *device, const voisin_buffer_pa
     voisin_status status = VOISIN_ERROR_MEMORY;
     voisin_buffer *buffer = vs_calloc(1, sizeof *buffer);
     if (buffer) {
-        *buffer = (voisin_buffer){.device = device, .size = params->size, .flags = params->flags};
+        *buffer = (voisin_buffer){.device = device, .size = params->size, .flags = flags};
         status = buffer->size ? device->driver->buffer_create(buffer, params->stream) : VOISIN_OK;
     }
     if (status != VOISIN_OK) {
@@ -49,6 +75,8 @@ voisin_status voisin_buffer_create(voisin_device *device, const voisin_buffer_pa
         free(buffer);
         return status;
     }
+    if (buffer->size)
+        note_buffer(device);
     vs_device_retain(device);
     *out = buffer;
     return VOISIN_OK;
@@ -73,9 +101,13 @@ void voisin_buffer_release(voisin_buffer *buffer, voisin_stream *stream)
         vs_message_restore(&earlier);
         stream = NULL;
     }
-    atomic_fetch_sub(&device->used, buffer->size);
-    if (buffer->size)
+    if (buffer->imported) {
+        device->driver->sharing->imported_destroy(buffer, stream);
+    } else if (buffer->size) {
+        atomic_fetch_sub(&device->used, buffer->size);
+        atomic_fetch_sub(&device->buffers, 1);
         device->driver->buffer_destroy(buffer, stream);
+    }
     free(buffer);
     voisin_device_release(device);
 }
@@ -83,6 +115,13 @@ void voisin_buffer_release(voisin_buffer *buffer, voisin_stream *stream)
 size_t voisin_buffer_size(const voisin_buffer *buffer)
 {
     return buffer ? buffer->size : 0;
+}
+
+uint32_t voisin_buffer_flags(const voisin_buffer *buffer)
+{
+    if (!buffer)
+        return 0;
+    return buffer->flags | (buffer->flags & VOISIN_BUFFER_DEDICATED ? 0 : VOISIN_BUFFER_POOLED);
 }
 
 void *voisin_buffer_address(const voisin_buffer *buffer)

@@ -17,7 +17,7 @@ static inline voisin_range vs_range_all(voisin_buffer *buffer)
     return (voisin_range){buffer, 0, buffer->size};
 }
 
-/* A pooled buffer for work on `stream`. */
+/* A buffer of the default kind, whose release waits for no other stream, for work on `stream`. */
 voisin_status vs_buffer_pooled(voisin_stream *stream, size_t size, voisin_buffer **out);
 
 #endif

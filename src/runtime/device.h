@@ -14,6 +14,10 @@ voisin_status vs_device_open(const char *name, const voisin_device_params *param
 voisin_status vs_device_list(vs_resident *resident, voisin_device_info *infos, size_t capacity,
                              size_t *count);
 
+/* Describes the entry of the other GPU back end that is the same card, usable or not. */
+voisin_status vs_device_twin(const voisin_device_info *info, vs_resident *resident,
+                             voisin_device_info *twin);
+
 voisin_device *vs_device_retain(voisin_device *device);
 
 /* Refuses an object, named by `what`, whose device is `owner` and not `device`. */

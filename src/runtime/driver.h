@@ -14,9 +14,12 @@
 #include <voisin/device.h>
 #include <voisin/event.h>
 #include <voisin/module.h>
+#include <voisin/share.h>
 #include <voisin/stream.h>
 
 #define VS_BUFFER_HOST_VISIBLE (VOISIN_BUFFER_HOST_READABLE | VOISIN_BUFFER_HOST_WRITABLE)
+
+#define VS_VENDOR_NVIDIA 0x10de
 
 typedef struct vs_driver vs_driver;
 
@@ -25,7 +28,10 @@ struct voisin_device {
     voisin_device_info info;
     _Atomic int64_t references;
     size_t budget;
-    _Atomic size_t used;
+    _Atomic size_t used, peak;
+    _Atomic int64_t buffers;
+    uint32_t
+        local_flags; /* Added to a buffer that is neither host-visible nor asked to be pooled. */
     /* Search's own GPU kernels. Loading waits for other streams, so it is done at open. */
     voisin_module *resident;
     int path;  /* Which of its code paths search takes here; the kernel table gives it meaning. */
@@ -36,7 +42,8 @@ struct voisin_device {
 struct voisin_buffer {
     voisin_device *device;
     size_t size;
-    uint32_t flags;
+    uint32_t flags; /* Never VOISIN_BUFFER_POOLED: that is the lack of VOISIN_BUFFER_DEDICATED. */
+    bool imported;
     void *address; /* For the device's code. */
     void *host;    /* For the host, where it can reach the memory. */
     void *native;
@@ -56,6 +63,12 @@ struct voisin_event {
     void *native;
 };
 
+struct voisin_semaphore {
+    voisin_device *device;
+    _Atomic uint64_t signalled; /* The highest value that was queued through this handle. */
+    void *native;
+};
+
 typedef struct vs_kernel {
     voisin_cpu_kernel *cpu;
     uint32_t threads[3];
@@ -64,6 +77,7 @@ typedef struct vs_kernel {
 
 struct voisin_module {
     voisin_device *device;
+    bool lasting; /* Its images outlive it. */
     char image[32];
     void *native;
     size_t kernel_count;
@@ -79,14 +93,32 @@ typedef struct vs_copy {
     int64_t rows;
 } vs_copy;
 
+/* Memory and semaphores that two back ends share. What a back end cannot do is NULL. An import
+ * sets the descriptor to -1 once the driver has taken it over. */
+typedef struct vs_sharing {
+    voisin_status (*buffer_export)(voisin_buffer *buffer, voisin_buffer_handle *handle);
+    voisin_status (*buffer_import)(voisin_buffer *buffer, voisin_buffer_handle *handle);
+    void (*imported_destroy)(voisin_buffer *buffer, voisin_stream *stream);
+
+    voisin_status (*semaphore_create)(voisin_semaphore *semaphore);
+    voisin_status (*semaphore_export)(voisin_semaphore *semaphore, int *fd);
+    voisin_status (*semaphore_import)(voisin_semaphore *semaphore, int *fd);
+    void (*semaphore_destroy)(voisin_semaphore *semaphore);
+    voisin_status (*semaphore_queue)(voisin_semaphore *semaphore, voisin_stream *stream,
+                                     uint64_t value, bool signal);
+} vs_sharing;
+
 struct vs_driver {
     const char *name;
     voisin_device_kind kind;
+    const vs_sharing *sharing;
 
     /* How many devices there are; a failure says why there are none. Creates no context. */
     voisin_status (*count)(int *count);
-    /* Fills `model`, `capability`, `units` and `memory`. Creates no context. */
+    /* Fills in what the hardware and the driver tell. Creates no context. */
     voisin_status (*describe)(int ordinal, voisin_device_info *info);
+    /* Names the `image` that a described GPU would take of a module, or says why it has none. */
+    voisin_status (*choose_image)(const voisin_module_params *module, voisin_device_info *info);
     /* An open that fails is followed by close. */
     voisin_status (*open)(voisin_device *device, const voisin_device_params *params);
     void (*close)(voisin_device *device);
@@ -96,6 +128,8 @@ struct vs_driver {
     voisin_status (*locate)(voisin_device *device, const void *pointer, size_t size, bool written,
                             bool *reachable);
 
+    /* Fills `held`, `allocations` and, with no regard to the budget, `available`. */
+    voisin_status (*memory_stats)(voisin_device *device, voisin_memory_stats *stats);
     voisin_status (*buffer_create)(voisin_buffer *buffer, voisin_stream *stream);
     void (*buffer_destroy)(voisin_buffer *buffer, voisin_stream *stream);
     voisin_status (*copy)(voisin_stream *stream, const vs_copy *copy);
@@ -125,5 +159,6 @@ struct vs_driver {
 
 extern const vs_driver vs_cpu_driver;
 extern const vs_driver vs_cuda_driver;
+extern const vs_driver vs_vulkan_driver;
 
 #endif

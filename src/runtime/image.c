@@ -9,6 +9,8 @@
 
 static bool runs_on(const voisin_image *image, int capability)
 {
+    if (image->kind == VOISIN_IMAGE_SPIRV)
+        return false;
     if (image->specific)
         return image->capability == capability;
     return image->capability <= capability &&
@@ -50,6 +52,21 @@ const voisin_image *vs_image_next(const voisin_module_params *module, int capabi
     return best;
 }
 
+voisin_status vs_image_choose(const voisin_module_params *module, voisin_device_info *device)
+{
+    const voisin_image *image = vs_image_next(module, device->capability, NULL);
+    if (!image)
+        return vs_image_fail(module, device);
+    vs_image_name(image, device->image, sizeof device->image);
+    return VOISIN_OK;
+}
+
+bool vs_image_is_spirv(const voisin_image *image)
+{
+    return ((uintptr_t)image->data | image->size) % sizeof(uint32_t) == 0 &&
+           image->size >= 5 * sizeof(uint32_t) && *(const uint32_t *)image->data == 0x07230203;
+}
+
 void vs_image_name(const voisin_image *image, char *name, size_t size)
 {
     snprintf(name, size, "%s_%d%s", image->kind == VOISIN_IMAGE_PTX ? "compute" : "sm",
@@ -60,6 +77,8 @@ voisin_status vs_image_fail(const voisin_module_params *module, const voisin_dev
 {
     char held[160] = "";
     for (size_t i = 0; i < module->image_count; i++) {
+        if (module->images[i].kind == VOISIN_IMAGE_SPIRV)
+            continue;
         char name[32];
         vs_image_name(&module->images[i], name, sizeof name);
         size_t used = strlen(held);

@@ -1,4 +1,5 @@
-/* The one rule for which kernel image a GPU runs. Listing a device and loading a module share it.
+/* The one rule for which kernel image a CUDA GPU runs. Listing a device and loading a module share
+ * it.
  */
 #ifndef VS_RUNTIME_IMAGE_H
 #define VS_RUNTIME_IMAGE_H
@@ -11,6 +12,12 @@
  * VOISIN_CUDA_IMAGE, when it names one of the module's images, rules out its others. */
 const voisin_image *vs_image_next(const voisin_module_params *module, int capability,
                                   const voisin_image *previous);
+
+/* Names the image that a GPU would take first, or fails as vs_image_fail does. */
+voisin_status vs_image_choose(const voisin_module_params *module, voisin_device_info *device);
+
+/* Whether its bytes are aligned words that begin with SPIR-V's header. */
+bool vs_image_is_spirv(const voisin_image *image);
 
 /* "sm_90a" or "compute_75". */
 void vs_image_name(const voisin_image *image, char *name, size_t size);

@@ -6,19 +6,21 @@
 #include "base/checked.h"
 #include "runtime/buffer.h"
 #include "runtime/device.h"
+#include "runtime/image.h"
 
 #define MAX_KERNELS 65536
-/* CUDA's limits, kept on every device so that a launch which works on one works on all. */
+/* CUDA's limits, which the CPU keeps too. A Vulkan device may have a lower one along x. */
 #define MAX_GROUPS_X INT32_MAX
 #define MAX_GROUPS_YZ 65535
 
 voisin_status vs_module_create(voisin_device *device, const voisin_module_params *params,
-                               voisin_module **out)
+                               bool lasting, voisin_module **out)
 {
     voisin_module *module = vs_calloc(1, sizeof *module + params->kernel_count * sizeof(vs_kernel));
     if (!module)
         return VOISIN_ERROR_MEMORY;
     module->device = device;
+    module->lasting = lasting;
     module->kernel_count = params->kernel_count;
     for (size_t i = 0; i < params->kernel_count; i++)
         for (int axis = 0; axis < 3; axis++)
@@ -43,12 +45,15 @@ void vs_module_destroy(voisin_module *module)
 static voisin_status check_image(const voisin_image *image, size_t position)
 {
     const char *problem = NULL;
-    if (image->kind != VOISIN_IMAGE_CUBIN && image->kind != VOISIN_IMAGE_PTX)
+    bool spirv = image->kind == VOISIN_IMAGE_SPIRV;
+    if (image->kind != VOISIN_IMAGE_CUBIN && image->kind != VOISIN_IMAGE_PTX && !spirv)
         problem = "is of no known kind";
-    else if (image->capability < 10 || image->capability > 9999)
+    else if (!spirv && (image->capability < 10 || image->capability > 9999))
         problem = "has no capability, such as 86 for 8.6";
     else if (!image->data || image->size == 0)
         problem = "is empty";
+    else if (spirv && !vs_image_is_spirv(image))
+        problem = "is not SPIR-V, in whole and aligned 32-bit words";
     else if (image->kind == VOISIN_IMAGE_PTX && !memchr(image->data, 0, image->size))
         problem = "is PTX that does not end in a NUL";
     return problem ? vs_fail(VOISIN_ERROR_INVALID, "image %zu %s", position, problem) : VOISIN_OK;
@@ -73,7 +78,7 @@ voisin_status voisin_module_load(voisin_device *device, const voisin_module_para
         VS_REQUIRE(params->images);
         VS_TRY(check_image(&params->images[i], i));
     }
-    VS_TRY(vs_module_create(device, params, out));
+    VS_TRY(vs_module_create(device, params, false, out));
     vs_device_retain(device);
     return VOISIN_OK;
 }

@@ -47,7 +47,7 @@ void voisin_stream_release(voisin_stream *stream)
 
 void *voisin_stream_native(const voisin_stream *stream)
 {
-    return stream ? stream->native : NULL;
+    return stream && stream->device->info.kind == VOISIN_DEVICE_CUDA ? stream->native : NULL;
 }
 
 voisin_status voisin_stream_synchronize(voisin_stream *stream)

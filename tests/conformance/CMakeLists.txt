@@ -35,3 +35,8 @@ if(VOISIN_HAVE_CUDA)
     voisin_test(conformance.cuda.${oldest} conformance VOISIN_TEST_DEVICE=cuda:0
                 VOISIN_CUDA_IMAGE=${oldest})
 endif()
+
+if(VOISIN_HAVE_VULKAN)
+    target_compile_definitions(conformance PRIVATE HAVE_VULKAN)
+    voisin_embed_glsl(conformance affine_shaders "affine affine.comp")
+endif()

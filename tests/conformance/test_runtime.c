@@ -6,9 +6,9 @@
 
 #ifdef HAVE_CUDA
 #include "affine_images.h"
-#define IMAGES .images = affine_images, .image_count = COUNT(affine_images)
-#else
-#define IMAGES .image_count = 0
+#endif
+#ifdef HAVE_VULKAN
+#include "affine_shaders.h"
 #endif
 
 static void the_device_is_listed_as_it_opened(void **state)
@@ -23,7 +23,7 @@ static void the_device_is_listed_as_it_opened(void **state)
         found += !strcmp(infos[i].name, own->name) && !*infos[i].problem &&
                  infos[i].memory == own->memory;
     assert_int_equal(found, 1);
-    assert_true(own->memory > 0 && own->units > 0);
+    assert_true(own->memory > 0 && (own->units > 0 || own->kind == VOISIN_DEVICE_VULKAN));
 }
 
 static void device_names_that_mean_nothing_are_refused(void **state)
@@ -54,7 +54,9 @@ static void the_environment_replaces_auto(void **state)
                  voisin_device_open(NULL, NULL, &other));
     unsetenv("VOISIN_DEVICE");
     assert_ok(voisin_device_open(NULL, NULL, &other));
-    if (voisin_device_describe(device)->kind != VOISIN_DEVICE_CPU)
+    const voisin_device_info *own = voisin_device_describe(device);
+    assert_false(voisin_device_describe(other)->software);
+    if (own->kind != VOISIN_DEVICE_CPU && !own->software)
         assert_int_not_equal(voisin_device_describe(other)->kind, VOISIN_DEVICE_CPU);
     voisin_device_release(other);
 }
@@ -189,6 +191,22 @@ static void affine(void *const *ranges, const void *constants, const uint32_t gr
         ((uint32_t *)ranges[1])[at] = c->scale * ((const uint32_t *)ranges[0])[at] + group[2];
 }
 
+/* Every back end's images, of which a device must pass over the others'. */
+static size_t gather_images(voisin_image *images)
+{
+    size_t count = 0;
+#ifdef HAVE_VULKAN
+    for (size_t i = 0; i < COUNT(affine_shaders); i++)
+        images[count++] = affine_shaders[i];
+#endif
+#ifdef HAVE_CUDA
+    for (size_t i = 0; i < COUNT(affine_images); i++)
+        images[count++] = affine_images[i];
+#endif
+    (void)images;
+    return count;
+}
+
 static void a_module_runs_its_kernel_over_a_grid(void **state)
 {
     (void)state;
@@ -198,7 +216,11 @@ static void a_module_runs_its_kernel_over_a_grid(void **state)
     };
     voisin_kernel kernels[] = {{.name = "absent"},
                                {.name = "affine", .cpu = affine, .threads = {AFFINE_THREADS}}};
-    voisin_module_params params = {IMAGES, .kernels = kernels, .kernel_count = 2};
+    voisin_image images[64];
+    voisin_module_params params = {.images = images,
+                                   .image_count = gather_images(images),
+                                   .kernels = kernels,
+                                   .kernel_count = 2};
     voisin_module *module;
     assert_int_not_equal(voisin_module_load(device, &params, &module), VOISIN_OK);
     assert_non_null(strstr(voisin_last_error(), "\"absent\""));

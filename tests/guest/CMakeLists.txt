@@ -30,7 +30,7 @@ endif()
 
 if(VOISIN_HAVE_CUDA)
     add_library(test_driver SHARED driver/context.c driver/core.c driver/memory.c driver/module.c
-                driver/pool.c driver/stream.c)
+                driver/pool.c driver/share.c driver/stream.c)
     set_target_properties(test_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                           C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${driver_folder})
     string(REGEX MATCH "[0-9]+" capability "${VOISIN_CUDA_IMAGES}")
@@ -44,7 +44,7 @@ if(VOISIN_HAVE_CUDA)
                    test_memory.c test_pointers.c test_streams.c)
     add_dependencies(guest test_driver)
     add_dependencies(guest_load test_driver)
-    voisin_test(guest.test_driver "guest;test-driver" ${find_driver})
+    voisin_test(guest.test_driver "guest;test-driver" ${find_driver} VK_ICD_FILENAMES=none.json)
     # These read the card's free memory, and fill it.
     voisin_test(guest.cuda "guest;cuda")
     set_tests_properties(guest.cuda PROPERTIES RUN_SERIAL ON)

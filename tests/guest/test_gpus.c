@@ -38,10 +38,12 @@ static void assert_opens(const char *name, const char *opened, const char *image
 /* The entry of GPU `ordinal`, of `count`. */
 static voisin_device_info listed(int ordinal, size_t count)
 {
-    voisin_device_info infos[1 + TEST_MAX_GPUS];
-    size_t found = 0;
+    voisin_device_info infos[2 + TEST_MAX_GPUS];
+    size_t found = 0, of_cuda = 0;
     assert_ok(vs_device_list(built_module, infos, COUNT(infos), &found));
-    assert_int_equal(found, 1 + count);
+    for (size_t i = 0; i < found && i < COUNT(infos); i++)
+        of_cuda += infos[i].kind == VOISIN_DEVICE_CUDA;
+    assert_int_equal(of_cuda, count);
     return infos[1 + ordinal];
 }
 

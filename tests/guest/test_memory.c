@@ -75,7 +75,9 @@ static void every_buffer_flag_is_honoured_or_refused(void)
         assert_cuda(cu.pointer_attributes(1, asked, (void *[]){&type}, address));
         assert_int_equal(type != 0, flags && !(flags & VOISIN_BUFFER_DEDICATED));
     }
-    for (uint32_t unknown = 8; unknown; unknown <<= 1)
+    assert_fails(VOISIN_ERROR_UNSUPPORTED, "cannot export",
+                 create(device, MIB, VOISIN_BUFFER_EXPORTABLE, &buffer));
+    for (uint32_t unknown = 2 * VOISIN_BUFFER_POOLED; unknown; unknown <<= 1)
         assert_fails(VOISIN_ERROR_UNSUPPORTED, "not known", create(device, MIB, unknown, &buffer));
     voisin_device_release(device);
 }

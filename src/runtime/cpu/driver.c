@@ -51,6 +51,13 @@ static voisin_status locate(voisin_device *device, const void *pointer, size_t s
     return VOISIN_OK;
 }
 
+static voisin_status memory_stats(voisin_device *device, voisin_memory_stats *stats)
+{
+    stats->held = stats->used;
+    stats->available = device->info.memory > stats->used ? device->info.memory - stats->used : 0;
+    return VOISIN_OK;
+}
+
 static voisin_status buffer_create(voisin_buffer *buffer, voisin_stream *stream)
 {
     (void)stream;
@@ -187,11 +194,13 @@ static voisin_status launch(voisin_stream *stream, const vs_kernel *kernel,
 const vs_driver vs_cpu_driver = {
     .name = "cpu",
     .kind = VOISIN_DEVICE_CPU,
+    .sharing = &(const vs_sharing){0},
     .count = count_devices,
     .describe = describe,
     .open = open_device,
     .close = close_device,
     .locate = locate,
+    .memory_stats = memory_stats,
     .buffer_create = buffer_create,
     .buffer_destroy = buffer_destroy,
     .copy = copy_rows,

@@ -15,6 +15,7 @@ vs_cuda_api vs_cu;
  * driver would wait for a mutex for ever; this tells it that it was. */
 static _Atomic pid_t starting_in;
 static _Atomic pid_t started_in;
+static _Atomic bool inherited;
 
 voisin_status vs_cuda_bind(void *library, vs_cuda_api *api)
 {
@@ -58,6 +59,7 @@ static voisin_status start(void)
             version / 1000, version % 1000 / 10, CUDA_VERSION / 1000, version / 1000);
 
     CUresult result = vs_cu.init(0);
+    inherited = result == CUDA_ERROR_NOT_INITIALIZED;
     if (result == CUDA_ERROR_NO_DEVICE)
         return vs_fail(VOISIN_ERROR_UNAVAILABLE,
                        "cuda: the driver finds no GPU, or CUDA_VISIBLE_DEVICES hides them all");
@@ -88,6 +90,12 @@ voisin_status vs_cuda_start(void)
 bool vs_cuda_forked(void)
 {
     return started_in && started_in != getpid();
+}
+
+bool vs_cuda_inherited(void)
+{
+    pid_t holder = starting_in;
+    return inherited || vs_cuda_forked() || (holder && holder != getpid());
 }
 
 voisin_status vs_cuda_fail_forked(const char *device)

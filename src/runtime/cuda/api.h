@@ -16,6 +16,7 @@
     X(device_count, cuDeviceGetCount, "cuDeviceGetCount")                                          \
     X(device_get, cuDeviceGet, "cuDeviceGet")                                                      \
     X(device_name, cuDeviceGetName, "cuDeviceGetName")                                             \
+    X(device_uuid, cuDeviceGetUuid, "cuDeviceGetUuid_v2")                                          \
     X(device_attribute, cuDeviceGetAttribute, "cuDeviceGetAttribute")                              \
     X(device_memory, cuDeviceTotalMem, "cuDeviceTotalMem_v2")                                      \
     X(device_pool, cuDeviceGetMemPool, "cuDeviceGetMemPool")                                       \
@@ -60,6 +61,13 @@
     X(event_query, cuEventQuery, "cuEventQuery")                                                   \
     X(event_synchronize, cuEventSynchronize, "cuEventSynchronize")                                 \
     X(event_elapsed, cuEventElapsedTime, "cuEventElapsedTime")                                     \
+    X(memory_import, cuImportExternalMemory, "cuImportExternalMemory")                             \
+    X(memory_map, cuExternalMemoryGetMappedBuffer, "cuExternalMemoryGetMappedBuffer")              \
+    X(memory_destroy, cuDestroyExternalMemory, "cuDestroyExternalMemory")                          \
+    X(semaphore_import, cuImportExternalSemaphore, "cuImportExternalSemaphore")                    \
+    X(semaphore_signal, cuSignalExternalSemaphoresAsync, "cuSignalExternalSemaphoresAsync")        \
+    X(semaphore_wait, cuWaitExternalSemaphoresAsync, "cuWaitExternalSemaphoresAsync")              \
+    X(semaphore_destroy, cuDestroyExternalSemaphore, "cuDestroyExternalSemaphore")                 \
     X(module_load, cuModuleLoadData, "cuModuleLoadData")                                           \
     X(module_unload, cuModuleUnload, "cuModuleUnload")                                             \
     X(module_function, cuModuleGetFunction, "cuModuleGetFunction")                                 \
@@ -84,6 +92,9 @@ voisin_status vs_cuda_start(void);
 
 /* Whether this process is a fork of the one that started the driver, and so must not call it. */
 bool vs_cuda_forked(void);
+
+/* Whether the latest vs_cuda_start failed because this process is a fork, whoever started CUDA. */
+bool vs_cuda_inherited(void);
 voisin_status vs_cuda_fail_forked(const char *device);
 
 /* Turns the driver's result into a status: "cuda:0: loading kernels: CUDA_ERROR_X (222)". */

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/status.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/image.h"
 
 static voisin_status count_devices(int *count)
 {
@@ -28,6 +29,11 @@ static voisin_status describe(int ordinal, voisin_device_info *info)
             vs_cu.device_attribute(&info->units, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
     if (result == CUDA_SUCCESS)
         result = vs_cu.device_memory(&info->memory, handle);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.device_uuid((CUuuid *)info->uuid, handle);
+    if (result == CUDA_SUCCESS)
+        result = vs_cu.driver_version(&info->api_version);
+    info->vendor = VS_VENDOR_NVIDIA;
     info->capability = 10 * major + minor;
     return vs_cuda_check(info->name, "describing the GPU", result);
 }
@@ -140,11 +146,14 @@ static voisin_status event_elapsed(voisin_event *start, voisin_event *end, doubl
 const vs_driver vs_cuda_driver = {
     .name = "cuda",
     .kind = VOISIN_DEVICE_CUDA,
+    .sharing = &vs_cuda_sharing,
     .count = count_devices,
     .describe = describe,
+    .choose_image = vs_image_choose,
     .open = open_device,
     .close = close_device,
     .locate = vs_cuda_locate,
+    .memory_stats = vs_cuda_memory_stats,
     .buffer_create = vs_cuda_buffer_create,
     .buffer_destroy = vs_cuda_buffer_destroy,
     .copy = vs_cuda_copy,

@@ -67,6 +67,7 @@ voisin_status vs_cuda_finish(vs_cuda_visit *visit, const char *doing, CUresult r
 /* memory.c; the first two within a visit. */
 CUresult vs_cuda_memory_open(vs_gpu *gpu);
 void vs_cuda_memory_close(vs_gpu *gpu);
+voisin_status vs_cuda_memory_stats(voisin_device *device, voisin_memory_stats *stats);
 voisin_status vs_cuda_buffer_create(voisin_buffer *buffer, voisin_stream *stream);
 void vs_cuda_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream);
 
@@ -84,6 +85,9 @@ voisin_status vs_cuda_locate(voisin_device *device, const void *pointer, size_t 
                              bool *reachable);
 voisin_status vs_cuda_copy(voisin_stream *stream, const vs_copy *copy);
 voisin_status vs_cuda_fill(voisin_stream *stream, voisin_range to, uint32_t word);
+
+/* share.c */
+extern const vs_sharing vs_cuda_sharing;
 
 /* module.c */
 voisin_status vs_cuda_module_load(voisin_module *module, const voisin_module_params *params);

@@ -220,6 +220,31 @@ static void return_block(vs_gpu *gpu, vs_cuda_block *block, voisin_stream *strea
     pthread_mutex_unlock(&gpu->lock);
 }
 
+static CUresult count_memory(vs_gpu *gpu, voisin_memory_stats *stats)
+{
+    size_t total = 0;
+    cuuint64_t reserved = 0;
+    CUresult result = vs_cu.memory_info(&stats->available, &total);
+    if (result == CUDA_SUCCESS && gpu->pool)
+        result = vs_cu.pool_get(gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    pthread_mutex_lock(&gpu->lock);
+    size_t idle = reserved - VS_MIN(reserved, gpu->pooled);
+    stats->held = stats->used + idle;
+    stats->available += idle;
+    for (const vs_cuda_block *block = gpu->spare; block; block = block->next) {
+        stats->held += block->size;
+        stats->available += block->pinned ? 0 : block->size;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return result;
+}
+
+voisin_status vs_cuda_memory_stats(voisin_device *device, voisin_memory_stats *stats)
+{
+    VS_CUDA_CALL(status, device, "counting memory", count_memory(vs_gpu_of(device), stats));
+    return status;
+}
+
 void vs_cuda_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream)
 {
     vs_gpu *gpu = vs_gpu_of(buffer->device);

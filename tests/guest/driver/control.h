@@ -15,6 +15,9 @@
 
 #define TEST_MAX_GPUS 4
 
+/* Every byte of a GPU's UUID. */
+#define TEST_UUID_BYTE(ordinal) (0xa0 + (ordinal))
+
 /* A module's image that starts with this does not load. */
 #define TEST_REFUSED_IMAGE "refused"
 
@@ -28,13 +31,14 @@ typedef struct test_gpu {
 
 typedef struct test_report {
     bool started;
-    int handles;        /* Live objects, contexts and references to primary contexts. */
-    int stack_depth;    /* Of the calling thread's contexts. */
-    bool relaxed;       /* The calling thread's capture mode. */
-    int64_t launches;   /* Kernels so far. */
-    int64_t failures;   /* Calls that have failed on demand since `fail_call`. */
-    const char *failed; /* The first of them. */
-    const char *waited; /* The latest call that blocked until a busy stream's kernel ended. */
+    int handles;             /* Live objects, contexts and references to primary contexts. */
+    int stack_depth;         /* Of the calling thread's contexts. */
+    bool relaxed;            /* The calling thread's capture mode. */
+    int64_t launches;        /* Kernels so far. */
+    int64_t failures;        /* Calls that have failed on demand since `fail_call`. */
+    const char *failed;      /* The first of them. */
+    const char *waited;      /* The latest call that blocked until a busy stream's kernel ended. */
+    bool imported_dedicated; /* The latest import of memory said that it was. */
     int contexts_made[TEST_MAX_GPUS];
     const void *image[TEST_MAX_GPUS]; /* The latest that loaded. */
 } test_report;

@@ -15,6 +15,8 @@ typedef enum object_kind {
     FREEING, /* Pool memory whose free nobody has waited for yet. */
     RANGE,
     BACKING, /* What cuMemCreate makes. */
+    IMPORT,
+    SEMAPHORE,
 } object_kind;
 
 typedef struct context context;

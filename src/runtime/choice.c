@@ -1,0 +1,201 @@
+#include "runtime/choice.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/checked.h"
+
+#ifdef VS_HAVE_CUDA
+#include "runtime/cuda/api.h"
+#else
+#define vs_cuda_inherited() false
+#endif
+
+const vs_driver *const vs_drivers[] = {
+    &vs_cpu_driver,
+#ifdef VS_HAVE_CUDA
+    &vs_cuda_driver,
+#endif
+#ifdef VS_HAVE_VULKAN
+    &vs_vulkan_driver,
+#endif
+    NULL,
+};
+
+voisin_status vs_inspect(const vs_driver *driver, int ordinal, vs_resident *resident,
+                         voisin_device_info *info)
+{
+    *info = (voisin_device_info){.kind = driver->kind, .ordinal = ordinal};
+    if (driver->kind == VOISIN_DEVICE_CPU)
+        snprintf(info->name, sizeof info->name, "%s", driver->name);
+    else
+        snprintf(info->name, sizeof info->name, "%s:%d", driver->name, ordinal);
+    voisin_status status = driver->describe(ordinal, info);
+    const voisin_module_params *module = resident(driver->kind);
+    if (status == VOISIN_OK && module)
+        status = driver->choose_image(module, info);
+    if (status != VOISIN_OK)
+        snprintf(info->problem, sizeof info->problem, "%s", voisin_last_error());
+    return status;
+}
+
+/* Sets `*driver` to the back end of this kind, if the build has it. Returns 0 if it cannot start.
+ */
+static int count_of(voisin_device_kind kind, const vs_driver **driver)
+{
+    for (const vs_driver *const *at = vs_drivers; *at; at++) {
+        int count = 0;
+        *driver = *at;
+        if ((*at)->kind == kind)
+            return (*at)->count(&count) == VOISIN_OK ? count : 0;
+    }
+    return 0;
+}
+
+/* Finds the card among a back end's first `limit` devices. A usable entry comes before others. */
+static bool find_card(voisin_device_kind kind, int limit, const uint8_t uuid[16],
+                      vs_resident *resident, voisin_device_info *found)
+{
+    const vs_driver *driver = NULL;
+    bool any = false;
+    for (int ordinal = 0, count = count_of(kind, &driver); ordinal < VS_MIN(count, limit);
+         ordinal++) {
+        voisin_device_info info;
+        bool usable = vs_inspect(driver, ordinal, resident, &info) == VOISIN_OK;
+        if (memcmp(info.uuid, uuid, sizeof info.uuid) != 0)
+            continue;
+        *found = info;
+        any = true;
+        if (usable)
+            break;
+    }
+    return any;
+}
+
+voisin_status vs_device_twin(const voisin_device_info *info, vs_resident *resident,
+                             voisin_device_info *twin)
+{
+    if (info->kind == VOISIN_DEVICE_CPU)
+        return vs_fail(VOISIN_ERROR_INVALID, "cpu: only a GPU has a twin");
+    bool cuda = info->kind == VOISIN_DEVICE_VULKAN;
+    if (find_card(cuda ? VOISIN_DEVICE_CUDA : VOISIN_DEVICE_VULKAN, INT32_MAX, info->uuid, resident,
+                  twin))
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                   "%s (%s): no %s device is the same card. `voisin doctor` lists them", info->name,
+                   info->model, cuda ? "CUDA" : "Vulkan");
+}
+
+static int count_nvidia_cards(vs_resident *resident)
+{
+    const vs_driver *driver = NULL;
+    int cards = 0;
+    for (int ordinal = count_of(VOISIN_DEVICE_VULKAN, &driver); ordinal--;) {
+        voisin_device_info info;
+        vs_inspect(driver, ordinal, resident, &info);
+        cards += info.vendor == VS_VENDOR_NVIDIA;
+    }
+    return cards;
+}
+
+/* Reads CUDA_VISIBLE_DEVICES where CUDA is not there to do it. The list ends at its first entry
+ * that is not valid. A UUID may be cut short. Only CUDA knows which card a number means, so numbers
+ * show a card only if they show them all. */
+static bool list_shows(const char *list, const uint8_t uuid[16], int cards)
+{
+    char own[48] = "GPU";
+    for (size_t i = 0, used = 3; i < 16; i++)
+        used += (size_t)snprintf(own + used, sizeof own - used, "%s%02x",
+                                 i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", uuid[i]);
+    uint64_t numbered = 0;
+    for (size_t length; (length = strcspn(list, ",")); list += length + (list[length] == ',')) {
+        if (length > 4 && strncasecmp(list, "GPU-", 4) == 0) {
+            if (strncasecmp(list, own, length) == 0)
+                return true;
+            continue;
+        }
+        char *end = NULL;
+        long number = strtol(list, &end, 10);
+        if (end != list + length || number < 0 || number >= VS_MIN(cards, 64))
+            break;
+        numbered |= (uint64_t)1 << number;
+    }
+    return __builtin_popcountll(numbered) == cards;
+}
+
+/* For a usable device. */
+static bool is_automatic(const voisin_device_info *info, vs_resident *resident)
+{
+    if (info->kind != VOISIN_DEVICE_VULKAN)
+        return info->kind == VOISIN_DEVICE_CUDA;
+    voisin_device_info twin;
+    /* Two Vulkan drivers may be installed for one card. */
+    if (info->software ||
+        (find_card(VOISIN_DEVICE_VULKAN, info->ordinal, info->uuid, resident, &twin) &&
+         !*twin.problem))
+        return false;
+    if (info->vendor != VS_VENDOR_NVIDIA)
+        return true;
+    if (find_card(VOISIN_DEVICE_CUDA, INT32_MAX, info->uuid, resident, &twin))
+        return *twin.problem;
+    /* A fork has its parent's connection to NVIDIA's driver, which Vulkan would use too. */
+    if (vs_cuda_inherited())
+        return false;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const vs_driver *cuda = NULL;
+    return !visible || (!count_of(VOISIN_DEVICE_CUDA, &cuda) &&
+                        list_shows(visible, info->uuid, count_nvidia_cards(resident)));
+}
+
+/* Never equal for two devices of a back end, so that they can be tried in turn. CUDA puts newer
+ * cards first among equals. Vulkan tells little but the kind of GPU and its memory. */
+static int64_t strength_of(const voisin_device_info *info)
+{
+    int64_t power = info->kind == VOISIN_DEVICE_CUDA
+                        ? (int64_t)info->units * info->capability
+                        : ((int64_t)!info->integrated << 32) + (int64_t)(info->memory >> 20);
+    return (power + 1) * 65536 - info->ordinal;
+}
+
+int vs_next_strongest(const vs_driver *driver, vs_resident *resident, int64_t *strength)
+{
+    int count = 0, best = -1;
+    int64_t below = *strength;
+    *strength = 0;
+    if (driver->count(&count) != VOISIN_OK)
+        return -1;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        voisin_device_info info;
+        if (vs_inspect(driver, ordinal, resident, &info) == VOISIN_OK &&
+            strength_of(&info) < below && strength_of(&info) > *strength &&
+            is_automatic(&info, resident)) {
+            best = ordinal;
+            *strength = strength_of(&info);
+        }
+    }
+    return best;
+}
+
+voisin_status vs_device_list(vs_resident *resident, voisin_device_info *infos, size_t capacity,
+                             size_t *count)
+{
+    for (const vs_driver *const *at = vs_drivers; *at; at++) {
+        const vs_driver *driver = *at;
+        int present = 0;
+        voisin_status found = driver->count(&present);
+        for (int ordinal = 0; ordinal < (found == VOISIN_OK ? present : 1); ordinal++) {
+            voisin_device_info info = {.kind = driver->kind, .ordinal = -1};
+            snprintf(info.name, sizeof info.name, "%s", driver->name);
+            if (found != VOISIN_OK)
+                snprintf(info.problem, sizeof info.problem, "%s", voisin_last_error());
+            else if (vs_inspect(driver, ordinal, resident, &info) == VOISIN_OK)
+                info.automatic = is_automatic(&info, resident);
+            if (*count < capacity)
+                infos[*count] = info;
+            ++*count;
+        }
+    }
+    return VOISIN_OK;
+}

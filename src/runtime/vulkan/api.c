@@ -1,0 +1,183 @@
+#include "runtime/vulkan/api.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/status.h"
+#include "runtime/vulkan/library.h"
+
+vs_vulkan_api vs_vk;
+
+/* The process that has loaded the drivers, or is loading them. A fork of it stops here, and so
+ * never waits for a lock that a thread of its parent held. */
+static _Atomic pid_t owner;
+static atomic_flag starting = ATOMIC_FLAG_INIT;
+static _Atomic bool started;
+
+static PFN_vkGetInstanceProcAddr look_up;
+static VkInstance instance;
+
+#define GLOBAL(name) ((PFN_vk##name)look_up(NULL, "vk" #name))
+
+static voisin_status load(void)
+{
+    /* Never closed: drivers have threads and exit handlers of their own. */
+    void *library = vs_vulkan_library(RTLD_NOW | RTLD_LOCAL);
+    void *symbol = library ? dlsym(library, "vkGetInstanceProcAddr") : NULL;
+    if (!symbol)
+        return vs_fail(
+            VOISIN_ERROR_UNAVAILABLE,
+            "vulkan: no Vulkan loader (%s). Install it with your GPU's Vulkan driver, or "
+            "use the cpu device",
+            dlerror());
+    memcpy(&look_up, &symbol, sizeof symbol);
+    return VOISIN_OK;
+}
+
+/* The loader hides MoltenVK from an instance that does not ask for such drivers. */
+static VkResult can_list_portable_drivers(bool *can)
+{
+    uint32_t count = 0;
+    VkResult result = GLOBAL(EnumerateInstanceExtensionProperties)(NULL, &count, NULL);
+    if (result < 0)
+        return result;
+    VkExtensionProperties *all = vs_calloc(count + 1, sizeof *all);
+    if (!all)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    result = GLOBAL(EnumerateInstanceExtensionProperties)(NULL, &count, all);
+    *can = result >= 0 && vs_vulkan_lists(all, count, "VK_KHR_portability_enumeration");
+    free(all);
+    return result < 0 ? result : VK_SUCCESS;
+}
+
+static voisin_status create_instance(void)
+{
+    uint32_t version = VK_API_VERSION_1_0;
+    if (GLOBAL(EnumerateInstanceVersion))
+        GLOBAL(EnumerateInstanceVersion)(&version);
+    if (version < VK_API_VERSION_1_2)
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                       "vulkan: the loader has Vulkan %u.%u, and Voisin needs 1.2. Update it",
+                       VK_API_VERSION_MAJOR(version), VK_API_VERSION_MINOR(version));
+    bool portable = false;
+    VkResult result = can_list_portable_drivers(&portable);
+    VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                     .pEngineName = "Voisin",
+                                     .apiVersion = VK_API_VERSION_1_2};
+    VkInstanceCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+        /* VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR, which early 1.3 headers lack. */
+        .flags = portable ? 1 : 0,
+        .pApplicationInfo = &application,
+        .enabledExtensionCount = portable,
+        .ppEnabledExtensionNames = (const char *const[]){"VK_KHR_portability_enumeration"},
+    };
+    VkInstance made = NULL;
+    if (result == VK_SUCCESS)
+        result = GLOBAL(CreateInstance)(&info, NULL, &made);
+    if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                       "vulkan: no Vulkan driver. Install your GPU's, or use the cpu device");
+    if (result != VK_SUCCESS)
+        return vs_vulkan_fail("vulkan", "start the drivers", result);
+    instance = made;
+    return VOISIN_OK;
+}
+
+static voisin_status bind(void)
+{
+#define BIND(name) vs_vk.name = (PFN_vk##name)look_up(instance, "vk" #name);
+#define REQUIRE(name) missing = vs_vk.name ? missing : "vk" #name;
+    const char *missing = NULL;
+    VS_VULKAN_FUNCTIONS(BIND)
+    VS_VULKAN_EXTENSION_FUNCTIONS(BIND)
+    VS_VULKAN_FUNCTIONS(REQUIRE)
+#undef BIND
+#undef REQUIRE
+    if (missing)
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                       "vulkan: the loader is too old: it has no %s. Update it", missing);
+    return VOISIN_OK;
+}
+
+static voisin_status start(void)
+{
+    if (!look_up)
+        VS_TRY(load());
+    if (!instance)
+        VS_TRY(create_instance());
+    VS_TRY(bind());
+    vs_vk.card_count = VS_VULKAN_MAX_CARDS;
+    VkResult result = vs_vk.EnumeratePhysicalDevices(instance, &vs_vk.card_count, vs_vk.cards);
+    /* The loader gives that error when drivers are installed and none has a GPU. */
+    if (result == VK_ERROR_INITIALIZATION_FAILED || (result >= 0 && !vs_vk.card_count))
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE, "vulkan: the drivers find no GPU");
+    return result < 0 ? vs_vulkan_fail("vulkan", "list the GPUs", result) : VOISIN_OK;
+}
+
+voisin_status vs_vulkan_start(void)
+{
+    pid_t first = 0;
+    if (!atomic_compare_exchange_strong(&owner, &first, getpid()) && first != getpid())
+        return vs_vulkan_fail("vulkan", "start", VK_ERROR_INITIALIZATION_FAILED);
+    if (started)
+        return VOISIN_OK;
+    while (atomic_flag_test_and_set(&starting))
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    fenv_t callers = vs_vulkan_default_mode();
+    voisin_status status = started ? VOISIN_OK : start();
+    fesetenv(&callers);
+    started = status == VOISIN_OK;
+    atomic_flag_clear(&starting);
+    return status == VOISIN_ERROR_DEVICE ? VOISIN_ERROR_UNAVAILABLE : status;
+}
+
+bool vs_vulkan_forked(void)
+{
+    return owner && owner != getpid();
+}
+
+static const char *name_of(VkResult result)
+{
+#define NAME(error)                                                                                \
+    case VK_ERROR_##error:                                                                         \
+        return "VK_ERROR_" #error;
+    switch (result) {
+        NAME(OUT_OF_HOST_MEMORY)
+        NAME(OUT_OF_DEVICE_MEMORY)
+        NAME(INITIALIZATION_FAILED)
+        NAME(DEVICE_LOST)
+        NAME(MEMORY_MAP_FAILED)
+        NAME(LAYER_NOT_PRESENT)
+        NAME(EXTENSION_NOT_PRESENT)
+        NAME(FEATURE_NOT_PRESENT)
+        NAME(TOO_MANY_OBJECTS)
+        NAME(INVALID_EXTERNAL_HANDLE)
+        NAME(UNKNOWN)
+    default:
+        return "an unknown error";
+    }
+#undef NAME
+}
+
+voisin_status vs_vulkan_fail(const char *device, const char *doing, VkResult result)
+{
+    if (vs_vulkan_forked())
+        return vs_fail(
+            VOISIN_ERROR_UNAVAILABLE,
+            "%s: Vulkan was started before this process was forked, and does not survive "
+            "a fork. Spawn the process instead, or use the cpu device",
+            device);
+    bool full = result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
+                result == VK_ERROR_TOO_MANY_OBJECTS;
+    return vs_fail(full ? VOISIN_ERROR_MEMORY : VOISIN_ERROR_DEVICE,
+                   "%s: %scould not %s: %s (%d)%s", device, full ? "out of memory: " : "", doing,
+                   name_of(result), (int)result,
+                   result == VK_ERROR_DEVICE_LOST
+                       ? ". The device is lost, with all that it held: open it again"
+                       : "");
+}

@@ -1,0 +1,114 @@
+/* Vulkan's loader, opened at run time, and the process's one instance. */
+#ifndef VS_RUNTIME_VULKAN_API_H
+#define VS_RUNTIME_VULKAN_API_H
+
+#include <fenv.h>
+#include <string.h>
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#include <voisin/status.h>
+
+/* Every function of Vulkan 1.2 that Voisin uses once it has an instance, without its "vk". */
+#define VS_VULKAN_FUNCTIONS(X)                                                                     \
+    X(EnumeratePhysicalDevices)                                                                    \
+    X(EnumerateDeviceExtensionProperties)                                                          \
+    X(GetPhysicalDeviceProperties2)                                                                \
+    X(GetPhysicalDeviceFeatures2)                                                                  \
+    X(GetPhysicalDeviceMemoryProperties2)                                                          \
+    X(GetPhysicalDeviceQueueFamilyProperties)                                                      \
+    X(GetPhysicalDeviceExternalBufferProperties)                                                   \
+    X(GetPhysicalDeviceExternalSemaphoreProperties)                                                \
+    X(CreateDevice)                                                                                \
+    X(DestroyDevice)                                                                               \
+    X(DeviceWaitIdle)                                                                              \
+    X(GetDeviceQueue)                                                                              \
+    X(QueueSubmit)                                                                                 \
+    X(AllocateMemory)                                                                              \
+    X(FreeMemory)                                                                                  \
+    X(MapMemory)                                                                                   \
+    X(CreateBuffer)                                                                                \
+    X(DestroyBuffer)                                                                               \
+    X(GetBufferMemoryRequirements)                                                                 \
+    X(BindBufferMemory)                                                                            \
+    X(GetBufferDeviceAddress)                                                                      \
+    X(CreateSemaphore)                                                                             \
+    X(DestroySemaphore)                                                                            \
+    X(GetSemaphoreCounterValue)                                                                    \
+    X(WaitSemaphores)                                                                              \
+    X(CreateQueryPool)                                                                             \
+    X(DestroyQueryPool)                                                                            \
+    X(GetQueryPoolResults)                                                                         \
+    X(CreateShaderModule)                                                                          \
+    X(DestroyShaderModule)                                                                         \
+    X(CreatePipelineLayout)                                                                        \
+    X(DestroyPipelineLayout)                                                                       \
+    X(CreateComputePipelines)                                                                      \
+    X(DestroyPipeline)                                                                             \
+    X(CreateCommandPool)                                                                           \
+    X(DestroyCommandPool)                                                                          \
+    X(AllocateCommandBuffers)                                                                      \
+    X(FreeCommandBuffers)                                                                          \
+    X(BeginCommandBuffer)                                                                          \
+    X(EndCommandBuffer)                                                                            \
+    X(CmdPipelineBarrier)                                                                          \
+    X(CmdBindPipeline)                                                                             \
+    X(CmdPushConstants)                                                                            \
+    X(CmdDispatch)                                                                                 \
+    X(CmdDispatchIndirect)                                                                         \
+    X(CmdCopyBuffer)                                                                               \
+    X(CmdFillBuffer)                                                                               \
+    X(CmdUpdateBuffer)                                                                             \
+    X(CmdResetQueryPool)                                                                           \
+    X(CmdWriteTimestamp)
+
+/* Those of extensions, which are called only for a device that has the extension. */
+#define VS_VULKAN_EXTENSION_FUNCTIONS(X)                                                           \
+    X(GetMemoryFdKHR)                                                                              \
+    X(GetSemaphoreFdKHR)                                                                           \
+    X(GetPhysicalDeviceCooperativeMatrixPropertiesNV)
+
+#define VS_VULKAN_MAX_CARDS 64
+
+typedef struct vs_vulkan_api {
+#define VS_VULKAN_FIELD(name) PFN_vk##name name;
+    VS_VULKAN_FUNCTIONS(VS_VULKAN_FIELD)
+    VS_VULKAN_EXTENSION_FUNCTIONS(VS_VULKAN_FIELD)
+#undef VS_VULKAN_FIELD
+    uint32_t card_count;
+    VkPhysicalDevice cards[VS_VULKAN_MAX_CARDS];
+} vs_vulkan_api;
+
+/* Filled by the first vs_vulkan_start that succeeds, and constant from then on. */
+extern vs_vulkan_api vs_vk;
+
+/* Makes the instance, if that is not yet done. It is never destroyed: a driver may allow only a few
+ * in the life of a process. */
+voisin_status vs_vulkan_start(void);
+
+/* Whether this process is a fork of the one that made the instance, and so must not use it. */
+bool vs_vulkan_forked(void);
+
+/* Turns a result into a status: "vulkan:0: could not load kernels: VK_ERROR_UNKNOWN (-13)". */
+voisin_status vs_vulkan_fail(const char *device, const char *doing, VkResult result);
+
+static inline bool vs_vulkan_lists(const VkExtensionProperties *extensions, uint32_t count,
+                                   const char *name)
+{
+    while (count && strcmp(extensions[count - 1].extensionName, name) != 0)
+        count--;
+    return count > 0;
+}
+
+/* A driver's compiler folds constants in the calling thread's floating-point mode, and a software
+ * device's threads inherit it. So they get the default one; put the result back with fesetenv. */
+static inline fenv_t vs_vulkan_default_mode(void)
+{
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    return callers;
+}
+
+#endif

@@ -1,0 +1,319 @@
+#include "runtime/vulkan/card.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/pool.h"
+#include "base/status.h"
+
+#define PHYSICAL(type) .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type
+
+static const char *const extension_names[VS_EXTENSION_COUNT] = {
+    [VS_EXTENSION_PORTABILITY] = "VK_KHR_portability_subset",
+    [VS_EXTENSION_MEMORY_FD] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME,
+    [VS_EXTENSION_SEMAPHORE_FD] = VK_KHR_EXTERNAL_SEMAPHORE_FD_EXTENSION_NAME,
+    [VS_EXTENSION_BUDGET] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
+    [VS_EXTENSION_MATRICES] = VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [VS_EXTENSION_BUFFER_LIMIT] = VK_KHR_MAINTENANCE_4_EXTENSION_NAME,
+    [VS_EXTENSION_NVIDIA_UNITS] = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
+    [VS_EXTENSION_AMD_UNITS] = VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME,
+};
+
+/* Asking for features and enabling them take the same chain. */
+typedef struct feature_chain {
+    VkPhysicalDeviceFeatures2 v10;
+    VkPhysicalDeviceVulkan11Features v11;
+    VkPhysicalDeviceVulkan12Features v12;
+    VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices;
+} feature_chain;
+
+/* A feature that has two switches needs both. */
+static const struct {
+    uint32_t feature;
+    size_t offset;
+} switches[] = {
+    {VS_VULKAN_FLOAT16, offsetof(feature_chain, v12.shaderFloat16)},
+    {VS_VULKAN_FLOAT64, offsetof(feature_chain, v10.features.shaderFloat64)},
+    {VS_VULKAN_INT8, offsetof(feature_chain, v12.shaderInt8)},
+    {VS_VULKAN_INT16, offsetof(feature_chain, v10.features.shaderInt16)},
+    {VS_VULKAN_INT64, offsetof(feature_chain, v10.features.shaderInt64)},
+    {VS_VULKAN_STORAGE8, offsetof(feature_chain, v12.storageBuffer8BitAccess)},
+    {VS_VULKAN_STORAGE16, offsetof(feature_chain, v11.storageBuffer16BitAccess)},
+    {VS_VULKAN_ATOMIC64, offsetof(feature_chain, v12.shaderBufferInt64Atomics)},
+    {VS_VULKAN_MEMORY_MODEL, offsetof(feature_chain, v12.vulkanMemoryModel)},
+    {VS_VULKAN_MEMORY_MODEL, offsetof(feature_chain, v12.vulkanMemoryModelDeviceScope)},
+    {VS_VULKAN_MATRICES, offsetof(feature_chain, matrices.cooperativeMatrix)},
+};
+
+static VkBool32 *switch_at(feature_chain *chain, size_t i)
+{
+    return (VkBool32 *)((char *)chain + switches[i].offset);
+}
+
+static void link_features(const vs_card *card, feature_chain *chain)
+{
+    *chain = (feature_chain){
+        .v10 = {PHYSICAL(FEATURES_2), .pNext = &chain->v11},
+        .v11 = {PHYSICAL(VULKAN_1_1_FEATURES), .pNext = &chain->v12},
+        .v12 = {PHYSICAL(VULKAN_1_2_FEATURES),
+                .pNext = card->has[VS_EXTENSION_MATRICES] ? &chain->matrices : NULL},
+        .matrices = {PHYSICAL(COOPERATIVE_MATRIX_FEATURES_NV)},
+    };
+}
+
+static VkResult find_extensions(vs_card *card)
+{
+    uint32_t count = 0;
+    VkResult result = vs_vk.EnumerateDeviceExtensionProperties(card->handle, NULL, &count, NULL);
+    if (result < 0)
+        return result;
+    VkExtensionProperties *all = vs_calloc(count + 1, sizeof *all);
+    if (!all)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    result = vs_vk.EnumerateDeviceExtensionProperties(card->handle, NULL, &count, all);
+    for (int i = 0; i < VS_EXTENSION_COUNT && result >= 0; i++)
+        card->has[i] = vs_vulkan_lists(all, count, extension_names[i]);
+    free(all);
+    return result < 0 ? result : VK_SUCCESS;
+}
+
+static bool has_matrix_shape(const vs_card *card)
+{
+    VkCooperativeMatrixPropertiesNV shapes[64];
+    uint32_t count = VS_COUNT(shapes);
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesNV){
+            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV};
+    if (vs_vk.GetPhysicalDeviceCooperativeMatrixPropertiesNV(card->handle, &count, shapes) < 0)
+        return false;
+    for (const VkCooperativeMatrixPropertiesNV *at = shapes; at < shapes + count; at++)
+        if (at->MSize == 16 && at->NSize == 16 && at->KSize == 16 &&
+            at->AType == VK_COMPONENT_TYPE_FLOAT16_NV && at->BType == at->AType &&
+            at->CType == VK_COMPONENT_TYPE_FLOAT32_NV && at->DType == at->CType &&
+            at->scope == VK_SCOPE_SUBGROUP_NV)
+            return true;
+    return false;
+}
+
+/* Returns the name of a feature that Voisin cannot do without, if the card lacks one. */
+static const char *find_features(vs_card *card)
+{
+    card->has[VS_EXTENSION_MATRICES] = card->has[VS_EXTENSION_MATRICES] && has_matrix_shape(card);
+    feature_chain chain;
+    link_features(card, &chain);
+    vs_vk.GetPhysicalDeviceFeatures2(card->handle, &chain.v10);
+    uint32_t known = 0, lacking = 0;
+    for (size_t i = 0; i < VS_COUNT(switches); i++) {
+        known |= switches[i].feature;
+        lacking |= *switch_at(&chain, i) ? 0 : switches[i].feature;
+    }
+    card->limits.features |= known & ~lacking;
+    return !chain.v12.bufferDeviceAddress ? "buffer device addresses"
+           : !chain.v12.timelineSemaphore ? "timeline semaphores"
+                                          : NULL;
+}
+
+static uint32_t subgroup_features(VkSubgroupFeatureFlags operations)
+{
+    return (operations & VK_SUBGROUP_FEATURE_VOTE_BIT ? VS_VULKAN_VOTE : 0) |
+           (operations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT ? VS_VULKAN_ARITHMETIC : 0) |
+           (operations & VK_SUBGROUP_FEATURE_BALLOT_BIT ? VS_VULKAN_BALLOT : 0) |
+           (operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT ? VS_VULKAN_SHUFFLE : 0);
+}
+
+/* Puts a structure into a query's chain, if the card has its extension. */
+static void ask_too(VkPhysicalDeviceProperties2 *query, bool known, void *more)
+{
+    if (!known)
+        return;
+    ((VkBaseOutStructure *)more)->pNext = query->pNext;
+    query->pNext = more;
+}
+
+static void find_properties(vs_card *card, voisin_device_info *info)
+{
+    VkPhysicalDeviceVulkan12Properties v12 = {PHYSICAL(VULKAN_1_2_PROPERTIES)};
+    VkPhysicalDeviceVulkan11Properties v11 = {PHYSICAL(VULKAN_1_1_PROPERTIES), .pNext = &v12};
+    VkPhysicalDeviceProperties2 all = {PHYSICAL(PROPERTIES_2), .pNext = &v11};
+    VkPhysicalDeviceMaintenance4Properties buffers = {PHYSICAL(MAINTENANCE_4_PROPERTIES),
+                                                      .maxBufferSize = UINT64_MAX};
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nv = {PHYSICAL(SHADER_SM_BUILTINS_PROPERTIES_NV)};
+    VkPhysicalDeviceShaderCorePropertiesAMD amd = {PHYSICAL(SHADER_CORE_PROPERTIES_AMD)};
+    ask_too(&all, card->has[VS_EXTENSION_BUFFER_LIMIT], &buffers);
+    ask_too(&all, card->has[VS_EXTENSION_NVIDIA_UNITS], &nv);
+    ask_too(&all, card->has[VS_EXTENSION_AMD_UNITS], &amd);
+    vs_vk.GetPhysicalDeviceProperties2(card->handle, &all);
+
+    const VkPhysicalDeviceLimits *limits = &all.properties.limits;
+    uint64_t largest = VS_MIN(v11.maxMemoryAllocationSize, buffers.maxBufferSize);
+    card->driver = v12.driverID;
+    card->tick_nanoseconds = limits->timestampPeriod;
+    card->limits = (vs_vulkan_limits){
+        .features = subgroup_features(v11.subgroupSupportedOperations),
+        .shared_bytes = limits->maxComputeSharedMemorySize,
+        .invocations = limits->maxComputeWorkGroupInvocations,
+        .subgroup_size = v11.subgroupSize,
+        .allocations = limits->maxMemoryAllocationCount,
+        /* A block may have to be longer than its buffer, to align it. */
+        .buffer_bytes = (VS_MIN(largest, VS_SIZE_LIMIT) / VS_ALIGNMENT - 1) * VS_ALIGNMENT,
+    };
+    memcpy(card->limits.threads, limits->maxComputeWorkGroupSize, sizeof card->limits.threads);
+    memcpy(card->limits.groups, limits->maxComputeWorkGroupCount, sizeof card->limits.groups);
+
+    memcpy(info->uuid, v11.deviceUUID, sizeof info->uuid);
+    snprintf(info->driver, sizeof info->driver, "%.31s %.63s", v12.driverName, v12.driverInfo);
+    info->units = info->software ? vs_core_count()
+                                 : (int)(nv.shaderSMCount + amd.shaderEngineCount *
+                                                                amd.shaderArraysPerEngineCount *
+                                                                amd.computeUnitsPerShaderArray);
+}
+
+/* A family that cannot draw does not queue behind the desktop, or behind a host that does. */
+static void find_queues(vs_card *card)
+{
+    VkQueueFamilyProperties families[32];
+    uint32_t count = VS_COUNT(families);
+    vs_vk.GetPhysicalDeviceQueueFamilyProperties(card->handle, &count, families);
+    for (uint32_t i = 0; i < count; i++) {
+        VkQueueFlags flags = families[i].queueFlags;
+        if (!(flags & VK_QUEUE_COMPUTE_BIT) || (card->queue_count && flags & VK_QUEUE_GRAPHICS_BIT))
+            continue;
+        card->family = i;
+        card->queue_count = VS_MIN(families[i].queueCount, VS_MAX_QUEUES);
+        card->tick_bits = families[i].timestampValidBits;
+        if (!(flags & VK_QUEUE_GRAPHICS_BIT))
+            return;
+    }
+}
+
+static void find_exports(vs_card *card)
+{
+    VkPhysicalDeviceExternalBufferInfo buffer = {
+        PHYSICAL(EXTERNAL_BUFFER_INFO), .usage = VS_BUFFER_USAGE,
+        .handleType = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT};
+    VkExternalBufferProperties memory = {.sType = VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
+    if (card->has[VS_EXTENSION_MEMORY_FD])
+        vs_vk.GetPhysicalDeviceExternalBufferProperties(card->handle, &buffer, &memory);
+    VkExternalMemoryFeatureFlags can = memory.externalMemoryProperties.externalMemoryFeatures;
+    card->exports_dedicated = can & VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT;
+    card->exports_pooled =
+        card->exports_dedicated && !(can & VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT);
+
+    VkSemaphoreTypeCreateInfo timeline = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                          .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    VkPhysicalDeviceExternalSemaphoreInfo semaphore = {
+        PHYSICAL(EXTERNAL_SEMAPHORE_INFO), .pNext = &timeline,
+        .handleType = VK_EXTERNAL_SEMAPHORE_HANDLE_TYPE_OPAQUE_FD_BIT};
+    VkExternalSemaphoreProperties shared = {.sType =
+                                                VK_STRUCTURE_TYPE_EXTERNAL_SEMAPHORE_PROPERTIES};
+    if (card->has[VS_EXTENSION_SEMAPHORE_FD])
+        vs_vk.GetPhysicalDeviceExternalSemaphoreProperties(card->handle, &semaphore, &shared);
+    card->exports_semaphores =
+        shared.externalSemaphoreFeatures & VK_EXTERNAL_SEMAPHORE_FEATURE_EXPORTABLE_BIT;
+}
+
+static voisin_status lower_limits(vs_card *card)
+{
+    const char *wanted = getenv("VOISIN_VULKAN_LIMITS");
+    if (!wanted || !*wanted)
+        return VOISIN_OK;
+    if (strcasecmp(wanted, "minimum") != 0)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "VOISIN_VULKAN_LIMITS \"%.40s\" is not minimum, its only value", wanted);
+    card->limits = (vs_vulkan_limits){
+        .shared_bytes = 16384,
+        .invocations = 128,
+        .threads = {128, 128, 64},
+        .groups = {65535, 65535, 65535},
+        .subgroup_size = card->limits.subgroup_size,
+        .allocations = 4096,
+        .buffer_bytes = VS_MIN(card->limits.buffer_bytes, (size_t)1 << 30),
+    };
+    card->has[VS_EXTENSION_MATRICES] = false;
+    card->queue_count = VS_MIN(card->queue_count, 1);
+    return VOISIN_OK;
+}
+
+int vs_card_memory_type(const vs_card *card, uint32_t allowed, VkMemoryPropertyFlags wanted)
+{
+    for (uint32_t i = 0; i < card->memory.memoryTypeCount; i++)
+        if (allowed >> i & 1 && (card->memory.memoryTypes[i].propertyFlags & wanted) == wanted)
+            return (int)i;
+    return -1;
+}
+
+/* What a card of any version tells. */
+static void identify(vs_card *card, voisin_device_info *info)
+{
+    VkPhysicalDeviceProperties2 all = {PHYSICAL(PROPERTIES_2)};
+    VkPhysicalDeviceMemoryProperties2 memory = {PHYSICAL(MEMORY_PROPERTIES_2)};
+    vs_vk.GetPhysicalDeviceProperties2(card->handle, &all);
+    vs_vk.GetPhysicalDeviceMemoryProperties2(card->handle, &memory);
+    card->memory = memory.memoryProperties;
+    int local = vs_card_memory_type(card, UINT32_MAX, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
+    card->heap = card->memory.memoryTypes[VS_MAX(local, 0)].heapIndex;
+
+    uint32_t version = all.properties.apiVersion;
+    snprintf(info->model, sizeof info->model, "%.127s", all.properties.deviceName);
+    info->memory = card->memory.memoryHeaps[card->heap].size;
+    info->vendor = all.properties.vendorID;
+    info->api_version =
+        (int)(1000 * VK_API_VERSION_MAJOR(version) + 10 * VK_API_VERSION_MINOR(version));
+    info->software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    info->integrated = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+}
+
+voisin_status vs_card_survey(voisin_device_info *info, vs_card *card)
+{
+    *card = (vs_card){.handle = vs_vk.cards[info->ordinal]};
+    identify(card, info);
+    const char *lacking = "Vulkan 1.2";
+    if (info->api_version >= 1020) {
+        VkResult result = find_extensions(card);
+        if (result != VK_SUCCESS)
+            return vs_vulkan_fail(info->name, "describe the GPU", result);
+        find_properties(card, info);
+        find_queues(card);
+        find_exports(card);
+        lacking = card->queue_count ? find_features(card) : "a compute queue";
+    }
+    if (lacking)
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                       "%s (%s): its driver lacks %s. Update the driver, or use another device",
+                       info->name, info->model, lacking);
+    return lower_limits(card);
+}
+
+VkResult vs_card_open(const vs_card *card, VkDevice *out)
+{
+    feature_chain chain;
+    link_features(card, &chain);
+    chain.v12.bufferDeviceAddress = chain.v12.timelineSemaphore = VK_TRUE;
+    for (size_t i = 0; i < VS_COUNT(switches); i++)
+        *switch_at(&chain, i) = (card->limits.features & switches[i].feature) != 0;
+
+    const char *extensions[VS_EXTENSION_COUNT];
+    uint32_t count = 0;
+    for (int i = 0; i < VS_EXTENSION_FIRST_PASSIVE; i++)
+        if (card->has[i])
+            extensions[count++] = extension_names[i];
+    float priorities[VS_MAX_QUEUES];
+    for (int i = 0; i < VS_MAX_QUEUES; i++)
+        priorities[i] = 0.5f;
+    VkDeviceQueueCreateInfo queues = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .queueFamilyIndex = card->family,
+                                      .queueCount = card->queue_count,
+                                      .pQueuePriorities = priorities};
+    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                               .pNext = &chain.v10,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queues,
+                               .enabledExtensionCount = count,
+                               .ppEnabledExtensionNames = extensions};
+    fenv_t callers = vs_vulkan_default_mode();
+    VkResult result = vs_vk.CreateDevice(card->handle, &info, NULL, out);
+    fesetenv(&callers);
+    return result;
+}

@@ -1,0 +1,54 @@
+/* What a physical device offers, in the terms that the back end needs. */
+#ifndef VS_RUNTIME_VULKAN_CARD_H
+#define VS_RUNTIME_VULKAN_CARD_H
+
+#include "runtime/vulkan/api.h"
+#include "runtime/vulkan/dispatch.h"
+
+/* Each costs memory and time at open. */
+#define VS_MAX_QUEUES 8
+
+typedef enum vs_extension {
+    VS_EXTENSION_PORTABILITY,
+    VS_EXTENSION_MEMORY_FD,
+    VS_EXTENSION_SEMAPHORE_FD,
+    VS_EXTENSION_BUDGET,
+    VS_EXTENSION_MATRICES,
+    /* The rest are asked about, and not enabled. */
+    VS_EXTENSION_FIRST_PASSIVE,
+    VS_EXTENSION_BUFFER_LIMIT = VS_EXTENSION_FIRST_PASSIVE,
+    VS_EXTENSION_NVIDIA_UNITS,
+    VS_EXTENSION_AMD_UNITS,
+    VS_EXTENSION_COUNT,
+} vs_extension;
+
+typedef struct vs_card {
+    VkPhysicalDevice handle;
+    VkDriverId driver;
+    bool has[VS_EXTENSION_COUNT];
+    vs_vulkan_limits limits;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t heap; /* The one that buffers which the host cannot reach come from. */
+    uint32_t family, queue_count;
+    uint32_t tick_bits; /* Of a timestamp; 0 where there are none. */
+    double tick_nanoseconds;
+    bool exports_dedicated, exports_pooled, exports_semaphores;
+} vs_card;
+
+/* What every buffer can be used for. */
+#define VS_BUFFER_USAGE                                                                            \
+    (VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |                         \
+     VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT |                    \
+     VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT)
+
+/* Fills the card, and `info`, which has its name and ordinal. Fails if the card is unusable. */
+voisin_status vs_card_survey(voisin_device_info *info, vs_card *card);
+
+/* Makes a device with the card's queues, and all its features and extensions. */
+VkResult vs_card_open(const vs_card *card, VkDevice *out);
+
+/* The first memory type among `allowed` that has these properties, or -1. Vulkan lists a type
+ * before any that has more. */
+int vs_card_memory_type(const vs_card *card, uint32_t allowed, VkMemoryPropertyFlags wanted);
+
+#endif

@@ -1,0 +1,254 @@
+/* Recording work. A step waits for all before it on the stream with one barrier
+ * over all memory: shaders reach memory by address, so nothing finer is known. */
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/status.h"
+#include "runtime/buffer.h"
+#include "runtime/vulkan/gpu.h"
+
+/* With this many submissions in flight on a stream, the next waits for the oldest. */
+#define MAX_BATCHES 1024
+
+#define STAGES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT)
+#define WRITES (VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT)
+#define READS                                                                                      \
+    (VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_INDIRECT_COMMAND_READ_BIT)
+
+static vs_line *line_of(const vs_dispatches *series)
+{
+    return series->stream->native;
+}
+
+bool vs_dispatches_check(vs_dispatches *series, VkResult result)
+{
+    if (series->status == VOISIN_OK && result != VK_SUCCESS) {
+        series->result = result;
+        series->status = vs_vulkan_check(line_of(series)->gpu, "queue work", result);
+    }
+    return series->status == VOISIN_OK;
+}
+
+vs_dispatches vs_dispatches_begin(voisin_stream *stream)
+{
+    vs_dispatches series = {.stream = stream};
+    series.locked = vs_dispatches_check(&series, vs_vulkan_ready(line_of(&series)->gpu));
+    if (series.locked)
+        pthread_mutex_lock(&line_of(&series)->lock);
+    return series;
+}
+
+static void barrier(VkCommandBuffer commands, VkPipelineStageFlags stages, VkAccessFlags access)
+{
+    VkMemoryBarrier memory = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                              .srcAccessMask = WRITES,
+                              .dstAccessMask = access};
+    vs_vk.CmdPipelineBarrier(commands, STAGES | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, stages, 0, 1,
+                             &memory, 0, NULL, 0, NULL);
+}
+
+static VkResult create_batch(vs_line *line, vs_batch **out)
+{
+    vs_batch *batch = vs_calloc(1, sizeof *batch);
+    if (!batch)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                        .commandPool = line->pool,
+                                        .level = VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+                                        .commandBufferCount = 1};
+    VkResult result = vs_vk.AllocateCommandBuffers(line->gpu->handle, &info, &batch->commands);
+    if (result != VK_SUCCESS) {
+        free(batch);
+        return result;
+    }
+    line->batch_count++;
+    *out = batch;
+    return VK_SUCCESS;
+}
+
+/* Once there is a batch it is in `*out`, after a failure too. */
+static VkResult open_batch(vs_line *line, vs_batch **out)
+{
+    VkResult result =
+        line->batch_count < MAX_BATCHES ? VK_SUCCESS : vs_line_wait(line, line->oldest->value);
+    if (result != VK_SUCCESS)
+        return result;
+    if (line->oldest && vs_line_passed(line, line->oldest->value)) {
+        *out = line->oldest;
+        line->oldest = line->oldest->next;
+    } else if ((result = create_batch(line, out)) != VK_SUCCESS) {
+        return result;
+    }
+    VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                     .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+    return vs_vk.BeginCommandBuffer((*out)->commands, &info);
+}
+
+VkCommandBuffer vs_dispatch_step(vs_dispatches *series)
+{
+    bool beside = series->beside && series->batch;
+    series->beside = false;
+    if (series->status != VOISIN_OK)
+        return NULL;
+    VkResult result = series->batch ? VK_SUCCESS : open_batch(line_of(series), &series->batch);
+    if (result != VK_SUCCESS) {
+        vs_dispatches_check(series, result);
+        return NULL;
+    }
+    if (!beside)
+        barrier(series->batch->commands, STAGES | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
+                READS | WRITES);
+    return series->batch->commands;
+}
+
+void vs_dispatch_beside(vs_dispatches *series)
+{
+    series->beside = true;
+}
+
+void vs_dispatches_cut(vs_dispatches *series)
+{
+    vs_line *line = line_of(series);
+    vs_batch *batch = series->batch;
+    if (!batch)
+        return;
+    series->batch = NULL;
+    if (series->status == VOISIN_OK) {
+        barrier(batch->commands, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+        if (vs_dispatches_check(series, vs_vk.EndCommandBuffer(batch->commands)))
+            vs_dispatches_check(
+                series, vs_line_submit(line, batch->commands, (vs_signal){0}, (vs_signal){0}));
+    }
+    if (series->status != VOISIN_OK) {
+        vs_vk.FreeCommandBuffers(line->gpu->handle, line->pool, 1, &batch->commands);
+        line->batch_count--;
+        free(batch);
+        return;
+    }
+    batch->value = line->submitted;
+    batch->next = NULL;
+    *(line->oldest ? &line->newest->next : &line->oldest) = batch;
+    line->newest = batch;
+}
+
+voisin_status vs_dispatches_end(vs_dispatches *series, const char *doing)
+{
+    vs_dispatches_cut(series);
+    if (series->locked)
+        pthread_mutex_unlock(&line_of(series)->lock);
+    series->locked = false;
+    return series->result ? vs_vulkan_check(line_of(series)->gpu, doing, series->result)
+                          : series->status;
+}
+
+/* Starts a step that is to run a kernel. */
+static VkCommandBuffer bind(vs_dispatches *series, const vs_kernel *kernel, const void *constants,
+                            size_t size)
+{
+    vs_vulkan_gpu *gpu = line_of(series)->gpu;
+    VkPipeline pipeline = VK_NULL_HANDLE;
+    if (series->status == VOISIN_OK && !kernel->native)
+        series->status =
+            vs_fail(VOISIN_ERROR_UNSUPPORTED, "%s: it cannot run a kernel that the call needs",
+                    gpu->device->info.name);
+    if (series->status == VOISIN_OK)
+        vs_dispatches_check(series, vs_vulkan_pipeline(gpu, kernel, &pipeline));
+    VkCommandBuffer commands = vs_dispatch_step(series);
+    if (!commands)
+        return NULL;
+    vs_vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+    if (size)
+        vs_vk.CmdPushConstants(commands, gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                               (uint32_t)size, constants);
+    return commands;
+}
+
+static void run(vs_dispatches *series, const vs_kernel *kernel, const int64_t groups[3],
+                const void *constants, size_t size)
+{
+    const voisin_device *device = series->stream->device;
+    const uint32_t *most = vs_vulkan_limits_of(device)->groups;
+    for (int axis = 0; axis < 3 && series->status == VOISIN_OK; axis++)
+        if (groups[axis] > most[axis])
+            series->status = vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                                     "%s: a launch takes up to %u groups along %c, not %" PRId64
+                                     ". Spread them over two axes",
+                                     device->info.name, most[axis], "xyz"[axis], groups[axis]);
+    VkCommandBuffer commands = bind(series, kernel, constants, size);
+    if (commands)
+        vs_vk.CmdDispatch(commands, (uint32_t)groups[0], (uint32_t)groups[1], (uint32_t)groups[2]);
+}
+
+void vs_dispatch(vs_dispatches *series, size_t kernel, int64_t groups_x, int64_t groups_y,
+                 const void *constants, size_t size)
+{
+    if (groups_x > 0 && groups_y > 0)
+        run(series, &series->stream->device->resident->kernels[kernel],
+            (int64_t[]){groups_x, groups_y, 1}, constants, size);
+    series->beside = false;
+}
+
+void vs_dispatch_indirect(vs_dispatches *series, size_t kernel, voisin_range groups,
+                          const void *constants, size_t size)
+{
+    VkCommandBuffer commands =
+        bind(series, &series->stream->device->resident->kernels[kernel], constants, size);
+    if (commands)
+        vs_vk.CmdDispatchIndirect(commands, vs_block_of(groups.buffer)->buffer,
+                                  vs_block_offset(groups.buffer, groups.offset));
+}
+
+void vs_dispatch_fill(vs_dispatches *series, voisin_range to, uint32_t word)
+{
+    VkCommandBuffer commands = to.size ? vs_dispatch_step(series) : NULL;
+    if (commands)
+        vs_vk.CmdFillBuffer(commands, vs_block_of(to.buffer)->buffer,
+                            vs_block_offset(to.buffer, to.offset), to.size, word);
+    series->beside = false;
+}
+
+void vs_dispatch_copy(vs_dispatches *series, voisin_range to, voisin_range from)
+{
+    VkCommandBuffer commands = to.size ? vs_dispatch_step(series) : NULL;
+    if (commands)
+        vs_vk.CmdCopyBuffer(commands, vs_block_of(from.buffer)->buffer,
+                            vs_block_of(to.buffer)->buffer, 1,
+                            &(VkBufferCopy){vs_block_offset(from.buffer, from.offset),
+                                            vs_block_offset(to.buffer, to.offset), to.size});
+    series->beside = false;
+}
+
+voisin_status vs_vulkan_fill(voisin_stream *stream, voisin_range to, uint32_t word)
+{
+    vs_dispatches series = vs_dispatches_begin(stream);
+    vs_dispatch_fill(&series, to, word);
+    return vs_dispatches_end(&series, "fill memory");
+}
+
+/* Eight addresses and 128 bytes are more than push constants are sure to hold. So the arguments are
+ * written, in the stream's order, to memory that its line keeps for them. */
+voisin_status vs_vulkan_launch(voisin_stream *stream, const vs_kernel *kernel,
+                               const voisin_launch_params *params)
+{
+    uint64_t arguments[VOISIN_MAX_RANGES + VOISIN_MAX_CONSTANTS / sizeof(uint64_t)] = {0};
+    for (size_t i = 0; i < params->range_count; i++)
+        arguments[i] = vs_vulkan_address(vs_range_address(params->ranges[i]));
+    if (params->constants_size)
+        memcpy(&arguments[params->range_count], params->constants, params->constants_size);
+
+    vs_line *line = stream->native;
+    vs_dispatches series = vs_dispatches_begin(stream);
+    if (series.locked && !line->arguments)
+        vs_dispatches_check(&series, vs_piece_take(line->gpu, line, sizeof arguments,
+                                                   stream->device->local_flags, &line->arguments));
+    VkCommandBuffer commands = vs_dispatch_step(&series);
+    if (commands) {
+        const vs_piece *piece = line->arguments;
+        uint64_t address = piece->block->address + piece->offset;
+        vs_vk.CmdUpdateBuffer(commands, piece->block->buffer, piece->offset, sizeof arguments,
+                              arguments);
+        run(&series, kernel, (int64_t[]){params->groups[0], params->groups[1], params->groups[2]},
+            &address, sizeof address);
+    }
+    return vs_dispatches_end(&series, "launch a kernel");
+}

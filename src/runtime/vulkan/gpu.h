@@ -1,0 +1,195 @@
+/* One open Vulkan device, and the parts of the Vulkan driver table.
+ *
+ * Functions that return a VkResult or nothing leave the thread's message alone unless host memory
+ * runs out, so releases can use them while a failure is being returned. A line's lock is taken
+ * before the GPU's. Nothing waits for the device while it holds the GPU's. */
+#ifndef VS_RUNTIME_VULKAN_GPU_H
+#define VS_RUNTIME_VULKAN_GPU_H
+
+#include <pthread.h>
+
+#include "runtime/vulkan/card.h"
+
+typedef struct vs_vulkan_gpu vs_vulkan_gpu;
+typedef struct vs_piece vs_piece;
+
+/* One allocation, with one VkBuffer over all of it. */
+typedef struct vs_block {
+    struct vs_block *next; /* In its pool. */
+    uint32_t flags;        /* As a buffer's, with both of the host's or neither. */
+    uint32_t type;
+    VkDeviceMemory memory;
+    VkBuffer buffer;
+    VkDeviceAddress address;
+    char *host;
+    size_t allocated;
+    size_t start, size; /* What pieces may take. The address at `start` is aligned. */
+    vs_piece *vacant;   /* Its free pieces, in no order. */
+} vs_block;
+
+/* A run of a block: free, in use, or retired until its stream has passed `until`. */
+struct vs_piece {
+    vs_block *block;
+    size_t offset, size;
+    vs_piece *before, *after;  /* Its neighbours in the block. */
+    vs_piece *previous, *next; /* In the block's free pieces; `next` also in a line's retired. */
+    bool free, staging;
+    uint64_t until;
+};
+
+/* A command buffer, which can be recorded again once its line has passed `value`. */
+typedef struct vs_batch {
+    struct vs_batch *next;
+    VkCommandBuffer commands;
+    uint64_t value;
+} vs_batch;
+
+/* What is behind a stream: a timeline that each submission raises by one. Lines last until the
+ * device closes, so marks on them never dangle. An idle one serves the next new stream. */
+typedef struct vs_line {
+    struct vs_line *next;
+    vs_vulkan_gpu *gpu;
+    VkSemaphore timeline;
+    _Atomic uint64_t submitted, finished; /* `finished` may lag. */
+
+    pthread_mutex_t lock; /* For recording and submitting. */
+    uint32_t queue;       /* Of its latest submission. */
+    VkCommandPool pool;
+    vs_batch *oldest, *newest;
+    int batch_count;
+    vs_piece *arguments; /* Of the launch that is running. */
+
+    /* Under the GPU's lock. */
+    bool taken;
+    vs_piece *retired, *last_retired; /* The oldest first. */
+    size_t staged;                    /* Bytes of staging among them. */
+} vs_line;
+
+/* A point in a timeline. */
+typedef struct vs_signal {
+    VkSemaphore semaphore;
+    uint64_t value;
+} vs_signal;
+
+typedef struct vs_queue {
+    VkQueue handle;
+    pthread_mutex_t lock;
+    /* Under the GPU's lock: its latest submission. */
+    vs_line *line;
+    uint64_t value;
+} vs_queue;
+
+struct vs_vulkan_gpu {
+    voisin_device *device;
+    vs_card card;
+    VkDevice handle;
+    VkPipelineLayout layout;
+    vs_queue queues[VS_MAX_QUEUES];
+    _Atomic bool lost;
+
+    pthread_mutex_t lock;
+    vs_line *lines, *default_line;
+    struct vs_stamp *stamps;
+    vs_block *blocks; /* Those of the pools. */
+    size_t held[VK_MAX_MEMORY_HEAPS];
+    uint32_t allocations;
+    bool misaligns; /* The driver's allocations do not begin at aligned addresses. */
+};
+
+static inline vs_vulkan_gpu *vs_vulkan_gpu_of(const voisin_device *device)
+{
+    return device->native;
+}
+
+/* Where a byte of a buffer is in its block. */
+static inline size_t vs_block_offset(const voisin_buffer *buffer, size_t offset)
+{
+    return ((const vs_piece *)buffer->native)->offset + offset;
+}
+
+static inline const vs_block *vs_block_of(const voisin_buffer *buffer)
+{
+    return ((const vs_piece *)buffer->native)->block;
+}
+
+/* driver.c. Each call of the table starts with the first, which fails in a fork and once the device
+ * is lost. The second notes a loss, and passes the result on; the third makes it a status. */
+VkResult vs_vulkan_ready(const vs_vulkan_gpu *gpu);
+VkResult vs_vulkan_note(vs_vulkan_gpu *gpu, VkResult result);
+voisin_status vs_vulkan_check(vs_vulkan_gpu *gpu, const char *doing, VkResult result);
+
+/* block.c, under the GPU's lock. VK_ERROR_FEATURE_NOT_PRESENT: no memory has those flags. */
+VkResult vs_block_create(vs_vulkan_gpu *gpu, size_t size, uint32_t flags, vs_block **out);
+void vs_block_destroy(vs_vulkan_gpu *gpu, vs_block *block);
+
+/* pool.c, under the GPU's lock. */
+VkResult vs_pool_take(vs_vulkan_gpu *gpu, size_t size, uint32_t flags, vs_piece **out);
+void vs_pool_give_back(vs_vulkan_gpu *gpu, vs_piece *piece);
+/* Frees empty blocks, but for `allowed` bytes of them. */
+void vs_pool_trim(vs_vulkan_gpu *gpu, size_t allowed);
+size_t vs_pool_vacant_bytes(const vs_vulkan_gpu *gpu, uint32_t heap);
+
+/* memory.c. A piece is for work on `line` from now on, or with NULL for any. */
+VkResult vs_piece_take(vs_vulkan_gpu *gpu, vs_line *line, size_t size, uint32_t flags,
+                       vs_piece **out);
+/* It is reused after the work that `line`, unless NULL, has now. */
+void vs_piece_retire(vs_vulkan_gpu *gpu, vs_line *line, vs_piece *piece);
+/* Host-visible memory for one copy. Waits for the line while it has too much of that in flight. */
+VkResult vs_staging_take(vs_line *line, size_t size, vs_piece **out);
+/* Takes back the retired pieces whose work has ended. */
+void vs_vulkan_collect(vs_vulkan_gpu *gpu);
+/* The device is idle. */
+void vs_vulkan_memory_close(vs_vulkan_gpu *gpu);
+voisin_status vs_vulkan_memory_stats(voisin_device *device, voisin_memory_stats *stats);
+voisin_status vs_vulkan_buffer_create(voisin_buffer *buffer, voisin_stream *stream);
+void vs_vulkan_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream);
+
+/* stream.c */
+VkResult vs_timeline_create(vs_vulkan_gpu *gpu, bool exportable, VkSemaphore *out);
+VkResult vs_line_poll(vs_line *line, uint64_t value, bool *passed);
+/* False also when the driver cannot say. */
+bool vs_line_passed(vs_line *line, uint64_t value);
+VkResult vs_line_wait(vs_line *line, uint64_t value);
+/* With the line's lock. Each of the commands, the wait before them and the signal after them may be
+ * absent. */
+VkResult vs_line_submit(vs_line *line, VkCommandBuffer commands, vs_signal wait, vs_signal signal);
+/* Takes the lock, and submits a wait or a signal alone. */
+VkResult vs_line_order(vs_line *line, vs_signal wait, vs_signal signal);
+/* Waits for all that the device's streams have now. */
+void vs_vulkan_drain(vs_vulkan_gpu *gpu);
+void vs_vulkan_streams_close(vs_vulkan_gpu *gpu);
+voisin_status vs_vulkan_stream_create(voisin_stream *stream);
+void vs_vulkan_stream_destroy(voisin_stream *stream);
+voisin_status vs_vulkan_stream_check(voisin_stream *stream);
+voisin_status vs_vulkan_stream_synchronize(voisin_stream *stream);
+
+/* dispatch.c. Starts a step of a series, and gives what to record it in; NULL after a failure. */
+VkCommandBuffer vs_dispatch_step(vs_dispatches *series);
+/* Fails the series, unless `result` is a success or it has failed already. Says if it goes on. */
+bool vs_dispatches_check(vs_dispatches *series, VkResult result);
+voisin_status vs_vulkan_fill(voisin_stream *stream, voisin_range to, uint32_t word);
+voisin_status vs_vulkan_launch(voisin_stream *stream, const vs_kernel *kernel,
+                               const voisin_launch_params *params);
+
+/* event.c */
+void vs_vulkan_events_close(vs_vulkan_gpu *gpu);
+voisin_status vs_vulkan_event_create(voisin_event *event);
+void vs_vulkan_event_destroy(voisin_event *event);
+voisin_status vs_vulkan_event_record(voisin_event *event, voisin_stream *stream);
+voisin_status vs_vulkan_event_poll(voisin_event *event, bool *done);
+voisin_status vs_vulkan_event_elapsed(voisin_event *start, voisin_event *end, double *milliseconds);
+voisin_status vs_vulkan_stream_wait(voisin_stream *stream, voisin_event *event);
+
+/* transfer.c */
+voisin_status vs_vulkan_copy(voisin_stream *stream, const vs_copy *copy);
+
+/* module.c */
+voisin_status vs_vulkan_choose_image(const voisin_module_params *module, voisin_device_info *info);
+voisin_status vs_vulkan_module_load(voisin_module *module, const voisin_module_params *params);
+void vs_vulkan_module_unload(voisin_module *module);
+VkResult vs_vulkan_pipeline(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipeline *out);
+
+/* share.c */
+extern const vs_sharing vs_vulkan_sharing;
+
+#endif

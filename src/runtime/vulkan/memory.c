@@ -1,0 +1,222 @@
+/* Buffers, and the order of their releases.
+ *
+ * A piece that is released on a busy stream is retired: it joins that line's list with the value
+ * that the line must pass. Whatever allocates, releases or has waited takes such pieces back, so no
+ * release waits, not even a dedicated buffer's, and Voisin needs no thread of its own. */
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/status.h"
+#include "runtime/vulkan/gpu.h"
+
+/* Empty blocks that the pools may hold on to. An allocation costs more than a small search. */
+#define IDLE_BYTES ((size_t)64 << 20)
+/* Staging that one stream may have in flight. */
+#define STAGED_BYTES ((size_t)16 << 20)
+
+static void give_back_oldest(vs_vulkan_gpu *gpu, vs_line *line)
+{
+    vs_piece *piece = line->retired;
+    line->retired = piece->next;
+    line->staged -= piece->staging ? piece->size : 0;
+    vs_pool_give_back(gpu, piece);
+}
+
+static void collect(vs_vulkan_gpu *gpu)
+{
+    for (vs_line *line = gpu->lines; line; line = line->next)
+        while (line->retired && vs_line_passed(line, line->retired->until))
+            give_back_oldest(gpu, line);
+}
+
+static void collect_and_trim(vs_vulkan_gpu *gpu)
+{
+    collect(gpu);
+    vs_pool_trim(gpu, VS_MIN(IDLE_BYTES, gpu->device->budget));
+}
+
+void vs_vulkan_collect(vs_vulkan_gpu *gpu)
+{
+    pthread_mutex_lock(&gpu->lock);
+    collect_and_trim(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+/* A line's later work comes after the last use of what it retired, so it can have that at once.
+ * The host and other APIs are not in its order, and a dedicated buffer must be new. */
+static vs_piece *take_retired(vs_line *line, size_t size)
+{
+    for (vs_piece *piece = line->retired, *previous = NULL; piece;
+         previous = piece, piece = piece->next) {
+        if (piece->block->flags || piece->size < size || piece->size / 2 > size)
+            continue;
+        *(previous ? &previous->next : &line->retired) = piece->next;
+        if (line->last_retired == piece)
+            line->last_retired = previous;
+        return piece;
+    }
+    return NULL;
+}
+
+/* Also gives the value that the line must pass for all its retired pieces to be free, or 0. */
+static VkResult try_taking(vs_vulkan_gpu *gpu, vs_line *line, size_t size, uint32_t flags,
+                           vs_piece **out, uint64_t *until)
+{
+    pthread_mutex_lock(&gpu->lock);
+    collect(gpu);
+    *out = line && !flags ? take_retired(line, size) : NULL;
+    VkResult result = *out ? VK_SUCCESS : vs_pool_take(gpu, size, flags, out);
+    *until = line && line->retired ? line->last_retired->until : 0;
+    pthread_mutex_unlock(&gpu->lock);
+    return result;
+}
+
+VkResult vs_piece_take(vs_vulkan_gpu *gpu, vs_line *line, size_t size, uint32_t flags,
+                       vs_piece **out)
+{
+    size = (size + VS_ALIGNMENT - 1) / VS_ALIGNMENT * VS_ALIGNMENT;
+    flags |= flags & VS_BUFFER_HOST_VISIBLE ? VS_BUFFER_HOST_VISIBLE : 0;
+    uint64_t until = 0;
+    VkResult result = try_taking(gpu, line, size, flags, out, &until);
+    bool full = result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_TOO_MANY_OBJECTS;
+    /* The last resort is to wait for the caller's own stream, and never for another. */
+    if (full && until && vs_line_wait(line, until) == VK_SUCCESS)
+        result = try_taking(gpu, line, size, flags, out, &until);
+    return result;
+}
+
+void vs_piece_retire(vs_vulkan_gpu *gpu, vs_line *line, vs_piece *piece)
+{
+    pthread_mutex_lock(&gpu->lock);
+    if (line) {
+        piece->until = line->submitted;
+        piece->next = NULL;
+        *(line->retired ? &line->last_retired->next : &line->retired) = piece;
+        line->last_retired = piece;
+        line->staged += piece->staging ? piece->size : 0;
+    } else {
+        vs_pool_give_back(gpu, piece);
+    }
+    collect_and_trim(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+VkResult vs_staging_take(vs_line *line, size_t size, vs_piece **out)
+{
+    vs_vulkan_gpu *gpu = line->gpu;
+    uint64_t until = 0;
+    pthread_mutex_lock(&gpu->lock);
+    size_t staged = line->staged;
+    for (const vs_piece *piece = line->retired; piece && staged + size > STAGED_BYTES;
+         piece = piece->next) {
+        staged -= piece->staging ? piece->size : 0;
+        until = piece->until;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    VkResult result = vs_line_wait(line, until);
+    if (result == VK_SUCCESS)
+        result = vs_piece_take(gpu, line, size, VS_BUFFER_HOST_VISIBLE, out);
+    if (result == VK_SUCCESS)
+        (*out)->staging = true;
+    return result;
+}
+
+void vs_vulkan_memory_close(vs_vulkan_gpu *gpu)
+{
+    for (vs_line *line = gpu->lines; line; line = line->next) {
+        while (line->retired)
+            give_back_oldest(gpu, line);
+        if (line->arguments)
+            vs_pool_give_back(gpu, line->arguments);
+    }
+    vs_pool_trim(gpu, 0);
+}
+
+/* Of the card's own heap, that nobody has taken. With the GPU's lock. */
+static size_t untaken_bytes(const vs_vulkan_gpu *gpu)
+{
+    const vs_card *card = &gpu->card;
+    size_t left = card->memory.memoryHeaps[card->heap].size - gpu->held[card->heap];
+    if (!card->has[VS_EXTENSION_BUDGET])
+        return left;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 memory = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, .pNext = &budget};
+    vs_vk.GetPhysicalDeviceMemoryProperties2(card->handle, &memory);
+    size_t allowed = budget.heapBudget[card->heap], taken = budget.heapUsage[card->heap];
+    return VS_MIN(left, allowed - VS_MIN(allowed, taken));
+}
+
+voisin_status vs_vulkan_memory_stats(voisin_device *device, voisin_memory_stats *stats)
+{
+    vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(device);
+    VS_TRY(vs_vulkan_check(gpu, "count memory", vs_vulkan_ready(gpu)));
+    pthread_mutex_lock(&gpu->lock);
+    collect_and_trim(gpu);
+    for (uint32_t heap = 0; heap < gpu->card.memory.memoryHeapCount; heap++)
+        stats->held += gpu->held[heap];
+    stats->allocations = gpu->allocations;
+    stats->available = untaken_bytes(gpu) + vs_pool_vacant_bytes(gpu, gpu->card.heap);
+    pthread_mutex_unlock(&gpu->lock);
+    return VOISIN_OK;
+}
+
+static voisin_status check_request(const vs_vulkan_gpu *gpu, const voisin_buffer *buffer)
+{
+    const vs_card *card = &gpu->card;
+    const char *name = gpu->device->info.name;
+    if (buffer->size > card->limits.buffer_bytes)
+        return vs_fail(VOISIN_ERROR_MEMORY,
+                       "%s: out of memory: one buffer holds at most %zu bytes, not %zu", name,
+                       card->limits.buffer_bytes, buffer->size);
+    if (!(buffer->flags & VOISIN_BUFFER_EXPORTABLE))
+        return VOISIN_OK;
+    if (!card->exports_dedicated)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "%s: its driver cannot export memory as a file descriptor", name);
+    if (!card->exports_pooled && !(buffer->flags & VOISIN_BUFFER_DEDICATED))
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "%s: its driver exports only dedicated buffers. Add VOISIN_BUFFER_DEDICATED",
+                       name);
+    return VOISIN_OK;
+}
+
+voisin_status vs_vulkan_buffer_create(voisin_buffer *buffer, voisin_stream *stream)
+{
+    vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(buffer->device);
+    const char *name = buffer->device->info.name;
+    VS_TRY(check_request(gpu, buffer));
+    vs_piece *piece = NULL;
+    VkResult result = vs_vulkan_ready(gpu);
+    if (result == VK_SUCCESS)
+        result =
+            vs_piece_take(gpu, stream ? stream->native : NULL, buffer->size, buffer->flags, &piece);
+    if (result == VK_ERROR_FEATURE_NOT_PRESENT)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "%s: it has no memory that is %s and exportable",
+                       name, buffer->flags & VS_BUFFER_HOST_VISIBLE ? "host-visible" : "its own");
+    if (result == VK_ERROR_TOO_MANY_OBJECTS)
+        return vs_fail(
+            VOISIN_ERROR_MEMORY,
+            "%s: out of memory: the driver allows no more allocations (its limit is %u). "
+            "Use pooled buffers, which share them",
+            name, gpu->card.limits.allocations);
+    if (result != VK_SUCCESS) {
+        char doing[48];
+        snprintf(doing, sizeof doing, "allocate %zu bytes", buffer->size);
+        return vs_vulkan_fail(name, doing, vs_vulkan_note(gpu, result));
+    }
+    const vs_block *block = piece->block;
+    buffer->native = piece;
+    buffer->address = (void *)(uintptr_t)(block->address + piece->offset);
+    buffer->host = block->host ? block->host + piece->offset : NULL;
+    return VOISIN_OK;
+}
+
+void vs_vulkan_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream)
+{
+    if (!vs_vulkan_forked())
+        vs_piece_retire(vs_vulkan_gpu_of(buffer->device), stream ? stream->native : NULL,
+                        buffer->native);
+}

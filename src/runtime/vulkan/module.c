@@ -1,0 +1,115 @@
+/* Pipelines. Making one takes milliseconds, but waits for no stream. So search's own, of which a
+ * process uses few, are made on first use, and opening a device stays quick. */
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/status.h"
+#include "runtime/vulkan/gpu.h"
+#include "runtime/vulkan/spirv.h"
+
+#define IMAGE_NAME "spirv"
+
+typedef struct shader {
+    pthread_mutex_t lock;
+    _Atomic(VkPipeline) pipeline;
+    /* Not used once there is a pipeline. */
+    const voisin_image *image;
+    const char *name;
+} shader;
+
+static VkResult compile(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipeline *out)
+{
+    const shader *source = kernel->native;
+    VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                     .codeSize = source->image->size,
+                                     .pCode = source->image->data};
+    VkShaderModule module;
+    VkResult result = vs_vk.CreateShaderModule(gpu->handle, &code, NULL, &module);
+    if (result != VK_SUCCESS)
+        return result;
+    static const VkSpecializationMapEntry axes[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}};
+    VkSpecializationInfo threads = {3, axes, sizeof kernel->threads, kernel->threads};
+    VkComputePipelineCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .module = module,
+                  .pName = source->name,
+                  .pSpecializationInfo = &threads},
+        .layout = gpu->layout,
+    };
+    result = vs_vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, out);
+    vs_vk.DestroyShaderModule(gpu->handle, module, NULL);
+    return result;
+}
+
+VkResult vs_vulkan_pipeline(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipeline *out)
+{
+    shader *own = kernel->native;
+    if ((*out = own->pipeline))
+        return VK_SUCCESS;
+    VkResult result = VK_SUCCESS;
+    pthread_mutex_lock(&own->lock);
+    if (!(*out = own->pipeline)) {
+        fenv_t callers = vs_vulkan_default_mode();
+        result = compile(gpu, kernel, out);
+        fesetenv(&callers);
+        if (result == VK_SUCCESS)
+            own->pipeline = *out;
+    }
+    pthread_mutex_unlock(&own->lock);
+    return result;
+}
+
+voisin_status vs_vulkan_choose_image(const voisin_module_params *module, voisin_device_info *info)
+{
+    vs_card card;
+    VS_TRY(vs_card_survey(info, &card));
+    for (size_t i = 0; i < module->kernel_count; i++) {
+        const voisin_image *image = NULL;
+        VS_TRY(vs_spirv_choose(module, &module->kernels[i], info, &card.limits, &image));
+    }
+    snprintf(info->image, sizeof info->image, IMAGE_NAME);
+    return VOISIN_OK;
+}
+
+voisin_status vs_vulkan_module_load(voisin_module *module, const voisin_module_params *params)
+{
+    vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(module->device);
+    VS_TRY(vs_vulkan_check(gpu, "load kernels", vs_vulkan_ready(gpu)));
+    shader *shaders = module->native = vs_calloc(params->kernel_count + 1, sizeof *shaders);
+    if (!shaders)
+        return VOISIN_ERROR_MEMORY;
+    snprintf(module->image, sizeof module->image, IMAGE_NAME);
+    for (size_t i = 0; i < params->kernel_count; i++) {
+        const voisin_kernel *wanted = &params->kernels[i];
+        const voisin_image *image = NULL;
+        VS_TRY(vs_spirv_choose(params, wanted, &module->device->info, &gpu->card.limits, &image));
+        if (!image)
+            continue;
+        shaders[i] =
+            (shader){.lock = PTHREAD_MUTEX_INITIALIZER, .image = image, .name = wanted->name};
+        module->kernels[i].native = &shaders[i];
+        VkPipeline pipeline;
+        if (!module->lasting)
+            VS_TRY(vs_vulkan_check(gpu, "load kernels",
+                                   vs_vulkan_pipeline(gpu, &module->kernels[i], &pipeline)));
+    }
+    return VOISIN_OK;
+}
+
+void vs_vulkan_module_unload(voisin_module *module)
+{
+    vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(module->device);
+    if (!module->native || vs_vulkan_forked())
+        return;
+    vs_vulkan_drain(gpu);
+    for (size_t i = 0; i < module->kernel_count; i++) {
+        shader *own = module->kernels[i].native;
+        if (!own)
+            continue;
+        vs_vk.DestroyPipeline(gpu->handle, own->pipeline, NULL);
+        pthread_mutex_destroy(&own->lock);
+    }
+    free(module->native);
+}

@@ -1,0 +1,120 @@
+#include "runtime/vulkan/spirv.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/status.h"
+
+/* From the SPIR-V specification. */
+#define HEADER_WORDS 5
+#define VERSION_1_5 0x10500 /* The newest that Vulkan 1.2 takes. */
+#define OP_ENTRY_POINT 15
+#define OP_CAPABILITY 17
+#define OP_FUNCTION 54
+#define MODEL_COMPUTE 5
+
+/* The capabilities that Voisin enables where it can. Those with no feature are always there. */
+static const struct {
+    uint32_t number, feature;
+    const char *name;
+} capabilities[] = {
+    {0, 0, "Matrix"},
+    {1, 0, "Shader"},
+    {9, VS_VULKAN_FLOAT16, "Float16"},
+    {10, VS_VULKAN_FLOAT64, "Float64"},
+    {11, VS_VULKAN_INT64, "Int64"},
+    {12, VS_VULKAN_ATOMIC64, "Int64Atomics"},
+    {22, VS_VULKAN_INT16, "Int16"},
+    {39, VS_VULKAN_INT8, "Int8"},
+    {61, 0, "GroupNonUniform"},
+    {62, VS_VULKAN_VOTE, "GroupNonUniformVote"},
+    {63, VS_VULKAN_ARITHMETIC, "GroupNonUniformArithmetic"},
+    {64, VS_VULKAN_BALLOT, "GroupNonUniformBallot"},
+    {65, VS_VULKAN_SHUFFLE, "GroupNonUniformShuffle"},
+    {4433, VS_VULKAN_STORAGE16, "StorageBuffer16BitAccess"},
+    {4448, VS_VULKAN_STORAGE8, "StorageBuffer8BitAccess"},
+    {5345, VS_VULKAN_MEMORY_MODEL, "VulkanMemoryModel"},
+    {5346, VS_VULKAN_MEMORY_MODEL, "VulkanMemoryModelDeviceScope"},
+    {5347, 0, "PhysicalStorageBufferAddresses"},
+    {5357, VS_VULKAN_MATRICES, "CooperativeMatrixNV"},
+};
+
+/* Why a kernel cannot run, to follow its name. Empty while it can. */
+typedef struct obstacle {
+    char text[112];
+} obstacle;
+
+static void check_capability(uint32_t number, uint32_t features, obstacle *found)
+{
+    size_t i = 0;
+    while (i < VS_COUNT(capabilities) && capabilities[i].number != number)
+        i++;
+    if (i == VS_COUNT(capabilities))
+        snprintf(found->text, sizeof found->text,
+                 "needs SPIR-V capability %u, which Voisin does not enable", number);
+    else if (capabilities[i].feature & ~features)
+        snprintf(found->text, sizeof found->text, "needs %s, which the device lacks",
+                 capabilities[i].name);
+}
+
+/* Whether the image has the entry point. Capabilities come before entry points, and code after. */
+static bool read_image(const voisin_image *image, const char *name, uint32_t features,
+                       obstacle *found)
+{
+    const uint32_t *words = image->data;
+    size_t count = image->size / sizeof *words, name_bytes = strlen(name) + 1;
+    if (words[1] > VERSION_1_5)
+        snprintf(found->text, sizeof found->text,
+                 "is SPIR-V newer than 1.5. Compile it for Vulkan 1.2");
+    for (size_t at = HEADER_WORDS, length; at < count; at += length) {
+        uint32_t operation = words[at] & 0xffff;
+        length = words[at] >> 16;
+        if (length == 0 || length > count - at || operation == OP_FUNCTION)
+            break;
+        if (operation == OP_CAPABILITY && length == 2)
+            check_capability(words[at + 1], features, found);
+        if (operation == OP_ENTRY_POINT &&
+            length * sizeof *words >= 3 * sizeof *words + name_bytes &&
+            words[at + 1] == MODEL_COMPUTE && memcmp(&words[at + 3], name, name_bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool group_fits(const voisin_kernel *kernel, const vs_vulkan_limits *limits)
+{
+    size_t invocations = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        if (kernel->threads[axis] > limits->threads[axis])
+            return false;
+        invocations = vs_size_mul(invocations, VS_MAX(kernel->threads[axis], 1));
+    }
+    return invocations <= limits->invocations;
+}
+
+voisin_status vs_spirv_choose(const voisin_module_params *module, const voisin_kernel *kernel,
+                              const voisin_device_info *device, const vs_vulkan_limits *limits,
+                              const voisin_image **out)
+{
+    obstacle last = {"has no SPIR-V image with an entry point of that name"};
+    *out = NULL;
+    for (size_t i = 0; i < module->image_count && !*out; i++) {
+        const voisin_image *image = &module->images[i];
+        obstacle found = {""};
+        if (image->kind != VOISIN_IMAGE_SPIRV ||
+            !read_image(image, kernel->name, limits->features, &found))
+            continue;
+        if (!group_fits(kernel, limits))
+            snprintf(found.text, sizeof found.text,
+                     "has too many threads in a group: the device takes %u, within %u x %u x %u",
+                     limits->invocations, limits->threads[0], limits->threads[1],
+                     limits->threads[2]);
+        *out = *found.text ? NULL : image;
+        last = found;
+    }
+    if (*out || kernel->optional)
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_UNAVAILABLE, "%s (%s): kernel \"%s\" %s", device->name,
+                   device->model, kernel->name, last.text);
+}
