@@ -15,7 +15,9 @@ if(VOISIN_HAVE_CUDA)
         runtime/cuda/api.c runtime/cuda/driver.c runtime/cuda/memory.c runtime/cuda/module.c
         runtime/cuda/audit.c runtime/cuda/stream.c runtime/cuda/transfer.c runtime/cuda/visit.c
         runtime/cuda/share.c
-        kernels/cuda/module.c kernels/cuda/rows.c kernels/cuda/scan.c kernels/cuda/tree.c)
+        kernels/cuda/assign.c kernels/cuda/batch.c kernels/cuda/group.c kernels/cuda/lists.c
+        kernels/cuda/module.c kernels/cuda/move.c kernels/cuda/rows.c kernels/cuda/scan.c
+        kernels/cuda/tree.c)
     target_compile_definitions(voisin_objects PUBLIC VS_HAVE_CUDA)
     target_include_directories(voisin_objects SYSTEM PUBLIC ${VOISIN_CUDA_INCLUDE_DIR})
     voisin_embed_cuda(voisin_objects search_images kernels/cuda/device/search.cu)

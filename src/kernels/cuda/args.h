@@ -2,7 +2,8 @@
  *
  * A narrow matrix is float16, cut into tiles of rows and chunks of 8 dimensions, and stored as
  * [tile][chunk][row in the tile][8]. So any run of a tile's dimensions is one run of memory, and
- * each 8 rows of a chunk are the 128 bytes that ldmatrix and wgmma take, with no bank conflict. */
+ * each 8 rows of a chunk are the 128 bytes that ldmatrix and wgmma take, with no bank conflict.
+ * Where rows are picked one by one, as IVF's are, a tile is one row. */
 #ifndef VS_KERNELS_CUDA_ARGS_H
 #define VS_KERNELS_CUDA_ARGS_H
 
@@ -42,6 +43,12 @@ enum {
     VS_HOPPER_BARRIER_BYTES = 256,
     VS_HOPPER_FIXED_BYTES = VS_HOPPER_BARRIER_BYTES + 4 * VS_HOPPER_TEAMS * VS_QUEUE_BYTES,
 
+    VS_PICKED_TILE = 128, /* Queries, and rows, that are multiplied at a time when picked. */
+    VS_PICKED_CHUNKS = 8,
+    VS_PICKED_STAGE_BYTES = 2 * VS_PICKED_TILE * VS_PICKED_CHUNKS * VS_CHUNK_BYTES,
+    VS_PICKED_ALIGNMENT = 1024,
+    VS_PICKED_MAX_STAGES = 3,
+
     VS_PLAIN_QUERIES = 64,
     VS_PLAIN_ROWS = 128,
 
@@ -72,23 +79,21 @@ typedef struct vs_screen {
     float *bias, *width;
     void *sample;       /* A second copy of some rows, dealt out over `sample_tiles` tiles. */
     float *sample_bias; /* Their bias - width. */
-    int32_t tiles, sample_tiles;
+    int32_t tile_rows;
+    int32_t tiles, sample_tiles; /* Of VS_ROW_TILE rows. There may be no sample. */
 } vs_screen;
 
 typedef struct vs_base {
     vs_matrix stored;
-    vs_screen screen; /* Zeroed where there is none. */
+    const int64_t *ids;      /* NULL: positions. */
+    const uint32_t *allowed; /* NULL: all. */
+    const int32_t *labels;   /* IVF alone. */
+    const float *centroids;  /* Where rows are stored as differences from them. */
+    vs_screen screen;        /* Zeroed where there is none. */
     voisin_metric metric;
     int32_t count, dim, chunks;
+    int32_t lanes; /* That work out one exact key together: a lane to 16 dimensions or so. */
 } vs_base;
-
-typedef struct vs_store_args {
-    vs_matrix from, to;
-    uint32_t *first_bad;
-    int64_t elements;
-    int32_t dim;
-    uint32_t number;
-} vs_store_args;
 
 typedef struct vs_derive_args {
     vs_base base;
@@ -96,9 +101,18 @@ typedef struct vs_derive_args {
     bool weigh;         /* vs_fit_scale finds the weights, not the scale. */
 } vs_derive_args;
 
+/* Copies of the biases, in which rows that are not allowed are padding. */
+typedef struct vs_mask_args {
+    vs_base base;
+    int64_t first, end;
+    float *masked; /* From row `first` on; or of the whole sample. */
+    bool sample;
+} vs_mask_args;
+
 typedef struct vs_query {
     double norm;
     float margin; /* Twice its own share of the error, in a screen's units. */
+    float ideal;  /* When assigning: the score of a centroid that is just where the point is. */
     int32_t finite;
 } vs_query;
 
@@ -118,8 +132,9 @@ typedef struct vs_batch_args {
     int32_t need; /* How many rows the screen must rank: `keep`, and the query itself. */
 
     vs_query *queries;
-    void *exact; /* Padded like narrow rows: float32, or float64 up to VS_WIDE_DIM. */
+    vs_matrix exact; /* The queries as float32, or up to VS_WIDE_DIM perhaps as float64. */
     void *narrow;
+    int32_t query_tile;
 
     float *maxima;
     int32_t groups;
@@ -132,8 +147,10 @@ typedef struct vs_batch_args {
     void *lists; /* Of results, where they are longer than VS_SHARED_ENTRIES. */
     int32_t list_room;
 
-    /* The plain path takes the pending queries. Each gets a slot for each slice of the rows. */
+    /* The plain path takes the pending queries, or all when there is no screen. Each gets a slot
+     * for each slice of the rows. */
     uint32_t *pending, *pending_count;
+    bool hinted; /* k is 1, and `ids` has a good row for each pending query already. */
     void *slots;
     int32_t *slot_counts;
     int32_t slot_count, slot_room, most_slices, plain_groups;
@@ -145,6 +162,7 @@ typedef struct vs_pass_args {
     const float *bias;
     const void *queries;
     int32_t tiles, slice_tiles, chunks, count;
+    uint32_t first_row; /* What candidates call the first of these rows. */
 
     float *maxima;
     int32_t groups;
@@ -155,7 +173,13 @@ typedef struct vs_pass_args {
     uint32_t *candidate_counts;
     int32_t room;
 
-    int32_t stages, stage_chunks, resident; /* Hopper's pipeline. */
+    int32_t stages, stage_chunks, resident; /* The pipeline in shared memory. */
 } vs_pass_args;
+
+typedef struct vs_assign_args {
+    vs_pass_args pass;
+    vs_batch_args batch;
+    bool rough;
+} vs_assign_args;
 
 #endif

@@ -6,45 +6,14 @@
 
 #include "base/checked.h"
 #include "base/status.h"
-#include "kernels/cuda/rows.h"
-#include "kernels/cuda/scan.h"
-#include "kernels/cuda/tree.h"
+#include "kernels/cuda/entries.h"
 #include "kernels/cuda/tree_args.h"
 #include "runtime/module.h"
 #include "search_images.h"
 
-static const voisin_kernel kernels[VS_CUDA_KERNEL_COUNT] = {
-    [VS_STORE] = {.name = "vs_store", .threads = {VS_THREADS}},
-    [VS_FIT_CENTRE] = {.name = "vs_fit_centre", .threads = {VS_THREADS}},
-    [VS_FIT_SCALE] = {.name = "vs_fit_scale", .threads = {VS_THREADS}},
-    [VS_NARROW_ROWS] = {.name = "vs_narrow_rows", .threads = {VS_THREADS}},
-    [VS_PREPARE] = {.name = "vs_prepare", .threads = {VS_THREADS}},
-    [VS_THRESHOLD] = {.name = "vs_threshold", .threads = {VS_THREADS}},
-    [VS_FINISH] = {.name = "vs_finish", .threads = {VS_THREADS}},
-    [VS_PLAIN] = {.name = "vs_plain", .threads = {VS_THREADS}},
-    [VS_PLAIN_WIDE] = {.name = "vs_plain_wide", .threads = {VS_THREADS}},
-    [VS_MERGE] = {.name = "vs_merge", .threads = {VS_THREADS}},
-    [VS_FEW_SAMPLE] = {.name = "vs_few_sample", .threads = {VS_THREADS}},
-    [VS_FEW_SCAN] = {.name = "vs_few_scan", .threads = {VS_THREADS}},
-    [VS_TENSOR_SAMPLE] = {.name = "vs_tensor_sample", .threads = {VS_THREADS}, .optional = true},
-    [VS_TENSOR_SCAN] = {.name = "vs_tensor_scan", .threads = {VS_THREADS}, .optional = true},
-    [VS_HOPPER_SAMPLE] = {.name = "vs_hopper_sample",
-                          .threads = {VS_HOPPER_THREADS},
-                          .optional = true},
-    [VS_HOPPER_SCAN] = {.name = "vs_hopper_scan", .threads = {VS_HOPPER_THREADS}, .optional = true},
-    [VS_SORT_TILES] = {.name = "vs_sort_tiles", .threads = {VS_THREADS}},
-    [VS_SORT_TILES_WIDE] = {.name = "vs_sort_tiles_wide", .threads = {VS_THREADS}},
-    [VS_MERGE_RUNS] = {.name = "vs_merge_runs", .threads = {VS_THREADS}},
-    [VS_MERGE_RUNS_WIDE] = {.name = "vs_merge_runs_wide", .threads = {VS_THREADS}},
-    [VS_FIT_BOXES] = {.name = "vs_fit_boxes", .threads = {VS_THREADS}},
-    [VS_FIT_BOXES_WIDE] = {.name = "vs_fit_boxes_wide", .threads = {VS_THREADS}},
-    [VS_THREAD_WALK] = {.name = "vs_thread_walk", .threads = {VS_WALK_THREADS}},
-    [VS_THREAD_WALK_MIXED] = {.name = "vs_thread_walk_mixed", .threads = {VS_WALK_THREADS}},
-    [VS_THREAD_WALK_WIDE] = {.name = "vs_thread_walk_wide", .threads = {VS_WALK_THREADS}},
-    [VS_WARP_WALK] = {.name = "vs_warp_walk", .threads = {VS_WALK_THREADS}},
-    [VS_WARP_WALK_MIXED] = {.name = "vs_warp_walk_mixed", .threads = {VS_WALK_THREADS}},
-    [VS_WARP_WALK_WIDE] = {.name = "vs_warp_walk_wide", .threads = {VS_WALK_THREADS}},
-};
+#define DESCRIBE(number, function, size, lacked)                                                   \
+    [number] = {.name = #function, .threads = {size}, .optional = (lacked)},
+static const voisin_kernel kernels[] = {VS_CUDA_KERNELS(DESCRIBE)};
 
 const voisin_module_params vs_cuda_module = {
     .images = search_images,
@@ -69,9 +38,27 @@ void vs_launch(vs_launches *launches, vs_cuda_kernel kernel, int64_t groups_x, i
             (uint32_t)groups_x, (uint32_t)groups_y, (uint32_t)shared_bytes, args);
 }
 
+void vs_launch_threads(vs_launches *launches, vs_cuda_kernel kernel, int64_t threads,
+                       const void *args)
+{
+    vs_launch(launches, kernel, vs_div_up(threads, VS_THREADS), 1, 0, args);
+}
+
+void vs_launch_fill(vs_launches *launches, void *to, size_t words, uint32_t word)
+{
+    if (launches->result == CUDA_SUCCESS)
+        launches->result = vs_cu.fill((CUdeviceptr)to, word, words, launches->stream->native);
+}
+
 voisin_status vs_launches_end(vs_launches *launches, const char *doing)
 {
     return vs_cuda_finish(&launches->visit, doing, launches->result);
+}
+
+int vs_cuda_matrix_path(const voisin_device *device)
+{
+    int path = device->path & ~VS_PATH_FORCED;
+    return path == VS_PATH_FEW ? VS_PATH_PLAIN : path;
 }
 
 static voisin_status choose_path(voisin_device *device)
@@ -111,11 +98,23 @@ static const vs_kernels table = {
     .query_granule = 384, /* Whole groups of every screen. */
     .work_per_report = 0x1p43,
     .store = vs_cuda_store,
+    .move = vs_cuda_move,
     .screen_bytes = vs_cuda_screen_bytes,
     .derive = vs_cuda_derive,
     .scan = {vs_cuda_scan_bytes, vs_cuda_scan},
     .tree_pays = vs_cuda_tree_pays,
     .trees = {vs_cuda_tree_bytes, vs_cuda_tree_build, {vs_cuda_tree_scan_bytes, vs_cuda_tree_scan}},
+    .lists = {vs_cuda_lists_bytes,
+              vs_cuda_lists_build,
+              {vs_cuda_lists_scan_bytes, vs_cuda_lists_scan}},
+    .match_bytes = vs_cuda_match_bytes,
+    .match = vs_cuda_match,
+    .assign_bytes = vs_cuda_assign_bytes,
+    .assign = vs_cuda_assign,
+    .group_bytes = vs_cuda_group_bytes,
+    .group = vs_cuda_group,
+    .average_bytes = vs_cuda_average_bytes,
+    .average = vs_cuda_average,
 };
 
 const vs_backend vs_cuda_backend = {.kernels = &table, .choose_path = choose_path};

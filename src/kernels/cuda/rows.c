@@ -1,8 +1,6 @@
 #include "kernels/cuda/rows.h"
 
-#include "base/checked.h"
-#include "kernels/cuda/module.h"
-#include "runtime/buffer.h"
+#include "kernels/cuda/entries.h"
 
 /* Making a screen takes about as long as a plain scan for this many queries. */
 #define QUERIES_TO_REPAY 64
@@ -13,86 +11,99 @@ void *vs_cuda_carve(char *start, size_t *end, int64_t count, size_t size)
     return start ? start + offset : NULL;
 }
 
-static int32_t chunks_of(int64_t dim)
+vs_screen vs_cuda_carve_screen(char *start, size_t *end, const vs_base *base, int64_t capacity,
+                               int tile_rows, bool sampled)
 {
-    return (int32_t)(vs_round_up(dim, VS_STEP_DIMS) / VS_CHUNK_DIMS);
+    size_t row_bytes = (size_t)base->chunks * VS_CHUNK_BYTES;
+    int64_t rows = vs_round_up(capacity, VS_ROW_TILE);
+    int64_t samples = sampled ? vs_round_up(vs_div_up(capacity, VS_SAMPLE_RUN), VS_ROW_TILE) : 0;
+    vs_screen screen = {
+        .tile_rows = tile_rows,
+        .tiles = (int32_t)(rows / VS_ROW_TILE),
+        .sample_tiles = (int32_t)(samples / VS_ROW_TILE),
+    };
+    screen.frame = vs_cuda_carve(start, end, 1, sizeof(vs_frame));
+    screen.centre = vs_cuda_carve(start, end, base->dim, sizeof(double));
+    screen.narrow = vs_cuda_carve(start, end, rows, row_bytes);
+    screen.bias = vs_cuda_carve(start, end, rows, sizeof(float));
+    screen.width = vs_cuda_carve(start, end, rows, sizeof(float));
+    screen.sample = vs_cuda_carve(start, end, samples, row_bytes);
+    screen.sample_bias = vs_cuda_carve(start, end, samples, sizeof(float));
+    return screen;
 }
 
-static size_t lay_out(char *start, int64_t dim, int64_t capacity, vs_screen *screen)
+static vs_base without_screen(const vs_rows *rows)
 {
-    size_t end = 0, row_bytes = (size_t)chunks_of(dim) * VS_CHUNK_BYTES;
-    int64_t rows = vs_round_up(capacity, VS_ROW_TILE);
-    int64_t sampled = vs_round_up(vs_div_up(capacity, VS_SAMPLE_RUN), VS_ROW_TILE);
-    screen->tiles = (int32_t)(rows / VS_ROW_TILE);
-    screen->sample_tiles = (int32_t)(sampled / VS_ROW_TILE);
-    screen->frame = vs_cuda_carve(start, &end, 1, sizeof(vs_frame));
-    screen->centre = vs_cuda_carve(start, &end, dim, sizeof(double));
-    screen->narrow = vs_cuda_carve(start, &end, rows, row_bytes);
-    screen->bias = vs_cuda_carve(start, &end, rows, sizeof(float));
-    screen->width = vs_cuda_carve(start, &end, rows, sizeof(float));
-    screen->sample = vs_cuda_carve(start, &end, sampled, row_bytes);
-    screen->sample_bias = vs_cuda_carve(start, &end, sampled, sizeof(float));
+    bool residual = rows->centroids && rows->stored.type == VOISIN_TYPE_F16;
+    vs_base base = {
+        .stored = vs_matrix_of(&rows->stored),
+        .ids = rows->ids.data,
+        .labels = rows->labels.data,
+        .centroids = residual ? rows->centroids->stored.data : NULL,
+        .metric = rows->metric,
+        .count = (int32_t)rows->stored.rows,
+        .dim = (int32_t)rows->stored.cols,
+        .chunks = (int32_t)(vs_round_up(rows->stored.cols, VS_STEP_DIMS) / VS_CHUNK_DIMS),
+        .lanes = 1,
+    };
+    while (base.lanes < 32 && 16 * base.lanes < base.dim)
+        base.lanes *= 2;
+    return base;
+}
+
+/* IVF picks its rows one by one, and its sample is each query's nearest lists. */
+static size_t place_screen(char *start, const vs_rows *rows, vs_base *base)
+{
+    size_t end = 0;
+    base->screen = vs_cuda_carve_screen(start, &end, base, rows->capacity,
+                                        rows->centroids ? 1 : VS_ROW_TILE, !rows->centroids);
     return end;
 }
 
 vs_base vs_cuda_base(const vs_rows *rows)
 {
-    vs_base base = {
-        .stored = vs_matrix_of(&rows->stored),
-        .metric = rows->metric,
-        .count = (int32_t)rows->stored.rows,
-        .dim = (int32_t)rows->stored.cols,
-        .chunks = chunks_of(rows->stored.cols),
-    };
+    vs_base base = without_screen(rows);
     if (rows->screen)
-        lay_out(rows->screen->address, base.dim, rows->capacity, &base.screen);
+        place_screen(rows->screen->address, rows, &base);
     return base;
-}
-
-voisin_status vs_cuda_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
-                            voisin_range first_bad, int64_t number)
-{
-    vs_store_args args = {
-        .from = vs_matrix_of(from),
-        .to = vs_matrix_of(to),
-        .first_bad = vs_range_address(first_bad),
-        .elements = from->rows * from->cols,
-        .dim = (int32_t)from->cols,
-        .number = (uint32_t)number,
-    };
-    int64_t groups =
-        VS_MIN(vs_div_up(args.elements, VS_THREADS), (int64_t)stream->device->info.units * 32);
-    vs_launches launches = vs_launches_begin(stream);
-    vs_launch(&launches, VS_STORE, groups, 1, 0, &args);
-    return vs_launches_end(&launches, "storing rows");
 }
 
 size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries)
 {
-    int64_t dim = rows->stored.cols;
+    int path = rows->centroids ? vs_cuda_matrix_path(device) : device->path & ~VS_PATH_FORCED;
     /* In so few dimensions neighbours are closer than float16 can tell. */
-    if (dim <= VS_WIDE_DIM || (device->path & ~VS_PATH_FORCED) == VS_PATH_PLAIN)
+    if (rows->stored.cols <= VS_WIDE_DIM || path == VS_PATH_PLAIN)
         return 0;
     if (queries < QUERIES_TO_REPAY && !(device->path & VS_PATH_FORCED))
         return 0;
-    return lay_out(NULL, dim, rows->capacity, &(vs_screen){0});
+    vs_base base = without_screen(rows);
+    return place_screen(NULL, rows, &base);
+}
+
+void vs_launch_fit(vs_launches *launches, const vs_base *base)
+{
+    vs_derive_args args = {.base = *base, .weigh = true};
+    if (base->metric == VOISIN_METRIC_COSINE)
+        vs_launch(launches, VS_FIT_SCALE, 1, 1, 0, &args);
+    args.weigh = false;
+    vs_launch(launches, VS_FIT_CENTRE, base->dim, 1, 0, &args);
+    vs_launch(launches, VS_FIT_SCALE, 1, 1, 0, &args);
+}
+
+void vs_launch_narrow(vs_launches *launches, const vs_base *base, int64_t first)
+{
+    int64_t tiles = VS_MAX(base->screen.tiles, (int64_t)base->screen.sample_tiles * VS_SAMPLE_RUN);
+    vs_derive_args args = {
+        .base = *base, .first = first, .end = first ? base->count : tiles * VS_ROW_TILE};
+    vs_launch_threads(launches, VS_NARROW_ROWS, (args.end - first) * VS_NARROW_LANES, &args);
 }
 
 voisin_status vs_cuda_derive(voisin_stream *stream, const vs_rows *rows, int64_t first)
 {
-    vs_derive_args args = {.base = vs_cuda_base(rows), .first = first, .end = rows->stored.rows};
+    vs_base base = vs_cuda_base(rows);
     vs_launches launches = vs_launches_begin(stream);
-    if (first == 0) {
-        args.weigh = true;
-        if (rows->metric == VOISIN_METRIC_COSINE)
-            vs_launch(&launches, VS_FIT_SCALE, 1, 1, 0, &args);
-        args.weigh = false;
-        vs_launch(&launches, VS_FIT_CENTRE, args.base.dim, 1, 0, &args);
-        vs_launch(&launches, VS_FIT_SCALE, 1, 1, 0, &args);
-        /* Every place in the screen that no row has yet becomes padding. */
-        args.end = (int64_t)args.base.screen.sample_tiles * VS_ROW_TILE * VS_SAMPLE_RUN;
-    }
-    vs_launch(&launches, VS_NARROW_ROWS, vs_div_up(args.end - first, VS_THREADS / VS_NARROW_LANES),
-              1, 0, &args);
+    if (first == 0)
+        vs_launch_fit(&launches, &base);
+    vs_launch_narrow(&launches, &base, first);
     return vs_launches_end(&launches, "narrowing rows");
 }

@@ -1,33 +1,35 @@
-/* Storing rows on a CUDA GPU and deriving their screen. kernels.h describes the table's entries. */
+/* Rows and their screen, as the CUDA kernels see them. */
 #ifndef VS_KERNELS_CUDA_ROWS_H
 #define VS_KERNELS_CUDA_ROWS_H
 
 #include "base/checked.h"
-#include "kernels/cuda/args.h"
+#include "kernels/cuda/module.h"
+#include "runtime/array.h"
 
 static inline vs_matrix vs_matrix_of(const voisin_array *array)
 {
     return (vs_matrix){.data = array->data, .stride = array->stride, .type = array->type};
 }
 
-#define VS_LONGEST_LIST (1 << 30)
-
-/* Entries in a list that holds the best `keep`, takes up to `step` more at a time, and is not cut
- * back too often. */
-static inline int64_t vs_list_room(int64_t keep, int64_t step)
+/* NULL for a range with no buffer. */
+static inline void *vs_cuda_address(voisin_range range)
 {
-    return vs_round_up(keep + VS_MAX(keep / 2, step) + step, step);
+    return range.buffer ? vs_range_address(range) : NULL;
 }
 
 /* Lays out the next part of a buffer, like vs_size_take. `start` is NULL when only measuring. */
 void *vs_cuda_carve(char *start, size_t *end, int64_t count, size_t size);
 
-/* The rows as kernels see them. */
 vs_base vs_cuda_base(const vs_rows *rows);
 
-voisin_status vs_cuda_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
-                            voisin_range first_bad, int64_t number);
-size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries);
-voisin_status vs_cuda_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
+/* Lays out the next part of a buffer as a screen whose tiles have `tile_rows` rows. */
+vs_screen vs_cuda_carve_screen(char *start, size_t *end, const vs_base *base, int64_t capacity,
+                               int tile_rows, bool sampled);
+
+/* Fits the screen's centre and scale to the rows. */
+void vs_launch_fit(vs_launches *launches, const vs_base *base);
+
+/* Narrows the rows from `first` on. From 0, every place that has no row becomes padding. */
+void vs_launch_narrow(vs_launches *launches, const vs_base *base, int64_t first);
 
 #endif

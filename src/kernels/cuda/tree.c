@@ -1,10 +1,7 @@
-#include "kernels/cuda/tree.h"
-
-#include "base/checked.h"
-#include "kernels/cuda/module.h"
-#include "kernels/cuda/rows.h"
+/* Building and searching spatial trees. */
+#include "kernels/cuda/batch.h"
+#include "kernels/cuda/entries.h"
 #include "kernels/cuda/tree_args.h"
-#include "runtime/array.h"
 
 /* A thread to each query is faster than a warp up to this k, if each multiprocessor has this many
  * queries for each neighbour wanted. Both are where the two cross on Hopper. */
@@ -46,7 +43,7 @@ size_t vs_cuda_tree_bytes(const voisin_device *device, const vs_rows *rows, int6
 }
 
 /* Passes go back and forth between `out` and `spare`, starting where the last will end in `out`. */
-static void sort(vs_launches *launches, const voisin_array *rows, int64_t first_id, bool wide,
+static void sort(vs_launches *launches, const voisin_array *rows, int64_t first_row, bool wide,
                  void *out, void *spare)
 {
     int64_t tiles = vs_div_up(rows->rows, VS_SORT_TILE);
@@ -58,7 +55,7 @@ static void sort(vs_launches *launches, const voisin_array *rows, int64_t first_
         .out = passes % 2 ? spare : out,
         .count = (int32_t)rows->rows,
         .dim = (int32_t)rows->cols,
-        .first_id = (uint32_t)first_id,
+        .first_row = (uint32_t)first_row,
     };
     vs_launch(launches, wide ? VS_SORT_TILES_WIDE : VS_SORT_TILES, tiles, 1, 0, &args);
     for (args.run = VS_SORT_TILE; args.run < args.count; args.run *= 2) {
@@ -73,7 +70,7 @@ voisin_status vs_cuda_tree_build(voisin_stream *stream, const vs_rows *rows, con
 {
     bool wide = rows->stored.type == VOISIN_TYPE_F64;
     voisin_array covered = vs_array_slice(rows->stored, tree->first, tree->count);
-    vs_box_args args;
+    vs_box_args args = {.row_ids = rows->ids.data};
     lay_out(tree->buffer->address, tree->count, wide, &args.tree);
     vs_launches launches = vs_launches_begin(stream);
     sort(&launches, &covered, tree->first, wide, args.tree.points, vs_range_address(scratch));
@@ -136,6 +133,8 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     bool wide_rows = rows->stored.type == VOISIN_TYPE_F64;
     bool wide = has_wide_queries(scan);
     vs_walk_args args = {
+        .row_ids = rows->ids.data,
+        .allowed = vs_cuda_address(scan->allowed),
         .ids = vs_matrix_of(&scan->ids),
         .distances = vs_matrix_of(&scan->distances),
         .k = scan->k,

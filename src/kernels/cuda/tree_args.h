@@ -1,9 +1,10 @@
 /* What the host code and the spatial tree's CUDA kernels agree on.
  *
- * A point is three coordinates, zero past the dimension, and a 32-bit id, in the space of four
+ * A point is three coordinates, zero past the dimension, and its row, in the space of four
  * coordinates. A tree is its points in Morton order, cut into leaves of VS_LEAF_POINTS, and a
  * complete binary tree of boxes over the leaves: node 1 is the root, and node n has children 2n and
- * 2n + 1. A box is two points, its lowest and highest corner; the first has the smallest id inside.
+ * 2n + 1. A box is two points, its lowest and highest corner; the first names the row inside
+ * that has the smallest id.
  * A box with nothing inside is infinitely far from everything. */
 #ifndef VS_KERNELS_CUDA_TREE_ARGS_H
 #define VS_KERNELS_CUDA_TREE_ARGS_H
@@ -23,7 +24,7 @@ typedef struct vs_sort_args {
     void *out;
     int64_t run;
     int32_t count, dim;
-    uint32_t first_id;
+    uint32_t first_row;
 } vs_sort_args;
 
 typedef struct vs_tree_view {
@@ -34,12 +35,15 @@ typedef struct vs_tree_view {
 
 typedef struct vs_box_args {
     vs_tree_view tree;
+    const int64_t *row_ids;
     int32_t level; /* The first node of the level to start from, and how many it has. */
 } vs_box_args;
 
 typedef struct vs_walk_args {
     vs_tree_view trees[VS_MAX_SEGMENTS];
-    const void *queries; /* Points, whose ids are their rows in the outputs. */
+    const void *queries; /* Points, whose rows are those of the outputs. */
+    const int64_t *row_ids;
+    const uint32_t *allowed;
     vs_matrix ids, distances;
     int64_t k, self;
     void *lists; /* A warp's, for each query. NULL: they are in shared memory. */

@@ -1,23 +1,17 @@
 /* What the tensor-core screens do with their scores.
  *
- * A warp holds M x N accumulator fragments of 16 queries x 8 rows. In fragment [m][n], lane l has
- * query 16m + l / 4 in elements 0 and 1 and the query 8 after it in elements 2 and 3, against rows
- * 8n + 2(l % 4) and the next. A lane's 8 scores of one query in 4 adjacent fragments are a group.
- *
  * The multiply loop pays one addition and one maximum a score, and one compare a group. A group
  * that passes is copied whole to the warp's queue in shared memory. Only when the queue fills does
  * the warp look at single scores and wait for global atomics, a lane to a group. */
 #pragma once
 
-#include "common.cuh"
+#include "fragments.cuh"
 
 struct Queue {
     float4 scores[2][VS_QUEUE_RECORDS];
     uint2 origin[VS_QUEUE_RECORDS]; /* The query, and the group's first row. */
 };
 static_assert(sizeof(Queue) == VS_QUEUE_BYTES, "the host sizes shared memory");
-
-template <int M, int N> using Fragments = float[M][N][4];
 
 /* The sample's pass writes maxima, and the full pass collects candidates. */
 template <int M, int N, bool SAMPLE> struct Collector {
@@ -38,31 +32,9 @@ template <int M, int N, bool SAMPLE> struct Collector {
             thresholds[line] = args.thresholds[first_query + 8 * line];
     }
 
-    /* Score i of a group. Line j is the lane's query first_query + 8j. */
-    static INLINE float score(const Scores &scores, int line, int span, int i)
-    {
-        return scores[line / 2][4 * span + i / 2][line % 2 * 2 + i % 2];
-    }
-
-    static INLINE float maximum(const Scores &scores, int line, int span)
-    {
-        float best = score(scores, line, span, 0);
-#pragma unroll
-        for (int i = 1; i < 8; i++)
-            best = fmaxf(best, score(scores, line, span, i));
-        return best;
-    }
-
-    /* bias(n) gives the biases of this lane's two rows in fragments [*][n]. */
     template <class Bias> INLINE void take(Scores &scores, unsigned first_row, Bias bias)
     {
-#pragma unroll
-        for (int n = 0; n < N; n++) {
-            float2 pair = bias(n);
-#pragma unroll
-            for (int i = 0; i < 4 * M; i++)
-                scores[i / 4][n][i % 4] += i % 2 ? pair.y : pair.x;
-        }
+        add_biases(scores, bias);
         if (SAMPLE)
             write_maxima(scores, first_row);
         else
@@ -106,9 +78,8 @@ template <int M, int N, bool SAMPLE> struct Collector {
             if (mine) {
                 int slot = queued + lanes_before(lanes);
                 copy_group<0, GROUPS>(scores, group, slot);
-                queue.origin[slot] =
-                    make_uint2(first_query + 8 * (group / SPANS),
-                               first_row + 32 * (group % SPANS) + lane_id() % 4 * 2);
+                queue.origin[slot] = make_uint2(first_query + 8 * (group / SPANS),
+                                                first_row + group_start(group % SPANS));
             }
             queued += __popc(lanes);
             if (queued > VS_QUEUE_RECORDS - 32)
@@ -141,6 +112,11 @@ template <int M, int N, bool SAMPLE> struct Collector {
         return reinterpret_cast<const float *>(&queue.scores[i / 4][slot])[i % 4];
     }
 
+    INLINE void finish()
+    {
+        drain();
+    }
+
     INLINE void drain()
     {
         __syncwarp();
@@ -154,8 +130,8 @@ template <int M, int N, bool SAMPLE> struct Collector {
             unsigned at = atomicAdd(args.candidate_counts + origin.x, __popc(hits));
             for (; hits && at < args.room; hits &= hits - 1, at++) {
                 int i = __ffs(hits) - 1;
-                args.candidates[(size_t)origin.x * args.room + at] = {queued_score(slot, i),
-                                                                      origin.y + i / 2 * 8 + i % 2};
+                args.candidates[(size_t)origin.x * args.room + at] = {
+                    queued_score(slot, i), args.first_row + origin.y + row_in_group(i)};
             }
         }
         queued = 0;

@@ -49,6 +49,52 @@ INLINE float lanes_max(float value, int lanes)
     return value;
 }
 
+/* The sum of the values of this lane and those before it. */
+INLINE int warp_running_sum(int value)
+{
+    for (int step = 1; step < 32; step *= 2) {
+        int before = __shfl_up_sync(ALL_LANES, value, step);
+        value += lane_id() >= step ? before : 0;
+    }
+    return value;
+}
+
+/* The same over a group of VS_THREADS, which must meet at a barrier between two calls. */
+INLINE int group_running_sum(int value, int &total)
+{
+    __shared__ int warp_sums[VS_WARPS];
+    value = warp_running_sum(value);
+    if (lane_id() == 31)
+        warp_sums[threadIdx.x / 32] = value;
+    __syncthreads();
+    total = 0;
+#pragma unroll
+    for (int warp = 0; warp < VS_WARPS; warp++) {
+        value += warp < threadIdx.x / 32 ? warp_sums[warp] : 0;
+        total += warp_sums[warp];
+    }
+    return value;
+}
+
+/* The first of 0 to count - 1 for which `reached` holds, which it does from there on; or count. */
+template <class Reached> INLINE int first_where(int count, Reached reached)
+{
+    int low = 0;
+    for (int high = count; low < high;) {
+        int middle = low + (high - low) / 2;
+        if (reached(middle))
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+INLINE int64_t thread_number()
+{
+    return (int64_t)blockIdx.x * VS_THREADS + threadIdx.x;
+}
+
 template <class T> INLINE T *row_of(const vs_matrix &matrix, int64_t row)
 {
     return reinterpret_cast<T *>(matrix.data + row * matrix.stride);
@@ -87,6 +133,60 @@ INLINE float4 load_four(const float *row, int column, int dim)
         return *reinterpret_cast<const float4 *>(at);
     return make_float4(column < dim ? at[0] : 0, column + 1 < dim ? at[1] : 0,
                        column + 2 < dim ? at[2] : 0, column + 3 < dim ? at[3] : 0);
+}
+
+/* A stored row's values, as float32. */
+struct Row {
+    const void *data;
+    const float *centroid = nullptr;
+    bool half = false;
+
+    INLINE Row(const float *values) : data(values)
+    {
+    }
+
+    INLINE Row(const vs_base &base, int64_t row)
+        : data(row_of<char>(base.stored, row)), half(base.stored.type == VOISIN_TYPE_F16)
+    {
+        if (base.centroids)
+            centroid = base.centroids + (size_t)base.labels[row] * base.dim;
+    }
+
+    INLINE float at(int column) const
+    {
+        if (!half)
+            return ((const float *)data)[column];
+        float code = __half2float(((const __half *)data)[column]);
+        return centroid ? centroid[column] + code : code;
+    }
+
+    /* As load_four. Codes and centroids are packed, so whole fours of them are aligned. */
+    INLINE float4 four(int column, int dim) const
+    {
+        if (!half)
+            return load_four((const float *)data, column, dim);
+        if (dim % 4 || column >= dim)
+            return make_float4(column < dim ? at(column) : 0, column + 1 < dim ? at(column + 1) : 0,
+                               column + 2 < dim ? at(column + 2) : 0,
+                               column + 3 < dim ? at(column + 3) : 0);
+        uint2 codes = *(const uint2 *)((const __half *)data + column);
+        float2 low = __half22float2(reinterpret_cast<__half2 &>(codes.x));
+        float2 high = __half22float2(reinterpret_cast<__half2 &>(codes.y));
+        float4 c = centroid ? *(const float4 *)(centroid + column) : float4{};
+        return make_float4(c.x + low.x, c.y + low.y, c.z + high.x, c.w + high.y);
+    }
+};
+
+/* An element of a stored row, with all its precision. */
+INLINE double stored_value(const vs_base &base, int64_t row, int column)
+{
+    return base.stored.type == VOISIN_TYPE_F64 ? row_of<double>(base.stored, row)[column]
+                                               : Row(base, row).at(column);
+}
+
+INLINE bool in_set(const uint32_t *set, int64_t row)
+{
+    return !set || set[row / 32] >> row % 32 & 1;
 }
 
 /* Where one chunk of a row is in a narrow matrix, in chunks. */

@@ -2,6 +2,7 @@
  * candidates into results after it. A group to a query. */
 #pragma once
 
+#include "narrow.cuh"
 #include "refine.cuh"
 
 /* Bits that order as the floats do, and back. */
@@ -22,7 +23,7 @@ template <class Value> INLINE float select_largest(int count, int rank, Value va
 {
     static_assert(VS_THREADS == 256, "a thread to each value of a byte");
     constexpr int HELD = 4;
-    __shared__ int counts[256], warp_counts[VS_WARPS], found_byte, found_rank;
+    __shared__ int counts[256], found_byte, found_rank;
     int me = threadIdx.x;
     unsigned held[HELD], prefix = 0;
 #pragma unroll
@@ -45,16 +46,7 @@ template <class Value> INLINE float select_largest(int count, int rank, Value va
             tally(to_ordered(value(i)));
         __syncthreads();
 
-        int own = counts[me], through = own;
-        for (int step = 1; step < 32; step *= 2) {
-            int before = __shfl_up_sync(ALL_LANES, through, step);
-            through += lane_id() >= step ? before : 0;
-        }
-        if (lane_id() == 31)
-            warp_counts[me / 32] = through;
-        __syncthreads();
-        for (int warp = 0; warp < me / 32; warp++)
-            through += warp_counts[warp];
+        int own = counts[me], all, through = group_running_sum(own, all);
         if (through >= rank && through - own < rank) {
             found_byte = 255 - me;
             found_rank = rank - (through - own);
@@ -96,14 +88,12 @@ KERNEL __launch_bounds__(VS_THREADS) vs_finish(const vs_batch_args args)
     const vs_candidate *candidates = args.candidates + (size_t)query * args.room;
 
     float cut = -FLT_MAX;
-    bool complete = !facts.finite;
+    bool complete = !facts.finite || (count <= args.room && args.thresholds[query] == cut);
     if (count >= args.need && count <= args.room) {
         cut = admitting(select_largest(count, args.need,
                                        [&](int i) {
-                                           float width = args.base.screen.width[candidates[i].row];
-                                           return isfinite(width + candidates[i].upper)
-                                                      ? __fsub_rd(candidates[i].upper, width)
-                                                      : -CUDART_INF_F;
+                                           return lower_bound(args.base.screen, candidates[i].row,
+                                                              candidates[i].upper);
                                        }),
                         facts);
         /* A guessed threshold was right if the candidates prove one that is no lower. */
@@ -123,4 +113,15 @@ KERNEL __launch_bounds__(VS_THREADS) vs_finish(const vs_batch_args args)
                       {0, candidate.row}, false);
     }
     results.write();
+}
+
+/* The distance from each point to the row that `ids` names. A few lanes to a point. */
+KERNEL __launch_bounds__(VS_THREADS) vs_measure(const vs_batch_args args)
+{
+    int lanes = args.base.lanes;
+    int64_t point = thread_number() / lanes;
+    int query = min(point, (int64_t)args.count - 1);
+    double key = exact_key(args, query, *row_of<int32_t>(args.ids, query));
+    if (point < args.count && threadIdx.x % lanes == 0)
+        write_result({}, args.distances, query, 0, 0, distance_of(args.base, key));
 }

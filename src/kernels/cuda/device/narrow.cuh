@@ -39,12 +39,18 @@ INLINE double padded(double slack)
     return slack * (1 + 0x1p-18) + 0x1p-100;
 }
 
-/* The length of a float32 row, by `lanes` lanes together. */
-INLINE double row_length(const float *row, int dim, int lanes)
+INLINE float lower_bound(const vs_screen &screen, int64_t row, float upper)
+{
+    float width = screen.width[row];
+    return isfinite(width + upper) ? __fsub_rd(upper, width) : -CUDART_INF_F;
+}
+
+/* The length of a row, by `lanes` lanes together. */
+INLINE double row_length(Row row, int dim, int lanes)
 {
     double sum = 0;
     for (int column = threadIdx.x % lanes * 4; column < dim; column += lanes * 4) {
-        float4 x = load_four(row, column, dim);
+        float4 x = row.four(column, dim);
         sum += (double)x.x * x.x + (double)x.y * x.y + (double)x.z * x.z + (double)x.w * x.w;
     }
     return sqrt(lanes_sum(sum, lanes));
@@ -64,13 +70,13 @@ struct Narrowed {
  * together. A value out of range is clamped: the error is measured, so the bound still holds. With
  * `dim` 0 the chunks are zeros. */
 template <class Put>
-INLINE Narrowed narrow(const float *row, int dim, int chunks, double weight, const double *centre,
+INLINE Narrowed narrow(Row row, int dim, int chunks, double weight, const double *centre,
                        double scale, int lanes, Put put)
 {
     double squares = 0, errors = 0;
     for (int chunk = threadIdx.x % lanes; chunk < chunks; chunk += lanes) {
         int first = chunk * VS_CHUNK_DIMS;
-        float4 low = load_four(row, first, dim), high = load_four(row, first + 4, dim);
+        float4 low = row.four(first, dim), high = row.four(first + 4, dim);
         float values[VS_CHUNK_DIMS] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
         unsigned words[4] = {};
 #pragma unroll
@@ -93,9 +99,9 @@ INLINE int fitted_count(const vs_base &base)
     return min(base.count, (int)VS_FIT_ROWS);
 }
 
-INLINE const float *fitted_row(const vs_base &base, int i)
+INLINE Row fitted_row(const vs_base &base, int i)
 {
-    return row_of<float>(base.stored, (int64_t)i * base.count / fitted_count(base));
+    return Row(base, (int64_t)i * base.count / fitted_count(base));
 }
 
 /* Whether values[threadIdx.x] is the one that sorts to position `rank` among the first `count`. */
@@ -114,7 +120,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_centre(const vs_derive_args args)
     const vs_base &base = args.base;
     int count = fitted_count(base), me = threadIdx.x;
     if (me < count)
-        values[me] = fitted_row(base, me)[blockIdx.x] *
+        values[me] = fitted_row(base, me).at(blockIdx.x) *
                      (base.metric == VOISIN_METRIC_COSINE ? base.screen.frame->weights[me] : 1);
     __syncthreads();
     if (holds_rank(values, count, count / 2))
@@ -129,11 +135,11 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_derive_args args)
     vs_frame *frame = base.screen.frame;
     int count = fitted_count(base), me = threadIdx.x;
     for (int i = me / 32; i < count; i += VS_WARPS) {
-        const float *row = fitted_row(base, i);
+        Row row = fitted_row(base, i);
         double weight = !args.weigh && base.metric == VOISIN_METRIC_COSINE ? frame->weights[i] : 1;
         double sum = 0;
         for (int column = lane_id(); column < base.dim; column += 32) {
-            double value = weight * row[column] - (args.weigh ? 0 : base.screen.centre[column]);
+            double value = weight * row.at(column) - (args.weigh ? 0 : base.screen.centre[column]);
             sum += value * value;
         }
         sum = lanes_sum(sum, 32);
@@ -168,7 +174,7 @@ INLINE int64_t sample_place(int64_t row, int sample_tiles)
     unsigned run = row / VS_SAMPLE_RUN, hash = run * 0x9e3779b1u;
     hash = (hash ^ hash >> 15) * 0x2c1b3c6du;
     hash = (hash ^ hash >> 13) * 0x9e3779b1u;
-    if (row % VS_SAMPLE_RUN != (hash >> 16) % VS_SAMPLE_RUN)
+    if (!sample_tiles || row % VS_SAMPLE_RUN != (hash >> 16) % VS_SAMPLE_RUN)
         return -1;
     return (int64_t)(run % sample_tiles) * VS_ROW_TILE + run / sample_tiles;
 }
@@ -178,11 +184,11 @@ KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
 {
     const vs_base &base = args.base;
     const vs_screen &screen = base.screen;
-    int64_t row = args.first + ((int64_t)blockIdx.x * VS_THREADS + threadIdx.x) / VS_NARROW_LANES;
+    int64_t row = args.first + thread_number() / VS_NARROW_LANES;
     bool real = row < base.count;
     bool in_tiles = row < args.end && row < (int64_t)screen.tiles * VS_ROW_TILE;
     int64_t place = row < args.end ? sample_place(row, screen.sample_tiles) : -1;
-    const float *values = row_of<float>(base.stored, real ? row : 0);
+    Row values(base, real ? row : 0);
     int dim = real ? base.dim : 0;
 
     double scale = screen.frame->scale, weight = 1;
@@ -192,7 +198,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
         values, dim, base.chunks, weight, screen.centre, scale, VS_NARROW_LANES,
         [&](int chunk, uint4 halves) {
             if (in_tiles)
-                ((uint4 *)screen.narrow)[narrow_index(row, chunk, base.chunks, VS_ROW_TILE)] =
+                ((uint4 *)screen.narrow)[narrow_index(row, chunk, base.chunks, screen.tile_rows)] =
                     halves;
             if (place >= 0)
                 ((uint4 *)screen.sample)[narrow_index(place, chunk, base.chunks, VS_ROW_TILE)] =
@@ -214,64 +220,16 @@ KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
         screen.sample_bias[place] = real ? __double2float_rd(middle - slack) : -CUDART_INF_F;
 }
 
-/* Writes a query's exact copy, zeros if it is not finite, and returns whether it is. */
-template <class Real> INLINE bool copy_query(const vs_batch_args &args, int query, double &norm)
+/* A thread to a row. */
+KERNEL __launch_bounds__(VS_THREADS) vs_mask(const vs_mask_args args)
 {
-    int dim = args.base.dim, stride = args.base.chunks * VS_CHUNK_DIMS;
-    Real *exact = (Real *)args.exact + (size_t)query * stride;
-    double sum = 0;
-    bool finite = true;
-    for (int column = lane_id(); column < stride; column += 32) {
-        Real value = column < dim ? (Real)load_double(args.input, query, column) : 0;
-        finite &= isfinite((float)value);
-        sum += (double)value * value;
-        exact[column] = value;
-    }
-    finite = __all_sync(ALL_LANES, finite);
-    for (int column = lane_id(); !finite && column < stride; column += 32)
-        exact[column] = 0;
-    norm = finite ? sqrt(lanes_sum(sum, 32)) : 0;
-    return finite;
-}
-
-/* A warp to a query: copies it, narrows it if there is a screen, and resets the batch's counters.
- * With a screen the groups also cover the padding of the last tile of queries. */
-KERNEL __launch_bounds__(VS_THREADS) vs_prepare(const vs_batch_args args)
-{
-    const vs_base &base = args.base;
-    int query = blockIdx.x * VS_WARPS + threadIdx.x / 32;
-    bool real = query < args.count, screened = base.screen.narrow;
-    vs_query facts = {};
-    if (real)
-        facts.finite = base.dim <= VS_WIDE_DIM ? copy_query<double>(args, query, facts.norm)
-                                               : copy_query<float>(args, query, facts.norm);
-    if (screened) {
-        __syncwarp();
-        bool l2 = base.metric == VOISIN_METRIC_L2;
-        const float *exact = (float *)args.exact + (size_t)query * base.chunks * VS_CHUNK_DIMS;
-        Narrowed size = narrow(
-            exact, facts.finite ? base.dim : 0, base.chunks, 1, l2 ? base.screen.centre : nullptr,
-            l2 ? base.screen.frame->scale : NARROW_LENGTH * inverse(facts.norm), 32,
-            [&](int chunk, uint4 halves) {
-                ((uint4 *)args.narrow)[narrow_index(query, chunk, base.chunks, VS_QUERY_TILE)] =
-                    halves;
-            });
-        if (l2)
-            facts.margin =
-                __double2float_ru(2 * padded(l2_slack(size.length, size.error, base.dim)));
-    }
-
-    if (lane_id() != 0)
+    const vs_screen &screen = args.base.screen;
+    int64_t row = args.first + thread_number();
+    int64_t place = args.sample ? sample_place(row, screen.sample_tiles) : row - args.first;
+    if (row >= args.end || place < 0)
         return;
-    if (query == 0)
-        *args.pending_count = screened ? 0 : args.count;
-    if (screened)
-        args.thresholds[query] = facts.finite ? -FLT_MAX : CUDART_NAN_F;
-    if (!real)
-        return;
-    args.queries[query] = facts;
-    if (screened)
-        args.candidate_counts[query] = 0;
-    else
-        args.pending[query] = query;
+    bool allowed = row < args.base.count && in_set(args.base.allowed, row);
+    args.masked[place] = !allowed      ? -CUDART_INF_F
+                         : args.sample ? screen.sample_bias[place]
+                                       : screen.bias[row];
 }

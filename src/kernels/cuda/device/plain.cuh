@@ -7,22 +7,12 @@
  * row whose bound may beat a query's k-th best so far goes to that query's list for the slice. */
 #pragma once
 
-#include "refine.cuh"
+#include "pending.cuh"
 
 namespace plain
 {
 
 constexpr int WARP_QUERIES = VS_PLAIN_QUERIES / VS_WARPS, LANE_ROWS = VS_PLAIN_ROWS / 32;
-
-/* Slices of the rows for each pending query: as many as the slots allow, up to a few items for each
- * group, and then fewer if that leaves less of the last round idle. */
-INLINE int count_slices(const vs_batch_args &args, int pending)
-{
-    int blocks = (pending + VS_PLAIN_QUERIES - 1) / VS_PLAIN_QUERIES, groups = args.plain_groups;
-    int most = max(min(min(args.slot_count / pending, args.most_slices), 4 * groups / blocks), 1);
-    int rounds = (most * blocks + groups - 1) / groups, fewer = (rounds - 1) * groups / blocks;
-    return fewer > 0 && (rounds - 1) * most <= rounds * fewer ? fewer : most;
-}
 
 template <class Real> struct Precision;
 
@@ -36,7 +26,8 @@ template <> struct Precision<float> {
     }
     static INLINE float load(const vs_matrix &rows, int64_t row, int column)
     {
-        return row_of<float>(rows, row)[column];
+        return rows.type == VOISIN_TYPE_F32 ? row_of<float>(rows, row)[column]
+                                            : __half2float(row_of<__half>(rows, row)[column]);
     }
 };
 
@@ -63,7 +54,7 @@ template <class Real> struct Shared {
     __align__(16) Real rows[VS_PLAIN_ROWS][Precision<Real>::DEPTH + 16 / sizeof(Real)];
     __align__(16) Real queries[VS_PLAIN_QUERIES][Precision<Real>::DEPTH];
     Real norms[VS_PLAIN_QUERIES];
-    Real limits[VS_PLAIN_QUERIES]; /* The k-th best key so far, rounded up. */
+    Real limits[VS_PLAIN_QUERIES]; /* No row with this key or a higher one can enter. */
     int numbers[VS_PLAIN_QUERIES]; /* Which query of the batch; -1 for none. */
     int counts[VS_PLAIN_QUERIES], scored[VS_PLAIN_QUERIES];
 };
@@ -114,8 +105,10 @@ template <class Real> struct Item {
 #pragma unroll
         for (int i = 0; i < VS_PLAIN_QUERIES * DEPTH; i += VS_THREADS) {
             int query = (i + threadIdx.x) / DEPTH, number = shared.numbers[query];
-            size_t at = (size_t)number * base.chunks * VS_CHUNK_DIMS + first_column + column;
-            shared.queries[query][column] = inside && number >= 0 ? ((Real *)args.exact)[at] : 0;
+            shared.queries[query][column] =
+                inside && number >= 0
+                    ? Precision<Real>::load(args.exact, number, first_column + column)
+                    : 0;
         }
     }
 
@@ -145,8 +138,7 @@ template <class Real> struct Item {
         }
     }
 
-    /* Bit LANE_ROWS * j + r: row r may enter the list of query j. Rows come in rising order, so one
-     * that only ties the k-th best cannot. */
+    /* Bit LANE_ROWS * j + r: row r may enter the list of query j. */
     template <voisin_metric METRIC> INLINE unsigned promising() const
     {
         unsigned bits = 0;
@@ -162,6 +154,25 @@ template <class Real> struct Item {
         return bits;
     }
 
+    INLINE void lower_limit(int query, double key, bool ties_enter)
+    {
+        Real limit = Precision<Real>::round_up(key);
+        shared.limits[query] =
+            fmin(shared.limits[query], ties_enter ? nextafter(limit, (Real)CUDART_INF_F) : limit);
+    }
+
+    INLINE void take_hints()
+    {
+#pragma unroll 1
+        for (int query = mine; query < mine + WARP_QUERIES && shared.numbers[query] >= 0; query++) {
+            int number = shared.numbers[query];
+            double key = exact_key(args, number, *row_of<int32_t>(args.ids, number));
+            if (lane_id() == 0)
+                lower_limit(query, key, true);
+        }
+        __syncwarp();
+    }
+
     /* Appends each lane's row, if it has one, to a query's list. */
     INLINE void enlist(int query, bool wanted, int64_t row, bool last)
     {
@@ -174,8 +185,11 @@ template <class Real> struct Item {
         list.count += __popc(lanes);
         if (last || list.count + 32 > args.slot_room) {
             list.settle(args, shared.numbers[query]);
+            /* Rows come in rising order, so one that only ties cannot enter, unless by its id. */
             if (list.count == args.keep && args.keep > 0 && lane_id() == 0)
-                shared.limits[query] = Precision<Real>::round_up(list.entries[list.count - 1].key);
+                lower_limit(query, list.entries[list.count - 1].key, args.base.ids);
+            if (last && slices == 1)
+                list.write(args, shared.numbers[query]);
         }
         __syncwarp();
         if (lane_id() == 0) {
@@ -216,8 +230,8 @@ template <class Real> struct Item {
         for (unsigned left = warp_or(bits) & live; left; left &= left - 1) {
             int bit = __ffs(left) - 1, query = mine + bit / LANE_ROWS;
             int64_t row = first_row + bit % LANE_ROWS * 32 + lane_id();
-            bool wanted =
-                bits >> bit & 1 && row < base.count && row != args.self + shared.numbers[query];
+            bool wanted = bits >> bit & 1 && row < base.count &&
+                          row != args.self + shared.numbers[query] && in_set(base.allowed, row);
             enlist(query, wanted, row, false);
         }
     }
@@ -227,7 +241,8 @@ template <class Real> struct Item {
         __syncthreads();
         if (threadIdx.x < VS_PLAIN_QUERIES) {
             int me = threadIdx.x;
-            int number = first_pending + me < pending ? (int)args.pending[first_pending + me] : -1;
+            int number =
+                first_pending + me < pending ? pending_query(args, first_pending + me) : -1;
             shared.numbers[me] = number;
             shared.norms[me] =
                 number >= 0 ? Precision<Real>::round_up(args.queries[number].norm) : 0;
@@ -237,6 +252,8 @@ template <class Real> struct Item {
         __syncthreads();
         int number = shared.numbers[mine + lane_id() / LANE_ROWS];
         unsigned live = __ballot_sync(ALL_LANES, number >= 0 && args.queries[number].finite);
+        if (args.hinted)
+            take_hints();
 
         for (int64_t row = first_row; row < end_row; row += VS_PLAIN_ROWS)
             scan_tile(row, live);
@@ -250,7 +267,7 @@ template <class Real> struct Item {
 template <class Real> INLINE void scan(const vs_batch_args &args)
 {
     __shared__ Shared<Real> shared;
-    int pending = *args.pending_count;
+    int pending = count_pending(args);
     if (pending == 0)
         return;
     int slices = count_slices(args, pending);
@@ -258,9 +275,10 @@ template <class Real> INLINE void scan(const vs_batch_args &args)
     int64_t tiles = ((int64_t)args.base.count + VS_PLAIN_ROWS - 1) / VS_PLAIN_ROWS;
     for (int item = blockIdx.x; item < blocks * slices; item += gridDim.x) {
         int first = item % blocks * VS_PLAIN_QUERIES, slice = item / blocks;
-        Item<Real>{args, shared, (size_t)first * slices + slice, slices}.run(
-            first, pending, tiles * slice / slices * VS_PLAIN_ROWS,
-            tiles * (slice + 1) / slices * VS_PLAIN_ROWS);
+        size_t slot = slices == 1 ? blockIdx.x * VS_PLAIN_QUERIES : (size_t)first * slices + slice;
+        Item<Real>{args, shared, slot, slices}.run(first, pending,
+                                                   tiles * slice / slices * VS_PLAIN_ROWS,
+                                                   tiles * (slice + 1) / slices * VS_PLAIN_ROWS);
     }
 }
 
@@ -274,28 +292,4 @@ KERNEL __launch_bounds__(VS_THREADS, 2) vs_plain(const vs_batch_args args)
 KERNEL __launch_bounds__(VS_THREADS, 2) vs_plain_wide(const vs_batch_args args)
 {
     plain::scan<double>(args);
-}
-
-/* A group to a pending query. Its slices' lists are read rank by rank, so that the best entries
- * come first and rule out most of the rest. */
-KERNEL __launch_bounds__(VS_THREADS) vs_merge(const vs_batch_args args)
-{
-    int pending = *args.pending_count;
-    for (int item = blockIdx.x; item < pending; item += gridDim.x) {
-        int slices = plain::count_slices(args, pending);
-        Results results(args, args.pending[item]);
-        Entry worst = {CUDART_INF, 0};
-        for (int64_t first = 0; first < (int64_t)slices * args.keep; first += VS_THREADS) {
-            int64_t rank = (first + threadIdx.x) / slices;
-            size_t slot = (size_t)item * slices + (first + threadIdx.x) % slices;
-            bool there = rank < args.slot_counts[slot];
-            Entry entry = there ? ((Entry *)args.slots)[slot * args.slot_room + rank] : worst;
-            int before = results.count;
-            results.offer(entry < worst, entry, true);
-            if (results.count < before)
-                worst = results.entries[args.keep - 1];
-        }
-        results.write();
-        __syncthreads();
-    }
 }

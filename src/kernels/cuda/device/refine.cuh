@@ -25,17 +25,11 @@ INLINE double round_to_24_bits(double value)
     return __longlong_as_double((bits + dropped / 2 + (bits >> 29 & 1)) & ~dropped) + 0.0;
 }
 
-/* Lanes that score one row: a lane to 16 dimensions or so. */
-INLINE int lanes_per_row(int dim)
-{
-    return dim <= 16 ? 1 : min(32, 2 << (31 - __clz((dim - 1) / 16)));
-}
-
-/* A row's key. The whole warp calls this, `lanes` lanes to a row. */
-INLINE double exact_key(const vs_batch_args &args, int query, int64_t row, int lanes)
+/* A row's key. The whole warp calls this, `base.lanes` lanes to a row. */
+INLINE double exact_key(const vs_batch_args &args, int query, int64_t row)
 {
     const vs_base &base = args.base;
-    size_t offset = (size_t)query * base.chunks * VS_CHUNK_DIMS;
+    int lanes = base.lanes;
     double sum = 0, squares = 0;
     auto add = [&](double q, double x) {
         if (base.metric == VOISIN_METRIC_L2) {
@@ -45,20 +39,26 @@ INLINE double exact_key(const vs_batch_args &args, int query, int64_t row, int l
             squares = fma(x, x, squares);
         }
     };
+    auto add_four = [&](float4 q, float4 x) {
+        add(q.x, x.x);
+        add(q.y, x.y);
+        add(q.z, x.z);
+        add(q.w, x.w);
+    };
+    const float *q = row_of<float>(args.exact, query);
+    Row x(base, row);
+    int first = threadIdx.x % lanes * 4;
     if (base.dim <= VS_WIDE_DIM) {
         for (int column = 0; column < base.dim; column++)
-            add(((const double *)args.exact)[offset + column],
-                load_double(base.stored, row, column));
-    } else {
+            add(load_double(args.exact, query, column), stored_value(base, row, column));
+    } else if (!x.half && base.dim % 4 == 0 && ((uintptr_t)q | (uintptr_t)x.data) % 16 == 0) {
+        /* The same sums, with no branch between the loads. */
 #pragma unroll 4
-        for (int column = threadIdx.x % lanes * 4; column < base.dim; column += lanes * 4) {
-            float4 x = load_four(row_of<float>(base.stored, row), column, base.dim);
-            float4 q = *(const float4 *)((const float *)args.exact + offset + column);
-            add(q.x, x.x);
-            add(q.y, x.y);
-            add(q.z, x.z);
-            add(q.w, x.w);
-        }
+        for (int column = first; column < base.dim; column += lanes * 4)
+            add_four(((const float4 *)q)[column / 4], ((const float4 *)x.data)[column / 4]);
+    } else {
+        for (int column = first; column < base.dim; column += lanes * 4)
+            add_four(load_four(q, column, base.dim), x.four(column, base.dim));
     }
 
     sum = lanes_sum(sum, lanes);
@@ -69,45 +69,70 @@ INLINE double exact_key(const vs_batch_args &args, int query, int64_t row, int l
     return round_to_24_bits(base.metric == VOISIN_METRIC_L2 ? sum : -sum);
 }
 
-/* A list in shared or global memory. Every thread of the team holds
- * the same counts and makes the same calls. */
-template <class Team> struct List {
-    Entry *entries;
-    int count;
-    int scored; /* Entries from here on have an id but no key yet. */
-
-    /* Scores and sorts the entries, and keeps the best. */
-    INLINE void settle(const vs_batch_args &args, int query)
-    {
-        Team::sync();
-        int me = threadIdx.x % Team::SIZE, lanes = lanes_per_row(args.base.dim);
-        for (int first = scored + me / 32 * (32 / lanes); first < count;
-             first += Team::SIZE / lanes) {
-            int at = first + lane_id() / lanes;
-            double key = exact_key(args, query, entries[min(at, count - 1)].id, lanes);
-            if (at < count && me % lanes == 0)
-                entries[at].key = key;
-        }
-        sort_list<Team>(entries, count);
-        count = scored = min(count, args.keep);
-    }
-};
+INLINE int64_t id_of(const vs_base &base, int64_t row)
+{
+    return base.ids ? base.ids[row] : row;
+}
 
 INLINE void write_result(const vs_matrix &ids, const vs_matrix &distances, int query, int64_t rank,
                          int64_t id, double distance)
 {
-    if (ids.data)
+    if (ids.type == VOISIN_TYPE_I64)
         row_of<int64_t>(ids, query)[rank] = id;
+    else if (ids.type == VOISIN_TYPE_I32)
+        row_of<int32_t>(ids, query)[rank] = (int32_t)id;
     if (distances.type == VOISIN_TYPE_F32)
         row_of<float>(distances, query)[rank] = (float)distance;
     else if (distances.type == VOISIN_TYPE_F64)
         row_of<double>(distances, query)[rank] = distance;
 }
 
+INLINE double distance_of(const vs_base &base, double key)
+{
+    return base.metric == VOISIN_METRIC_L2 ? key : 0.0 - key;
+}
+
+/* A list in shared or global memory. Every thread of the team holds the same counts and makes the
+ * same calls. */
+template <class Team> struct List {
+    Entry *entries;
+    int count;
+    int scored; /* Entries from here on have no key yet, and their row for an id. */
+
+    /* Scores and sorts the entries, and keeps the best. */
+    INLINE void settle(const vs_batch_args &args, int query)
+    {
+        Team::sync();
+        int me = threadIdx.x % Team::SIZE, lanes = args.base.lanes;
+        for (int first = scored + me / 32 * (32 / lanes); first < count;
+             first += Team::SIZE / lanes) {
+            int at = first + lane_id() / lanes;
+            int64_t row = entries[min(at, count - 1)].id;
+            __syncwarp();
+            double key = exact_key(args, query, row);
+            if (at < count && me % lanes == 0)
+                entries[at] = {key, id_of(args.base, row)};
+        }
+        sort_list<Team>(entries, count);
+        count = scored = min(count, args.keep);
+    }
+
+    /* Of a list that is settled. */
+    INLINE void write(const vs_batch_args &args, int query) const
+    {
+        for (int64_t rank = threadIdx.x % Team::SIZE; rank < args.k; rank += Team::SIZE) {
+            Entry entry = rank < count ? entries[rank] : Entry{CUDART_INF, -1};
+            write_result(args.ids, args.distances, query, rank, entry.id,
+                         distance_of(args.base, entry.key));
+        }
+    }
+};
+
 /* A group's list of one query's results. */
 struct Results : List<Block> {
     const vs_batch_args &args;
     int query;
+    Entry worst = {CUDART_INF, 0}; /* The k-th best at the last cut. */
 
     INLINE Results(const vs_batch_args &batch, int which) : args(batch), query(which)
     {
@@ -117,35 +142,35 @@ struct Results : List<Block> {
         count = scored = 0;
     }
 
-    /* Each thread offers one entry or none. `keyed` is the same for all offers to one list. */
-    INLINE void offer(bool wanted, Entry entry, bool keyed)
+    INLINE void settle()
     {
-        __shared__ int offers[VS_WARPS];
-        unsigned lanes = __ballot_sync(ALL_LANES, wanted);
-        if (lane_id() == 0)
-            offers[threadIdx.x / 32] = __popc(lanes);
-        __syncthreads();
-        int at = count + lanes_before(lanes);
-        for (int warp = 0; warp < VS_WARPS; warp++) {
-            at += warp < threadIdx.x / 32 ? offers[warp] : 0;
-            count += offers[warp];
-        }
+        List::settle(args, query);
+        if (count == args.keep && count > 0)
+            worst = entries[count - 1];
+    }
+
+    /* Each thread offers one entry or none, and learns how many were taken. `keyed` is the same for
+     * all offers to one list. */
+    INLINE int offer(bool wanted, Entry entry, bool keyed)
+    {
+        int taken;
+        wanted &= !keyed || entry < worst;
+        int at = count + group_running_sum(wanted, taken) - 1;
         if (wanted)
             entries[at] = entry;
+        count += taken;
         if (keyed)
             scored = count;
         __syncthreads();
-        if (count + VS_THREADS > args.list_room)
-            settle(args, query);
+        /* A first cut as soon as it can be made turns most later offers away. */
+        if (count + VS_THREADS > args.list_room || (keyed && count > args.keep && isinf(worst.key)))
+            settle();
+        return taken;
     }
 
     INLINE void write()
     {
-        settle(args, query);
-        for (int64_t rank = threadIdx.x; rank < args.k; rank += VS_THREADS) {
-            Entry entry = rank < count ? entries[rank] : Entry{CUDART_INF, -1};
-            double value = args.base.metric == VOISIN_METRIC_L2 ? entry.key : 0.0 - entry.key;
-            write_result(args.ids, args.distances, query, rank, entry.id, value);
-        }
+        settle();
+        List::write(args, query);
     }
 };

@@ -69,7 +69,7 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
             } else if (score >= args.thresholds[query]) {
                 unsigned at = atomicAdd(args.candidate_counts + query, 1);
                 if (at < args.room)
-                    args.candidates[query * args.room + at] = {score, row};
+                    args.candidates[query * args.room + at] = {score, args.first_row + row};
             }
         }
     }

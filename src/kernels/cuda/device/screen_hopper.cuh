@@ -57,28 +57,18 @@ INLINE uint64_t describe(unsigned address, int chunk_bytes)
            (unsigned)(chunk_bytes / 16 << 16 | (address & 0x3ffff) / 16);
 }
 
-#define FRAGMENT(n) "+f"(s[0][n][0]), "+f"(s[0][n][1]), "+f"(s[0][n][2]), "+f"(s[0][n][3])
-#define FRAGMENTS(n) FRAGMENT(n), FRAGMENT((n) + 1), FRAGMENT((n) + 2), FRAGMENT((n) + 3)
-#define ALL_FRAGMENTS                                                                              \
-    FRAGMENTS(0), FRAGMENTS(4), FRAGMENTS(8), FRAGMENTS(12), FRAGMENTS(16), FRAGMENTS(20),         \
-        FRAGMENTS(24), FRAGMENTS(28)
-
 /* Starts 64 queries x 256 rows x 16 dimensions. */
 INLINE void multiply(Scores &s, uint64_t queries, uint64_t rows, int accumulate)
 {
     asm volatile("{ .reg .pred add; setp.ne.b32 add, %130, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
-                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, "
-                 "%17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, "
-                 "%47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
-                 "%62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, "
+                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {" FIRST_64_OPERANDS
+                 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, "
                  "%77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, "
                  "%92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, "
                  "%106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
                  "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127 "
                  "}, %128, %129, add, 1, 1, 0, 0; }"
-                 : ALL_FRAGMENTS
+                 : SIXTEEN_FRAGMENTS(0), SIXTEEN_FRAGMENTS(16)
                  : "l"(queries), "l"(rows), "r"(accumulate));
 }
 
@@ -102,12 +92,9 @@ INLINE void multiply_stage(Scores &s, uint64_t queries, uint64_t rows, int chunk
 /* Naming the scores keeps the compiler from reading them any earlier. */
 INLINE void await_scores(Scores &s)
 {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_FRAGMENTS::"memory");
+    asm volatile("wgmma.wait_group.sync.aligned 0;"
+                 : SIXTEEN_FRAGMENTS(0), SIXTEEN_FRAGMENTS(16)::"memory");
 }
-
-#undef ALL_FRAGMENTS
-#undef FRAGMENTS
-#undef FRAGMENT
 
 struct Barriers {
     uint64_t filled[VS_HOPPER_MAX_STAGES], queries_filled;
@@ -257,7 +244,8 @@ struct Pipeline {
     }
 };
 
-template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
+/* make(warp, query) gives what takes the scores of a warp, whose first query that is. */
+template <class Make> INLINE void pass(const vs_pass_args &args, Make make)
 {
     /* The shuffle tells the compiler that a whole warp has this value. */
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), team = warp / 4;
@@ -269,27 +257,32 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
     if (team >= teams)
         return;
 
-    Collector<1, 32, SAMPLE> collector(args,
-                                       ((Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES))[warp],
-                                       blockIdx.x * VS_HOPPER_QUERIES + 16 * warp);
+    auto taker = make(warp, blockIdx.x * VS_HOPPER_QUERIES + 16 * warp);
     Scores scores = {};
     while (ring.now.tile < ring.end_tile) {
         unsigned row = ring.now.tile * VS_ROW_TILE;
         const float2 *bias = (float2 *)(dynamic_shared + ring.now.bias_offset()) + lane_id() % 4;
         ring.multiply_tile(team, scores);
-        collector.take(scores, row, [&](int n) { return bias[4 * n]; });
+        taker.take(scores, row, [&](int n) { return bias[4 * n]; });
     }
-    collector.drain();
+    taker.finish();
+}
+
+template <bool SAMPLE> INLINE void collect(const vs_pass_args &args)
+{
+    Queue *queues = (Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES);
+    pass(args,
+         [&](int warp, int query) { return Collector<1, 32, SAMPLE>(args, queues[warp], query); });
 }
 
 } // namespace hopper
 
 KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_sample(const vs_pass_args args)
 {
-    hopper::pass<true>(args);
+    hopper::collect<true>(args);
 }
 
 KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_scan(const vs_pass_args args)
 {
-    hopper::pass<false>(args);
+    hopper::collect<false>(args);
 }

@@ -49,35 +49,9 @@ struct Fetched {
     }
 };
 
-/* 16 vectors x 2 chunks as four 8 x 8 matrices: both halves of the first chunk, then the second. */
-template <int WIDTH> INLINE uint4 load_matrices(const uint4 (*chunks)[WIDTH], int first)
+template <int WIDTH> INLINE uint4 load_vectors(const uint4 (*chunks)[WIDTH], int first)
 {
-    uint4 m;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(shared_address(&chunks[lane_id() / 16][first + lane_id() % 16]))
-                 : "memory");
-    return m;
-}
-
-/* 16 queries x 8 rows x 16 dimensions. */
-INLINE void multiply(float (&s)[4], uint4 queries, unsigned rows_low, unsigned rows_high)
-{
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-        "{%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(rows_low),
-          "r"(rows_high));
-#else
-#pragma unroll
-    for (int high = 0; high < 2; high++)
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
-            "{%0, %1, %2, %3};"
-            : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-            : "r"(high ? queries.z : queries.x), "r"(high ? queries.w : queries.y),
-              "r"(high ? rows_high : rows_low));
-#endif
+    return load_matrices(shared_address(&chunks[lane_id() / 16][first + lane_id() % 16]));
 }
 
 INLINE void multiply_step(Scores &scores, const Stage &stage, int chunk, int half, int first_row)
@@ -85,14 +59,14 @@ INLINE void multiply_step(Scores &scores, const Stage &stage, int chunk, int hal
     uint4 queries[4];
 #pragma unroll
     for (int m = 0; m < 4; m++)
-        queries[m] = load_matrices(&stage.queries[half][chunk], 16 * m);
+        queries[m] = load_vectors(&stage.queries[half][chunk], 16 * m);
 #pragma unroll
     for (int n = 0; n < 8; n += 2) {
-        uint4 rows = load_matrices(&stage.rows[chunk], first_row + 8 * n);
+        uint4 rows = load_vectors(&stage.rows[chunk], first_row + 8 * n);
 #pragma unroll
         for (int m = 0; m < 4; m++) {
-            multiply(scores[m][n], queries[m], rows.x, rows.z);
-            multiply(scores[m][n + 1], queries[m], rows.y, rows.w);
+            multiply_fragment(scores[m][n], queries[m], rows.x, rows.z);
+            multiply_fragment(scores[m][n + 1], queries[m], rows.y, rows.w);
         }
     }
 }
@@ -134,7 +108,7 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
             continue;
         collector.take(scores, row, [&](int n) { return bias[n]; });
     }
-    collector.drain();
+    collector.finish();
 }
 
 } // namespace tensor

@@ -1,12 +1,18 @@
 /* Search's CUDA kernels, as one module. docs/cuda.md follows a batch through them. */
+#include "average.cuh"
 #include "finish.cuh"
-#include "narrow.cuh"
+#include "group.cuh"
+#include "list_plain.cuh"
+#include "match.cuh"
 #include "plain.cuh"
+#include "prepare.cuh"
 #include "screen_few.cuh"
 #include "store.cuh"
 #include "tree_walk.cuh"
 
 #if __CUDA_ARCH__ >= 750
+#include "list_screen.cuh"
+#include "nearest.cuh"
 #include "screen_tensor.cuh"
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

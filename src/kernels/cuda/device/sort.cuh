@@ -21,7 +21,8 @@ struct Block {
 
 /* A bitonic network whose comparators all point one way, so that those which reach past the end can
  * be left out. It waits for the team before and after. */
-template <class Team, class Item> INLINE void sort_list(Item *items, int count)
+template <class Team, class Item, class Before>
+INLINE void sort_list(Item *items, int count, Before before)
 {
     Team::sync();
     for (int run = 1; run < count; run *= 2) {
@@ -34,7 +35,7 @@ template <class Team, class Item> INLINE void sort_list(Item *items, int count)
                 if (high >= count)
                     continue;
                 Item first = items[low], second = items[high];
-                if (second < first) {
+                if (before(second, first)) {
                     items[low] = second;
                     items[high] = first;
                 }
@@ -42,4 +43,9 @@ template <class Team, class Item> INLINE void sort_list(Item *items, int count)
             Team::sync();
         }
     }
+}
+
+template <class Team, class Item> INLINE void sort_list(Item *items, int count)
+{
+    sort_list<Team>(items, count, [](const Item &a, const Item &b) { return a < b; });
 }

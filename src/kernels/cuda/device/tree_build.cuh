@@ -8,7 +8,7 @@
 #include "kernels/cuda/tree_args.h"
 #include "sort.cuh"
 
-/* In the id of a query that is not finite. Its coordinates are zeros. */
+/* In the row of a query that is not finite. Its coordinates are zeros. */
 constexpr uint32_t NOT_FINITE = 1u << 31;
 
 /* Grows with the place value of the highest bit in which two numbers differ; 0 if they do not. */
@@ -29,13 +29,14 @@ INLINE int parting(double a, double b)
 template <class Real> struct __align__(16) Point
 {
     Real at[3]; /* Never -0. */
-    uint32_t id;
+    uint32_t row;
 
-    /* The axis on which they part first decides. Identical points are in the order of their ids. */
+    /* The axis on which they part first decides. Identical points are in the order of their rows.
+     */
     INLINE bool operator<(const Point &other) const
     {
         int highest = 0;
-        bool before = id < other.id;
+        bool before = row < other.row;
 #pragma unroll
         for (int axis = 0; axis < 3; axis++) {
             int level = parting(at[axis], other.at[axis]);
@@ -47,23 +48,30 @@ template <class Real> struct __align__(16) Point
 };
 static_assert(sizeof(Point<float>) == 16 && sizeof(Point<double>) == 32, "the host sizes trees");
 
+constexpr uint32_t NO_POINT = UINT32_MAX;
+
+INLINE bool has_lower_id(const int64_t *ids, uint32_t row, uint32_t other)
+{
+    return ids && row != NO_POINT && other != NO_POINT ? ids[row] < ids[other] : row < other;
+}
+
 template <class Real> struct Box {
     Point<Real> low, high;
 
     static INLINE Box empty()
     {
         const Real far = CUDART_INF_F;
-        return {{{far, far, far}, UINT32_MAX}, {{-far, -far, -far}}};
+        return {{{far, far, far}, NO_POINT}, {{-far, -far, -far}}};
     }
 
-    INLINE void include(const Box &other)
+    INLINE void include(const Box &other, const int64_t *ids)
     {
 #pragma unroll
         for (int axis = 0; axis < 3; axis++) {
             low.at[axis] = fmin(low.at[axis], other.low.at[axis]);
             high.at[axis] = fmax(high.at[axis], other.high.at[axis]);
         }
-        low.id = min(low.id, other.low.id);
+        low.row = has_lower_id(ids, other.low.row, low.row) ? other.low.row : low.row;
     }
 };
 
@@ -73,7 +81,7 @@ template <class Real> INLINE void sort_tiles(const vs_sort_args &args)
     __shared__ Point<Real> tile[VS_SORT_TILE];
     int first = blockIdx.x * VS_SORT_TILE, count = min(args.count - first, (int)VS_SORT_TILE);
     for (int i = threadIdx.x; i < count; i += VS_THREADS) {
-        Point<Real> point = {{}, args.first_id + first + i};
+        Point<Real> point = {{}, args.first_row + first + i};
         bool finite = true;
 #pragma unroll
         for (int axis = 0; axis < 3; axis++) {
@@ -81,7 +89,7 @@ template <class Real> INLINE void sort_tiles(const vs_sort_args &args)
                 point.at[axis] = (Real)load_double(args.from, first + i, axis) + (Real)0;
             finite &= isfinite((float)point.at[axis]);
         }
-        tile[i] = finite ? point : Point<Real>{{}, point.id | NOT_FINITE};
+        tile[i] = finite ? point : Point<Real>{{}, point.row | NOT_FINITE};
     }
     sort_list<Block>(tile, count);
     for (int i = threadIdx.x; i < count; i += VS_THREADS)
@@ -154,7 +162,7 @@ template <class Real> INLINE void fit_boxes(const vs_box_args &args)
         int64_t first = (int64_t)place * VS_LEAF_POINTS;
         for (int64_t i = first; i < min(first + VS_LEAF_POINTS, (int64_t)args.tree.count); i++) {
             Point<Real> point = ((const Point<Real> *)args.tree.points)[i];
-            box.include({point, point});
+            box.include({point, point}, args.row_ids);
         }
         boxes[node] = box;
     }
@@ -162,7 +170,7 @@ template <class Real> INLINE void fit_boxes(const vs_box_args &args)
     for (int width = 1; width < min(args.level, (int)VS_THREADS); width *= 2) {
         __syncthreads();
         if (me % (2 * width) == 0 && place < args.level) {
-            box.include(shared[me + width]);
+            box.include(shared[me + width], args.row_ids);
             boxes[node / (2 * width)] = shared[me] = box;
         }
     }

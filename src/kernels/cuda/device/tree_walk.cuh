@@ -18,17 +18,12 @@ namespace tree
 struct __align__(16) Found
 {
     long long key;
-    uint32_t id;
+    uint32_t row;
     uint32_t unused; /* Not padding, which would be left unwritten and then copied. */
 
     static INLINE Found nothing()
     {
-        return {__double_as_longlong(CUDART_INF), UINT32_MAX};
-    }
-
-    INLINE bool operator<(const Found &other) const
-    {
-        return key < other.key || (key == other.key && id < other.id);
+        return {__double_as_longlong(CUDART_INF), NO_POINT};
     }
 };
 static_assert(sizeof(Found) == VS_ENTRY_BYTES, "the host sizes the lists");
@@ -42,6 +37,11 @@ template <class Stored, class Real> struct Walker {
     Found worst = Found::nothing(); /* The k-th best, or something worse. */
     /* A rough distance below `sure` beats the worst for certain, and one above `limit` cannot. */
     Real sure = 0, limit = CUDART_INF_F;
+
+    INLINE bool before(Found a, Found b) const
+    {
+        return a.key < b.key || (a.key == b.key && has_lower_id(args.row_ids, a.row, b.row));
+    }
 
     INLINE void set_worst(Found entry)
     {
@@ -83,7 +83,7 @@ template <class Stored, class Real> struct Walker {
 
     INLINE bool may_hold_better(const Box<Stored> &box, Real rough) const
     {
-        return rough < sure || (rough <= limit && Found{key(box), box.low.id} < worst);
+        return rough < sure || (rough <= limit && before({key(box), box.low.row}, worst));
     }
 
     /* Boxes whose keys may tie go by key and id, as results do. By any other order, a far query
@@ -92,32 +92,28 @@ template <class Stored, class Real> struct Walker {
     {
         if (fabs(to_a - to_b) > to_a * MARGIN + TINY)
             return to_a < to_b;
-        return Found{key(a), a.low.id} < Found{key(b), b.low.id};
+        return before({key(a), a.low.row}, {key(b), b.low.row});
     }
 
     INLINE bool is_better(const Point<Stored> &point, Found &entry) const
     {
-        entry = {key(point), point.id};
-        return entry < worst && point.id != args.self + query.id;
+        entry = {key(point), point.row};
+        return before(entry, worst) && point.row != args.self + query.row &&
+               in_set(args.allowed, point.row);
     }
 
     /* The first leaf that does not end before the query. Among identical points that is the one
-     * with the lowest ids. */
+     * with the first rows. */
     INLINE int home_leaf(const vs_tree_view &tree) const
     {
         Point<Stored> wanted = {};
 #pragma unroll
         for (int axis = 0; axis < 3; axis++)
             wanted.at[axis] = (Stored)query.at[axis] + (Stored)0;
-        int low = 0, high = (tree.count - 1) / VS_LEAF_POINTS;
-        while (low < high) {
-            int middle = (low + high) / 2;
-            if (((const Point<Stored> *)tree.points)[(middle + 1) * VS_LEAF_POINTS - 1] < wanted)
-                low = middle + 1;
-            else
-                high = middle;
-        }
-        return low;
+        return first_where((tree.count - 1) / VS_LEAF_POINTS, [&](int leaf) {
+            return !(((const Point<Stored> *)tree.points)[(leaf + 1) * VS_LEAF_POINTS - 1] <
+                     wanted);
+        });
     }
 
     /* Calls visit(points, count) for each node of POINTS points that may hold a better one. */
@@ -159,14 +155,16 @@ template <class Stored, class Real> struct Walker {
 
     template <int POINTS, class Visit> INLINE void walk_all(Visit visit)
     {
-        for (int i = 0; i < args.tree_count && !(query.id & NOT_FINITE); i++)
+        for (int i = 0; i < args.tree_count && !(query.row & NOT_FINITE); i++)
             walk<POINTS>(args.trees[i], visit);
     }
 
     INLINE void write(int64_t rank, Found entry) const
     {
-        write_result(args.ids, args.distances, query.id & ~NOT_FINITE, rank,
-                     entry.id == UINT32_MAX ? -1 : (int64_t)entry.id,
+        write_result(args.ids, args.distances, query.row & ~NOT_FINITE, rank,
+                     entry.row == NO_POINT ? -1
+                     : args.row_ids        ? args.row_ids[entry.row]
+                                           : entry.row,
                      __longlong_as_double(entry.key));
     }
 };
@@ -174,27 +172,27 @@ template <class Stored, class Real> struct Walker {
 /* One thread's best so far, the worst on top, interleaved with other threads' in shared memory. */
 struct Heap {
     long long *keys;
-    uint32_t *ids;
+    uint32_t *rows;
 
     INLINE Found get(int i) const
     {
-        return {keys[i * VS_WALK_THREADS], ids[i * VS_WALK_THREADS]};
+        return {keys[i * VS_WALK_THREADS], rows[i * VS_WALK_THREADS]};
     }
 
     INLINE void set(int i, Found entry)
     {
         keys[i * VS_WALK_THREADS] = entry.key;
-        ids[i * VS_WALK_THREADS] = entry.id;
+        rows[i * VS_WALK_THREADS] = entry.row;
     }
 
-    INLINE void replace_top(Found entry, int size)
+    template <class Order> INLINE void replace_top(Found entry, int size, const Order &order)
     {
         int at = 0;
         for (int child = 1; child < size; at = child, child = 2 * child + 1) {
             Found larger = get(child);
-            if (child + 1 < size && larger < get(child + 1))
+            if (child + 1 < size && order.before(larger, get(child + 1)))
                 larger = get(++child);
-            if (!(entry < larger))
+            if (!order.before(entry, larger))
                 break;
             set(at, larger);
         }
@@ -224,7 +222,7 @@ template <class Stored, class Real> INLINE void search_by_thread(const vs_walk_a
         for (marked &= (1u << count) - 1; marked; marked &= marked - 1) {
             Found entry;
             if (walker.is_better(points[__ffs(marked) - 1], entry)) {
-                heap.replace_top(entry, args.keep);
+                heap.replace_top(entry, args.keep, walker);
                 walker.set_worst(heap.get(0));
             }
         }
@@ -234,7 +232,7 @@ template <class Stored, class Real> INLINE void search_by_thread(const vs_walk_a
         walker.write(rank, Found::nothing());
     for (int rank = args.keep - 1; rank >= 0; rank--) {
         walker.write(rank, heap.get(0));
-        heap.replace_top(heap.get(rank), rank);
+        heap.replace_top(heap.get(rank), rank, walker);
     }
 }
 
@@ -246,6 +244,7 @@ template <class Stored, class Real> INLINE void search_by_warp(const vs_walk_arg
     Walker<Stored, Real> walker = {args, ((const Point<Real> *)args.queries)[place]};
     Found *list = args.lists ? (Found *)args.lists + (size_t)place * args.list_room
                              : (Found *)dynamic_shared + warp * args.list_room;
+    auto before = [&](Found a, Found b) { return walker.before(a, b); };
 
     walker.template walk_all<64>([&](const Point<Stored> *points, int count) {
         for (int i = lane_id(); i - lane_id() < count; i += 32) {
@@ -257,14 +256,14 @@ template <class Stored, class Real> INLINE void search_by_warp(const vs_walk_arg
                 list[held + lanes_before(lanes)] = entry;
             held += __popc(lanes);
             if (held + 32 > args.list_room) {
-                sort_list<Warp>(list, held);
+                sort_list<Warp>(list, held, before);
                 held = args.keep;
                 walker.set_worst(list[held - 1]);
             }
         }
     });
 
-    sort_list<Warp>(list, held);
+    sort_list<Warp>(list, held, before);
     for (int64_t rank = lane_id(); rank < args.k; rank += 32)
         walker.write(rank, rank < held ? list[rank] : Found::nothing());
 }

@@ -1,0 +1,94 @@
+/* Scores as the tensor cores leave them, and the matrix instructions of capability 7.5 and later.
+ *
+ * A warp holds M x N accumulator fragments of 16 queries x 8 rows. In fragment [m][n], lane l has
+ * query 16m + l / 4 in elements 0 and 1 and the query 8 after it in elements 2 and 3, against rows
+ * 8n + 2(l % 4) and the next. A lane's line j is its query l / 4 + 8j, a span is 4 adjacent
+ * fragments, and the lane's 8 scores of one line in one span are a group. */
+#pragma once
+
+#include "common.cuh"
+
+template <int M, int N> using Fragments = float[M][N][4];
+
+/* Score i of a group. */
+template <int M, int N> INLINE float score(const Fragments<M, N> &scores, int line, int span, int i)
+{
+    return scores[line / 2][4 * span + i / 2][line % 2 * 2 + i % 2];
+}
+
+/* The row of score i, counted from the group's first. */
+INLINE int row_in_group(int i)
+{
+    return i / 2 * 8 + i % 2;
+}
+
+/* The first row of this lane's groups in a span. */
+INLINE int group_start(int span)
+{
+    return 32 * span + lane_id() % 4 * 2;
+}
+
+template <int M, int N> INLINE float maximum(const Fragments<M, N> &scores, int line, int span)
+{
+    float best = score(scores, line, span, 0);
+#pragma unroll
+    for (int i = 1; i < 8; i++)
+        best = fmaxf(best, score(scores, line, span, i));
+    return best;
+}
+
+/* bias(n) gives the biases of this lane's two rows in fragments [*][n]. */
+template <int M, int N, class Bias> INLINE void add_biases(Fragments<M, N> &scores, Bias bias)
+{
+#pragma unroll
+    for (int n = 0; n < N; n++) {
+        float2 pair = bias(n);
+#pragma unroll
+        for (int i = 0; i < 4 * M; i++)
+            scores[i / 4][n][i % 4] += i % 2 ? pair.y : pair.x;
+    }
+}
+
+/* 16 vectors x 2 chunks as four 8 x 8 matrices: both halves of the first chunk, then the second.
+ * Lane l gives the shared address of chunk l / 16 of vector l % 16. */
+INLINE uint4 load_matrices(unsigned address)
+{
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
+    return m;
+}
+
+/* 16 queries x 8 rows x 16 dimensions. */
+INLINE void multiply_fragment(float (&s)[4], uint4 queries, unsigned rows_low, unsigned rows_high)
+{
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
+        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(rows_low),
+          "r"(rows_high));
+#else
+#pragma unroll
+    for (int high = 0; high < 2; high++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+            "{%0, %1, %2, %3};"
+            : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
+            : "r"(high ? queries.z : queries.x), "r"(high ? queries.w : queries.y),
+              "r"(high ? rows_high : rows_low));
+#endif
+}
+
+/* For wgmma's operand lists: fragments n to n + 15 of `s`. */
+#define FRAGMENT(n) "+f"(s[0][n][0]), "+f"(s[0][n][1]), "+f"(s[0][n][2]), "+f"(s[0][n][3])
+#define FOUR_FRAGMENTS(n) FRAGMENT(n), FRAGMENT((n) + 1), FRAGMENT((n) + 2), FRAGMENT((n) + 3)
+#define SIXTEEN_FRAGMENTS(n)                                                                       \
+    FOUR_FRAGMENTS(n), FOUR_FRAGMENTS((n) + 4), FOUR_FRAGMENTS((n) + 8), FOUR_FRAGMENTS((n) + 12)
+#define FIRST_64_OPERANDS                                                                          \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "   \
+    "%20, "                                                                                        \
+    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, "   \
+    "%39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, "   \
+    "%57, %58, %59, %60, %61, %62, %63"

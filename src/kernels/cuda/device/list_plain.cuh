@@ -1,0 +1,99 @@
+/* IVF without a screen: every probed row gets its exact key. It serves a few queries, which share
+ * no list and so gain little from matrix units, as well as those that the screen could not settle,
+ * low dimensions, and GPUs without matrix units.
+ *
+ * A group takes one query against a slice of its rows, which are its lists end to end. */
+#pragma once
+
+#include "list_plan.cuh"
+#include "pending.cuh"
+
+namespace lists
+{
+
+/* VS_THREADS of a query's probes, and where each one's rows end. */
+struct Probes {
+    int lists[VS_THREADS], ends[VS_THREADS];
+
+    /* Returns how many rows they have. */
+    INLINE int load(const vs_list_args &args, int query, int first)
+    {
+        int list = probed(args, query, first + threadIdx.x), size = list_size(args, list), total;
+        __syncthreads();
+        lists[threadIdx.x] = list;
+        ends[threadIdx.x] = group_running_sum(size, total);
+        __syncthreads();
+        return total;
+    }
+
+    INLINE int row(const vs_list_args &args, int place) const
+    {
+        int probe = first_where(VS_THREADS, [&](int i) { return ends[i] > place; });
+        return list_member(args, lists[probe], place - (probe ? ends[probe - 1] : 0));
+    }
+};
+
+/* The key of each lane's row, where that is not -1. The warp takes a few rows at a time. */
+INLINE double key_of_own(const vs_batch_args &batch, int query, int row)
+{
+    int lanes = batch.base.lanes, together = 32 / lanes;
+    unsigned all = __ballot_sync(ALL_LANES, row >= 0);
+    int rank = lanes_before(all), count = __popc(all);
+    double own = 0;
+    for (int first = 0; first < count; first += together) {
+        int holder = __fns(all, 0, min(first + lane_id() / lanes, count - 1) + 1);
+        double key = exact_key(batch, query, __shfl_sync(ALL_LANES, row, holder));
+        key = __shfl_sync(ALL_LANES, key, (rank - first) * lanes & 31);
+        own = rank >= first && rank < first + together ? key : own;
+    }
+    return own;
+}
+
+INLINE void search_slice(const vs_list_args &args, Results &results, int slice, int slices)
+{
+    __shared__ Probes probes;
+    const vs_batch_args &batch = args.batch;
+    int query = results.query, rows = 0;
+    int64_t total = 0;
+    for (int first = 0; first < args.nprobe; first += VS_THREADS)
+        total += rows = probes.load(args, query, first);
+
+    int64_t from = total * slice / slices, to = total * (slice + 1) / slices;
+    /* Adjacent places go to different warps, so that all have work in a short slice. */
+    int own = lane_id() * VS_WARPS + threadIdx.x / 32;
+    for (int first = 0; first < args.nprobe && to > 0; first += VS_THREADS) {
+        if (args.nprobe > VS_THREADS)
+            rows = probes.load(args, query, first);
+        int64_t end = min(to, (int64_t)rows);
+        for (int64_t place = max(from, (int64_t)0); place < end; place += VS_THREADS) {
+            int row = place + own < end ? probes.row(args, place + own) : -1;
+            if (row >= 0 && (row == batch.self + query || !in_set(batch.base.allowed, row)))
+                row = -1;
+            int64_t id = row >= 0 ? id_of(batch.base, row) : 0;
+            results.offer(row >= 0, {key_of_own(batch, query, row), id}, true);
+        }
+        from -= rows;
+        to -= rows;
+    }
+}
+
+} // namespace lists
+
+KERNEL __launch_bounds__(VS_THREADS) vs_plain_lists(const vs_list_args args)
+{
+    const vs_batch_args &batch = args.batch;
+    int pending = count_pending(batch), slices = pending ? count_slices(batch, pending) : 1;
+    for (int item = blockIdx.x; item < pending * slices; item += gridDim.x) {
+        Results results(batch, pending_query(batch, item / slices));
+        lists::search_slice(args, results, item % slices, slices);
+        if (slices == 1) {
+            results.write();
+            continue;
+        }
+        results.settle();
+        for (int rank = threadIdx.x; rank < results.count; rank += VS_THREADS)
+            ((Entry *)batch.slots)[(size_t)item * batch.slot_room + rank] = results.entries[rank];
+        if (threadIdx.x == 0)
+            batch.slot_counts[item] = results.count;
+    }
+}

@@ -1,0 +1,94 @@
+/* Sorting positions by label, and averaging the points of each label. */
+#include "kernels/cuda/entries.h"
+#include "kernels/cuda/rows.h"
+#include "kernels/cuda/table_args.h"
+
+typedef struct sorting {
+    vs_group_args args;
+    int32_t *spare;
+    int passes;
+    size_t bytes;
+} sorting;
+
+static sorting plan_sort(char *start, const vs_group *group)
+{
+    sorting sort = {
+        .args = {.labels = group->labels.data,
+                 .count = (int32_t)group->labels.rows,
+                 .tiles = (int32_t)vs_div_up(group->labels.rows, VS_GROUP_TILE),
+                 .groups = (int32_t)group->groups},
+        .passes = 1,
+    };
+    while ((group->groups - 1) >> sort.passes * VS_DIGIT_BITS)
+        sort.passes++;
+    sort.args.counts =
+        vs_cuda_carve(start, &sort.bytes, sort.args.tiles, VS_DIGITS * sizeof(int32_t));
+    sort.args.totals = vs_cuda_carve(start, &sort.bytes, VS_DIGITS, sizeof(int32_t));
+    sort.spare =
+        vs_cuda_carve(start, &sort.bytes, sort.passes > 1 ? sort.args.count : 0, sizeof(int32_t));
+    return sort;
+}
+
+size_t vs_cuda_group_bytes(const voisin_device *device, const vs_group *group)
+{
+    (void)device;
+    return plan_sort(NULL, group).bytes;
+}
+
+voisin_status vs_cuda_group(voisin_stream *stream, const vs_group *group, voisin_range scratch)
+{
+    sorting sort = plan_sort(vs_range_address(scratch), group);
+    vs_group_args *args = &sort.args;
+    args->offsets = vs_range_address(group->offsets);
+    vs_launches launches = vs_launches_begin(stream);
+    for (int pass = 0; pass < sort.passes; pass++) {
+        args->in = args->out;
+        args->out = (sort.passes - pass) % 2 ? vs_range_address(group->order) : sort.spare;
+        args->shift = pass * VS_DIGIT_BITS;
+        vs_launch(&launches, VS_GROUP_COUNT, args->tiles, 1, 0, args);
+        vs_launch(&launches, VS_GROUP_SUM, VS_DIGITS, 1, 0, args);
+        vs_launch(&launches, VS_GROUP_PLACE, args->tiles, 1, 0, args);
+    }
+    vs_launch_threads(&launches, VS_GROUP_OFFSETS, group->groups + 1, args);
+    return vs_launches_end(&launches, "grouping rows");
+}
+
+static size_t place_sums(char *start, const vs_average *average, vs_average_args *args)
+{
+    size_t end = 0;
+    int64_t count = average->points.rows;
+    args->sums = vs_cuda_carve(start, &end, vs_div_up(count, VS_SUM_RUN) + average->means.rows,
+                               (size_t)average->points.cols * sizeof(double));
+    if (average->metric == VOISIN_METRIC_COSINE)
+        args->weights = vs_cuda_carve(start, &end, count, sizeof(double));
+    return end;
+}
+
+size_t vs_cuda_average_bytes(const voisin_device *device, const vs_average *average)
+{
+    (void)device;
+    return place_sums(NULL, average, &(vs_average_args){0});
+}
+
+voisin_status vs_cuda_average(voisin_stream *stream, const vs_average *average,
+                              voisin_range scratch)
+{
+    int64_t count = average->points.rows, runs = vs_div_up(count, VS_SUM_RUN);
+    vs_average_args args = {
+        .points = vs_matrix_of(&average->points),
+        .means = vs_matrix_of(&average->means),
+        .order = vs_range_address(average->order),
+        .offsets = vs_range_address(average->offsets),
+        .count = (int32_t)count,
+        .groups = (int32_t)average->means.rows,
+        .dim = (int32_t)average->points.cols,
+        .unit = average->metric != VOISIN_METRIC_L2,
+    };
+    place_sums(vs_range_address(scratch), average, &args);
+    vs_launches launches = vs_launches_begin(stream);
+    if (args.weights)
+        vs_launch_threads(&launches, VS_AVERAGE_WEIGH, count * VS_NARROW_LANES, &args);
+    vs_launch_threads(&launches, VS_AVERAGE_RUNS, runs * vs_div_up(args.dim, 4), &args);
+    vs_launch_threads(&launches, VS_AVERAGE_GROUPS, 32 * average->means.rows, &args);
+    return vs_launches_end(&launches, "averaging points");
+}
