@@ -52,6 +52,30 @@ KnnParams = struct(
     stream=Pointer,
     progress=Pointer * 2,
 )
+TrainParams = struct(
+    16,
+    rows=Array,
+    centroids=Array,
+    rounds=Count,
+    seed=c.c_uint64,
+    stream=Pointer,
+    progress=Pointer * 2,
+)
+KmeansParams = struct(
+    16,
+    points=Array,
+    k=Count,
+    rounds=Count,
+    seed=c.c_uint64,
+    metric=c.c_int,
+    start=Array,
+    centroids=Array,
+    labels=Array,
+    objective=c.POINTER(c.c_double),
+    history=Pointer,
+    stream=Pointer,
+    progress=Pointer * 2,
+)
 # A call that searches and waits, and one that then fetches the ids.
 Search = tuple[Callable[[], None], Callable[[], NDArray[np.int64]]]
 
@@ -94,11 +118,22 @@ class Device:
         self.call("stream_synchronize", self.stream)
         return to
 
-    def index(self, rows: Any, metric: str) -> c.c_void_p:
-        params = IndexParams(dim=rows.cols, metric=METRICS[metric])
+    def index(self, rows: Any, metric: str, spec: str = "Flat") -> c.c_void_p:
+        params = IndexParams(dim=rows.cols, spec=spec.encode(), metric=METRICS[metric])
         index = self.create("index_create", self.handle, c.byref(params))
+        self.call("index_train", index, c.byref(TrainParams(rows, stream=self.stream)))
         self.call("index_add", index, c.byref(AddParams(rows, stream=self.stream)))
         return index
+
+    def release(self, index: c.c_void_p) -> None:
+        self.library.voisin_index_release(index)
+
+    def kmeans(self, points: Any, centroids: Any, labels: Any, rounds: int) -> float:
+        objective = c.c_double()
+        params = KmeansParams(points, centroids.rows, rounds, centroids=centroids, labels=labels)
+        params.objective, params.stream = c.pointer(objective), self.stream
+        self.call("kmeans", self.handle, c.byref(params))
+        return objective.value
 
     def memory_used(self) -> int:
         return int(self.library.voisin_device_memory_used(self.handle))
@@ -115,8 +150,10 @@ class Device:
 
         return search, lambda: self.download(params.ids, ids)
 
-    def prepare_search(self, index: c.c_void_p, queries: NDArray[Any], k: int) -> Search:
-        params = SearchParams(self.upload(queries), k)
+    def prepare_search(
+        self, index: c.c_void_p, queries: NDArray[Any], k: int, nprobe: int = 0
+    ) -> Search:
+        params = SearchParams(self.upload(queries), k, nprobe=nprobe)
         return self.prepare("index_search", index, params, len(queries))
 
     def prepare_self_search(self, rows: NDArray[Any], k: int) -> Search:

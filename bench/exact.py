@@ -8,21 +8,14 @@ on the device and the final wait included.
 """
 
 import argparse
-import importlib
-import importlib.util
 import itertools
-import statistics
 import sys
 from functools import partial
-from typing import Any
 
-import numpy as np
 from binding import Device
-from numpy.typing import NDArray
-from timing import milliseconds, option_parser
-from workloads import WORKLOADS, Rows
-
-ORACLE_BLOCK = 32768
+from oracle import Oracle
+from timing import faiss_peer, milliseconds, option_parser
+from workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,47 +24,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--queries", type=int, nargs="+", default=[2000], help="batch sizes")
     parser.add_argument("-k", type=int, nargs="+", default=[10])
     return parser.parse_args()
-
-
-class Oracle:
-    """A float64 brute force. A key is the distance, or minus the inner product."""
-
-    def __init__(self, base: Rows, queries: Rows, metric: str, k: int) -> None:
-        self.base, self.queries, self.l2 = base, queries.astype(np.float64), metric == "l2"
-        best = np.full((len(queries), k), np.inf)
-        for first in range(0, len(base), ORACLE_BLOCK):
-            rows = base[first : first + ORACLE_BLOCK].astype(np.float64)
-            keys = -self.queries @ rows.T
-            if self.l2:
-                keys *= 2
-                keys += (rows**2).sum(axis=1)
-                keys += (self.queries**2).sum(axis=1)[:, None]
-            for kept, line in zip(best, keys, strict=True):
-                kept[:] = np.sort(np.concatenate([kept, line[line < kept[-1]]]))[:k]
-        self.best = best
-
-    def recall(self, ids: NDArray[np.int64]) -> float:
-        """The part of the results that are distinct, and as good as the true ones of their rank."""
-        right = []
-        for query, found, best in zip(self.queries, ids, self.best, strict=False):
-            rows = self.base[found].astype(np.float64)
-            keys = ((rows - query) ** 2).sum(axis=1) if self.l2 else -rows @ query
-            scale = keys if self.l2 else np.linalg.norm(rows, axis=1) * np.linalg.norm(query)
-            close = keys <= best[: len(found)] + (len(query) + 2) * 2.0**-24 * scale
-            right.append(len(set(found[close & (found >= 0)])) / len(found))
-        return statistics.fmean(right)
-
-
-def faiss_index(base: Rows, metric: str, threads: int) -> Any:
-    if not importlib.util.find_spec("faiss"):
-        print("faiss-cpu is not installed, so there is no peer")
-        return None
-    faiss = importlib.import_module("faiss")
-    faiss.omp_set_num_threads(threads)
-    index = (faiss.IndexFlatL2 if metric == "l2" else faiss.IndexFlatIP)(base.shape[1])
-    index.add(base)
-    print(f"peer: faiss-cpu {faiss.__version__}; {threads} threads each")
-    return index
 
 
 def main() -> int:
@@ -84,7 +36,9 @@ def main() -> int:
     oracle = Oracle(base, checked, workload.metric, max(options.k))
     index = device.index(device.upload(base), workload.metric)
     print(f"{options.workload}, {len(base)} x {base.shape[1]}, on {device.description}")
-    peer = faiss_index(base, workload.metric, options.threads) if device.name == "cpu" else None
+    peer = faiss_peer(device.name, options.threads, base.shape[1], "Flat", workload.metric)
+    if peer:
+        peer.add(base)
 
     print(" queries      k  voisin ms   recall" + ("   faiss ms   recall  ratio" if peer else ""))
     exact = True

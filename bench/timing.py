@@ -1,11 +1,14 @@
-"""What the benchmarks share: their options, and how they take a time."""
+"""What the benchmarks share: their options, their peer, and how they take a time."""
 
 import argparse
+import importlib
+import importlib.util
 import os
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 WARM_UPS = 2
 FEWEST_RUNS = 5
@@ -22,6 +25,21 @@ def option_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--checked", type=int, default=2000, help="queries that get a recall")
     parser.add_argument("--seconds", type=float, default=1, help="to spend on each timing")
     return parser
+
+
+def faiss_peer(device: str, threads: int, dim: int, spec: str, metric: str) -> Any:
+    """An empty faiss-cpu index, or None on a GPU or where that is not installed."""
+    if device != "cpu":
+        return None
+    if not importlib.util.find_spec("faiss"):
+        print("faiss-cpu is not installed, so there is no peer")
+        return None
+    faiss = importlib.import_module("faiss")
+    faiss.omp_set_num_threads(threads)
+    print(f"peer: faiss-cpu {faiss.__version__}; {threads} threads each")
+    return faiss.index_factory(
+        dim, spec, faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
+    )
 
 
 def milliseconds(call: Callable[[], object], seconds: float) -> float:
