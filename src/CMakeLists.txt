@@ -3,10 +3,8 @@ add_library(voisin_objects OBJECT
     base/alloc.c base/pool.c base/status.c base/type.c base/version.c
     runtime/array.c runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
     runtime/choice.c runtime/share.c runtime/stream.c runtime/cpu/driver.c runtime/vulkan/library.c
-    runtime/audit.c runtime/cpu/audit.c index/searcher.c
-    kernels/device.c
-    index/flat.c index/forest.c index/index.c index/job.c index/knn.c index/lane.c index/merger.c
-    index/operand.c)
+    runtime/audit.c runtime/cpu/audit.c
+    kernels/device.c)
 target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
@@ -29,6 +27,7 @@ if(VOISIN_HAVE_VULKAN)
     endif()
 endif()
 add_subdirectory(kernels/cpu)
+add_subdirectory(index)
 add_subdirectory(io)
 
 add_library(voisin SHARED)

@@ -1,12 +1,8 @@
-/* The public index: checks each call, takes the lock, and hands over to the rows or a lane. */
+/* An index's life, and what it tells of itself. */
 #include "index/index.h"
-
-#include <inttypes.h>
-#include <strings.h>
 
 #include "base/alloc.h"
 #include "runtime/device.h"
-#include "runtime/stream.h"
 
 /* glibc's default lets a steady flow of searches keep a change waiting for ever. */
 #ifdef PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
@@ -14,6 +10,45 @@
 #else
 #define FAIR_LOCK PTHREAD_RWLOCK_INITIALIZER
 #endif
+
+static void init_member(vs_member *member, voisin_device *device, const vs_outline *outline)
+{
+    *member = (vs_member){
+        .device = device,
+        .store = vs_store_empty(outline->metric, outline->stored, outline->dim,
+                                outline->lists ? &member->centroids.rows : NULL),
+        .centroids = vs_store_empty(vs_spec_routing(outline), VOISIN_TYPE_F32, outline->dim, NULL),
+        .lanes = {.device = device, .lock = PTHREAD_MUTEX_INITIALIZER},
+    };
+}
+
+voisin_status vs_index_create(voisin_device *device, const vs_outline *outline,
+                              size_t scratch_bytes, voisin_index **out)
+{
+    vs_outline empty = *outline;
+    empty.trained = false;
+    empty.positional = true;
+    empty.count = empty.next_id = 0;
+    VS_TRY(vs_spec_check(&empty));
+
+    int members = 1;
+    voisin_index *index = vs_calloc(1, sizeof *index + (size_t)members * sizeof(vs_member));
+    if (!index)
+        return VOISIN_ERROR_MEMORY;
+    *index = (voisin_index){
+        .device = vs_device_retain(device),
+        .references = 1,
+        .scratch_limit = scratch_bytes ? scratch_bytes : VS_DEFAULT_SCRATCH,
+        .gate = FAIR_LOCK,
+        .lock = FAIR_LOCK,
+        .outline = empty,
+        .member_count = members,
+    };
+    for (int i = 0; i < members; i++)
+        init_member(&index->members[i], device, &empty);
+    *out = index;
+    return VOISIN_OK;
+}
 
 voisin_status voisin_index_create(voisin_device *device, const voisin_index_params *params,
                                   voisin_index **out)
@@ -23,56 +58,43 @@ voisin_status voisin_index_create(voisin_device *device, const voisin_index_para
     VS_REQUIRE(device);
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
-    VS_TRY(vs_metric_check(params->metric));
-    if (params->dim < 1 || params->dim > VOISIN_MAX_DIM)
-        return vs_fail(VOISIN_ERROR_INVALID, "dim is %" PRId64 "; it must be 1 to %d", params->dim,
-                       VOISIN_MAX_DIM);
-    if (params->spec && strcasecmp(params->spec, "Flat") != 0)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
-                       "index kind \"%.60s\" is not supported; this release has Flat",
-                       params->spec);
-
-    voisin_index *index = vs_calloc(1, sizeof *index);
-    if (!index)
-        return VOISIN_ERROR_MEMORY;
-    *index = (voisin_index){
-        .device = vs_device_retain(device),
-        .references = 1,
-        .dim = params->dim,
-        .scratch_limit = params->scratch_bytes ? params->scratch_bytes : VS_DEFAULT_SCRATCH,
-        .lock = FAIR_LOCK,
-        .flat = vs_flat_empty(params->metric, params->dim),
-        .lanes = {.device = device, .lock = PTHREAD_MUTEX_INITIALIZER},
-    };
-    *out = index;
-    return VOISIN_OK;
+    vs_outline outline = {.dim = params->dim,
+                          .metric = params->metric,
+                          .routing = params->routing,
+                          .nprobe = params->nprobe};
+    VS_TRY(vs_spec_parse(params->spec, &outline));
+    return vs_index_create(device, &outline, params->scratch_bytes, out);
 }
 
 /* With searches still queued, the memory is freed on a stream that waits for them. Only if there is
  * no stream to be had does the caller wait. */
-static void destroy(voisin_index *index)
+static void destroy_member(vs_member *member)
 {
-    vs_message earlier;
-    vs_message_save(&earlier);
     voisin_stream *after = NULL;
-    if (vs_lanes_busy(&index->lanes)) {
-        voisin_stream_create(index->device, &after);
-        vs_lanes_fence(&index->lanes, after);
+    if (vs_lanes_busy(&member->lanes)) {
+        voisin_stream_create(member->device, &after);
+        vs_lanes_fence(&member->lanes, after);
     }
-    vs_lanes_clear(&index->lanes, after);
-    vs_flat_clear(&index->flat, after);
+    vs_lanes_clear(&member->lanes, after);
+    vs_store_clear(&member->store, after);
+    vs_store_clear(&member->centroids, after);
     voisin_stream_release(after);
-    voisin_device_release(index->device);
-    pthread_mutex_destroy(&index->lanes.lock);
-    pthread_rwlock_destroy(&index->lock);
-    free(index);
-    vs_message_restore(&earlier);
+    pthread_mutex_destroy(&member->lanes.lock);
 }
 
 void voisin_index_release(voisin_index *index)
 {
-    if (index && atomic_fetch_sub(&index->references, 1) == 1)
-        destroy(index);
+    if (!index || atomic_fetch_sub(&index->references, 1) != 1)
+        return;
+    vs_message earlier;
+    vs_message_save(&earlier);
+    for (int i = 0; i < index->member_count; i++)
+        destroy_member(&index->members[i]);
+    voisin_device_release(index->device);
+    pthread_rwlock_destroy(&index->gate);
+    pthread_rwlock_destroy(&index->lock);
+    free(index);
+    vs_message_restore(&earlier);
 }
 
 int64_t voisin_index_count(voisin_index *index)
@@ -80,66 +102,55 @@ int64_t voisin_index_count(voisin_index *index)
     if (!index)
         return 0;
     pthread_rwlock_rdlock(&index->lock);
-    int64_t count = index->flat.rows.stored.rows;
+    int64_t count = index->outline.count;
     pthread_rwlock_unlock(&index->lock);
     return count;
 }
 
-/* Scratch that is kept for later searches gives way to rows. */
-static voisin_status append(voisin_index *index, voisin_stream *stream, vs_operand rows)
-{
-    VS_TRY(vs_lanes_fence(&index->lanes, stream));
-    voisin_status status = vs_flat_append(&index->flat, stream, rows);
-    if (status != VOISIN_OK)
-        status = vs_stream_settle(stream, status);
-    if (status == VOISIN_ERROR_MEMORY && vs_lanes_reclaim(&index->lanes))
-        status = vs_flat_append(&index->flat, stream, rows);
-    return status;
-}
-
-voisin_status voisin_index_add(voisin_index *index, const voisin_add_params *params)
+voisin_status voisin_index_describe(voisin_index *index, voisin_index_info *out)
 {
     VS_REQUIRE(index);
-    VS_REQUIRE(params);
-    VS_REQUIRE_KNOWN(params);
-    VS_TRY(vs_stream_check(index->device, params->stream));
-    vs_operand rows;
-    VS_TRY(vs_operand_rows(index->device, &params->rows, "rows", index->dim, &rows));
-    voisin_stream *own = NULL;
-    if (!params->stream)
-        VS_TRY(voisin_stream_create(index->device, &own));
-
-    pthread_rwlock_wrlock(&index->lock);
-    voisin_status status = append(index, own ? own : params->stream, rows);
-    pthread_rwlock_unlock(&index->lock);
-    voisin_stream_release(own);
-    return status;
-}
-
-voisin_status vs_index_search(voisin_index *index, const voisin_search_params *params, vs_seat seat)
-{
-    VS_TRY(vs_stream_check(index->device, params->stream));
-    vs_job job;
-    VS_TRY(vs_job_check(index->device, &params->queries, index->dim, params->k, &params->out_ids,
-                        &params->out_distances, &job));
-    job.scratch_limit = seat.scratch_limit;
-    job.progress = params->progress;
-    voisin_stream *stream = params->stream ? params->stream : seat.stream, *own = NULL;
-    if (!stream)
-        VS_TRY(voisin_stream_create(index->device, &own));
-
+    VS_REQUIRE(out);
+    const vs_outline *outline = &index->outline;
     pthread_rwlock_rdlock(&index->lock);
-    voisin_status status = vs_lanes_run(&index->lanes, seat.lane, &job, &index->flat.rows,
-                                        own ? own : stream, params->stream != NULL);
+    *out = (voisin_index_info){
+        .dim = outline->dim,
+        .metric = outline->metric,
+        .routing = outline->routing,
+        .type = vs_spec_real_type(outline),
+        .trained = outline->trained,
+        .positional = outline->positional,
+        .lists = outline->lists,
+        .nprobe = vs_spec_nprobe(outline),
+        .count = outline->count,
+        .next_id = outline->next_id,
+    };
+    vs_spec_name(outline, out->spec, sizeof out->spec);
+    for (int i = 0; i < index->member_count; i++)
+        out->bytes +=
+            vs_store_bytes(&index->members[i].store) + vs_store_bytes(&index->members[i].centroids);
     pthread_rwlock_unlock(&index->lock);
-    voisin_stream_release(own);
-    return status;
+    return VOISIN_OK;
 }
 
-voisin_status voisin_index_search(voisin_index *index, const voisin_search_params *params)
+voisin_status vs_index_ready(const voisin_index *index, const char *doing)
 {
-    VS_REQUIRE(index);
-    VS_REQUIRE(params);
-    VS_REQUIRE_KNOWN(params);
-    return vs_index_search(index, params, (vs_seat){.scratch_limit = index->scratch_limit});
+    if (index->outline.trained)
+        return VOISIN_OK;
+    char spec[32];
+    vs_spec_name(&index->outline, spec, sizeof spec);
+    return vs_fail(VOISIN_ERROR_INVALID, "cannot %s: the %s index is not trained. Train it first",
+                   doing, spec);
+}
+
+voisin_status vs_stream_obtain(voisin_device *device, voisin_stream *given, voisin_stream **out)
+{
+    *out = given;
+    return given ? VOISIN_OK : voisin_stream_create(device, out);
+}
+
+void vs_stream_return(voisin_stream *stream, const voisin_stream *given)
+{
+    if (stream != given)
+        voisin_stream_release(stream);
 }

@@ -2,20 +2,45 @@
 #ifndef VS_INDEX_INDEX_H
 #define VS_INDEX_INDEX_H
 
-#include <voisin/index.h>
-
-#include "index/flat.h"
 #include "index/lane.h"
+#include "index/spec.h"
+
+/* The index's part on one device. */
+typedef struct vs_member {
+    voisin_device *device;
+    vs_store store, centroids;
+    vs_lanes lanes;
+    /* During a change alone. */
+    voisin_stream *stream;
+    vs_store draft;
+} vs_member;
 
 struct voisin_index {
     voisin_device *device;
     _Atomic int64_t references; /* The caller's, and one for each searcher. */
-    int64_t dim;
     size_t scratch_limit;
-    pthread_rwlock_t lock;
-    vs_flat flat;
-    vs_lanes lanes;
+    /* A change takes both, the gate first. A search takes the lock and a view the gate, so that a
+     * change which waits for a long save holds up no search. */
+    pthread_rwlock_t gate, lock;
+    vs_outline outline; /* Its dim, metric, routing and lists never change, and need no lock. */
+    int member_count;
+    vs_member members[];
 };
+
+/* index.c */
+
+/* An index with these settings, which it checks. It has neither rows nor centroids. */
+voisin_status vs_index_create(voisin_device *device, const vs_outline *outline,
+                              size_t scratch_bytes, voisin_index **out);
+
+/* Refuses an index that is not trained. `doing` is a verb: "search". */
+voisin_status vs_index_ready(const voisin_index *index, const char *doing);
+
+/* `given` or, when that is NULL, a new stream. vs_stream_return releases only a new one. */
+voisin_status vs_stream_obtain(voisin_device *device, voisin_stream *given, voisin_stream **out);
+void vs_stream_return(voisin_stream *stream, const voisin_stream *given);
+
+/* search.c */
 
 /* What a search uses besides its arguments. */
 typedef struct vs_seat {
@@ -26,5 +51,42 @@ typedef struct vs_seat {
 
 voisin_status vs_index_search(voisin_index *index, const voisin_search_params *params,
                               vs_seat seat);
+
+/* With the lock held. `job.nprobe` is as the caller gave it. Waits unless `may_queue`. */
+voisin_status vs_index_run(voisin_index *index, vs_job job, vs_lane *lane, voisin_stream *stream,
+                           bool may_queue);
+
+/* change.c */
+
+/* Takes the locks, and gives each member a draft, and a stream that is ordered after its searches.
+ * `stream` is the caller's, or NULL. vs_change_end is due after a failure too. */
+voisin_status vs_change_begin(voisin_index *index, voisin_stream *stream);
+
+/* Keeps every member's draft if the status is VOISIN_OK, or else none, and returns the status. */
+voisin_status vs_change_settle(voisin_index *index, voisin_status status);
+
+void vs_change_end(voisin_index *index, const voisin_stream *stream);
+
+/* Within a change: empties every member's store, which is then of type `stored`. */
+void vs_index_empty(voisin_index *index, voisin_type stored);
+
+/* add.c. Both are for use within a change, and settle their drafts. */
+
+voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number);
+
+/* Keeps the outline's count and type, but not what it says of ids. */
+voisin_status vs_index_append(voisin_index *index, vs_batch batch);
+
+/* train.c */
+
+/* Within a change, for an index with no rows. `real` is the type that they are kept in. */
+voisin_status vs_index_set_centroids(voisin_index *index, vs_operand centroids, voisin_type real);
+
+/* contents.c. With the lock or the gate held; `stream` is of the first member. */
+
+voisin_status vs_index_read(const voisin_index *index, voisin_stream *stream,
+                            const vs_reading *reading);
+voisin_status vs_index_read_centroids(const voisin_index *index, voisin_stream *stream,
+                                      vs_operand to);
 
 #endif

@@ -3,52 +3,99 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "base/status.h"
+#include "index/match.h"
 
-/* Kernels count a batch's queries in 32 bits, and gain nothing from more than this. */
-#define MAX_BATCH (1 << 24)
 /* A tree takes about as long to find one neighbour as a scan takes for this many multiplications.
  */
 #define TREE_WORK 4000
+
+voisin_status vs_metric_check(voisin_metric metric)
+{
+    if (metric == VOISIN_METRIC_L2 || metric == VOISIN_METRIC_IP || metric == VOISIN_METRIC_COSINE)
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_INVALID, "metric %d is not l2, ip or cosine", (int)metric);
+}
 
 voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, int64_t dim,
                            int64_t k, const voisin_array *ids, const voisin_array *distances,
                            vs_job *out)
 {
-    *out = (vs_job){.k = k, .scratch_limit = VS_DEFAULT_SCRATCH, .progress_to = 1};
+    *out = (vs_job){.k = k, .scratch_limit = VS_DEFAULT_SCRATCH};
     if (k < 1)
         return vs_fail(VOISIN_ERROR_INVALID, "k is %" PRId64 "; it must be at least 1", k);
     VS_TRY(vs_operand_rows(device, queries, "queries", dim, &out->queries));
-    VS_TRY(vs_operand_output(device, ids, "out_ids", VOISIN_TYPE_I64, queries->rows, k, &out->ids));
-    VS_TRY(vs_operand_output(device, distances, "out_distances", VOISIN_TYPE_F32, queries->rows, k,
-                             &out->distances));
+    vs_shape shape = {VOISIN_TYPE_I64, queries->rows, k, "queries x k"};
+    VS_TRY(vs_operand_output(device, ids, "out_ids", shape, &out->ids));
+    shape.type = VOISIN_TYPE_F32;
+    VS_TRY(vs_operand_output(device, distances, "out_distances", shape, &out->distances));
     if (ids->type == VOISIN_TYPE_NONE && distances->type == VOISIN_TYPE_NONE)
         return vs_fail(VOISIN_ERROR_INVALID, "neither out_ids nor out_distances is given");
     return VOISIN_OK;
 }
 
-static const vs_scanner *scanner_for(const vs_job *job, const vs_rows *rows,
-                                     const voisin_device *device)
+vs_job vs_job_slice(const vs_job *job, int64_t first, int64_t count)
+{
+    vs_job part = *job;
+    part.queries = vs_operand_slice(job->queries, first, count);
+    part.ids = vs_operand_slice(job->ids, first, count);
+    part.distances = vs_operand_slice(job->distances, first, count);
+    part.self += first;
+    part.meter = vs_meter_part(&job->meter, first, count, job->queries.array.rows);
+    return part;
+}
+
+/* A job, and what is the same for all its batches. */
+typedef struct search {
+    const vs_job *job;
+    const vs_rows *rows;
+    const voisin_device *device;
+    const vs_scanner *scanner, *router; /* Of the rows, and of their centroids. */
+    voisin_range live;
+    bool filtered; /* The allowed set is made once, at the start of the scratch. */
+} search;
+
+static const vs_scanner *scanner_for(const vs_rows *rows, const voisin_device *device,
+                                     int64_t queries, int64_t k)
 {
     const vs_kernels *kernels = vs_kernels_of(device);
-    bool by_tree = rows->segment_count &&
-                   vs_tree_pays(device, rows->stored.rows, job->queries.array.rows, job->k, true);
+    if (rows->centroids)
+        return &kernels->lists.scan;
+    bool by_tree = rows->segment_count && vs_tree_pays(device, rows->stored.rows, queries, k, true);
     return by_tree ? &kernels->trees.scan : &kernels->scan;
 }
 
 /* Only a job's one batch can be its rows' own: others would share a scratch sized for it. */
-static bool is_own(const vs_job *job, const vs_rows *rows, int64_t batch)
+static bool is_own(const search *s, int64_t batch)
 {
-    const voisin_array *queries = &job->queries.array, *stored = &rows->stored;
-    return rows->segment_count == 1 && batch == queries->rows && queries->rows == stored->rows &&
+    const voisin_array *queries = &s->job->queries.array, *stored = &s->rows->stored;
+    return s->rows->segment_count == 1 && batch == queries->rows && queries->rows == stored->rows &&
            queries->data == stored->data && queries->type == stored->type &&
            queries->stride == stored->stride;
 }
 
-/* The scratch of one batch: the scan's own, then a place for each array that is on the host. */
+static voisin_range allowed_in(const search *s, voisin_buffer *scratch)
+{
+    return s->filtered ? (voisin_range){scratch, 0, vs_set_bytes(s->rows->stored.rows)} : s->live;
+}
+
+static vs_match filter_in(const search *s, voisin_buffer *scratch)
+{
+    return (vs_match){.rows = s->rows, .among = s->live, .found = allowed_in(s, scratch)};
+}
+
+static vs_scan routing_of(const search *s, const vs_scan *scan)
+{
+    return (vs_scan){.rows = s->rows->centroids,
+                     .queries = scan->queries,
+                     .k = s->job->nprobe,
+                     .ids = scan->probes};
+}
+
+/* The scratch: the allowed set, then one batch. That is the scans' own, a place for each array that
+ * is on the host, and the probes. Before the first batch, the match has its place. */
 typedef struct layout {
     int64_t batch;
-    size_t queries, ids, distances, bytes;
+    size_t scans, queries, ids, distances, probes, bytes;
 } layout;
 
 static size_t take_stage(size_t *end, const vs_operand *operand, int64_t batch)
@@ -57,64 +104,102 @@ static size_t take_stage(size_t *end, const vs_operand *operand, int64_t batch)
                         vs_array_row_bytes(&operand->array));
 }
 
-static layout lay_out(const vs_job *job, const vs_rows *rows, const voisin_device *device,
-                      int64_t batch)
+static layout lay_out(const search *s, int64_t batch)
 {
-    layout plan = {.batch = batch};
+    const vs_job *job = s->job;
     vs_scan scan = {
-        .rows = rows,
+        .rows = s->rows,
         .queries = vs_array_slice(job->queries.array, 0, batch),
         .k = job->k,
-        .own = is_own(job, rows, batch),
+        .own = is_own(s, batch),
+        .allowed = allowed_in(s, s->rows->stored.buffer),
     };
-    vs_size_take(&plan.bytes, 1, scanner_for(job, rows, device)->bytes(device, &scan));
+    size_t own_bytes = 0;
+    if (s->router) {
+        scan.probes = voisin_array_of(VOISIN_TYPE_I32, NULL, batch, job->nprobe);
+        scan.probes.stride = vs_array_row_bytes(&scan.probes);
+        vs_scan routing = routing_of(s, &scan);
+        own_bytes = s->router->bytes(s->device, &routing);
+    }
+    size_t scan_bytes = s->scanner->bytes(s->device, &scan);
+
+    layout plan = {.batch = batch};
+    vs_size_take(&plan.bytes, s->filtered, scan.allowed.size);
+    plan.scans = vs_size_take(&plan.bytes, 1, VS_MAX(own_bytes, scan_bytes));
     plan.queries = take_stage(&plan.bytes, &job->queries, batch);
     plan.ids = take_stage(&plan.bytes, &job->ids, batch);
     plan.distances = take_stage(&plan.bytes, &job->distances, batch);
+    plan.probes = vs_size_take(&plan.bytes, (size_t)batch, scan.probes.stride);
     return plan;
 }
 
-/* The fewest batches that fit `limit`, of about equal size; one query at a time if none fits. */
-static layout plan_batches(const vs_job *job, const vs_rows *rows, const voisin_device *device,
-                           size_t limit)
+/* Multiplications that one query is worth. */
+static double query_work(const search *s)
 {
-    const vs_kernels *kernels = vs_kernels_of(device);
-    int64_t total = job->queries.array.rows, granule = kernels->query_granule;
-    int64_t most = VS_MIN(total, MAX_BATCH);
-    double work = (double)rows->stored.rows * (double)rows->stored.cols;
-    if (scanner_for(job, rows, device) == &kernels->trees.scan)
-        work = TREE_WORK * (double)job->k;
-    if (job->progress.report && work * (double)most > kernels->work_per_report)
+    if (s->scanner == &vs_kernels_of(s->device)->trees.scan)
+        return TREE_WORK * (double)s->job->k;
+    double rows = (double)s->rows->stored.rows;
+    if (s->router) {
+        double lists = (double)s->rows->centroids->stored.rows;
+        rows = lists + rows * (double)s->job->nprobe / lists;
+    }
+    return rows * (double)s->rows->stored.cols;
+}
+
+/* The fewest batches that fit `limit`, of about equal size; one query at a time if none fits. */
+static layout plan_batches(const search *s, size_t limit)
+{
+    const vs_kernels *kernels = vs_kernels_of(s->device);
+    int64_t total = s->job->queries.array.rows, granule = kernels->query_granule;
+    int64_t most = VS_MIN(total, VS_MAX_BATCH);
+    double work = s->job->meter.progress.report ? query_work(s) : 0;
+    if (work * (double)most > kernels->work_per_report)
         most = VS_MIN(most, vs_round_up((int64_t)(kernels->work_per_report / work) + 1, granule));
 
-    if (lay_out(job, rows, device, most).bytes > limit) {
+    layout plan = lay_out(s, most);
+    if (plan.bytes > limit) {
         int64_t fits = 1;
         for (int64_t too_many = most; too_many - fits > 1;) {
             int64_t middle = fits + (too_many - fits) / 2;
-            if (lay_out(job, rows, device, middle).bytes <= limit)
+            if (lay_out(s, middle).bytes <= limit)
                 fits = middle;
             else
                 too_many = middle;
         }
         most = fits > granule ? fits - fits % granule : fits;
     }
-    int64_t even = vs_round_up(vs_div_up(total, vs_div_up(total, most)), granule);
-    return lay_out(job, rows, device, VS_MIN(most, even));
+    most = VS_MIN(most, vs_round_up(vs_div_up(total, vs_div_up(total, most)), granule));
+    return most == plan.batch ? plan : lay_out(s, most);
 }
 
 /* Takes less, for smaller batches, for as long as the device has too little. */
-static voisin_status find_scratch(const vs_job *job, const vs_rows *rows, voisin_stream *stream,
-                                  voisin_buffer **scratch, layout *plan)
+static voisin_status find_scratch(const search *s, voisin_stream *stream, voisin_buffer **scratch,
+                                  layout *plan)
 {
-    for (size_t limit = job->scratch_limit;; limit = plan->bytes / 2) {
-        *plan = plan_batches(job, rows, stream->device, limit);
-        if (*scratch && voisin_buffer_size(*scratch) >= plan->bytes)
+    size_t match_bytes = 0;
+    if (s->filtered && s->job->allow.array.rows)
+        match_bytes =
+            vs_match_bytes(s->device, filter_in(s, s->rows->stored.buffer), s->job->allow);
+    for (size_t limit = s->job->scratch_limit;; limit = plan->bytes / 2) {
+        *plan = plan_batches(s, limit);
+        size_t bytes = VS_MAX(plan->bytes, vs_size_add(plan->scans, match_bytes));
+        if (*scratch && voisin_buffer_size(*scratch) >= bytes)
             return VOISIN_OK;
         voisin_buffer_release(*scratch, stream);
-        voisin_status status = vs_buffer_pooled(stream, plan->bytes, scratch);
+        voisin_status status = vs_buffer_pooled(stream, bytes, scratch);
         if (status != VOISIN_ERROR_MEMORY || plan->batch == 1)
             return status;
     }
+}
+
+static voisin_status make_filter(const search *s, voisin_stream *stream, voisin_buffer *scratch,
+                                 const layout *plan)
+{
+    vs_match match = filter_in(s, scratch);
+    if (s->job->allow.array.rows == 0)
+        return voisin_buffer_fill(stream, match.found, 0);
+    return vs_match_run(stream, match, s->job->allow,
+                        (voisin_range){scratch, plan->scans, scratch->size - plan->scans});
 }
 
 /* Where the kernels find an operand: in place, or in its part of the scratch. */
@@ -123,66 +208,69 @@ static vs_operand on_device(vs_operand operand, voisin_buffer *scratch, size_t o
     const voisin_array *array = &operand.array;
     if (!operand.on_host)
         return operand;
-    return (vs_operand){.array =
-                            vs_array_at(scratch, offset, array->type, array->rows, array->cols)};
+    return vs_operand_own(vs_array_at(scratch, offset, array->type, array->rows, array->cols));
 }
 
-static voisin_status run_batch(const vs_job *job, const vs_rows *rows, voisin_stream *stream,
-                               voisin_buffer *scratch, const layout *plan, int64_t first,
-                               int64_t count)
+static voisin_status run_batch(const search *s, const vs_job *batch, voisin_stream *stream,
+                               voisin_buffer *scratch, const layout *plan)
 {
-    vs_operand queries = vs_operand_slice(job->queries, first, count);
-    vs_operand ids = vs_operand_slice(job->ids, first, count);
-    vs_operand distances = vs_operand_slice(job->distances, first, count);
-    vs_operand near_queries = on_device(queries, scratch, plan->queries);
-    vs_operand near_ids = on_device(ids, scratch, plan->ids);
-    vs_operand near_distances = on_device(distances, scratch, plan->distances);
+    int64_t count = batch->queries.array.rows;
+    vs_operand queries = on_device(batch->queries, scratch, plan->queries);
+    vs_operand ids = on_device(batch->ids, scratch, plan->ids);
+    vs_operand distances = on_device(batch->distances, scratch, plan->distances);
+    voisin_range own = {scratch, plan->scans, plan->queries - plan->scans};
     vs_scan scan = {
-        .rows = rows,
-        .queries = near_queries.array,
-        .k = job->k,
-        .exclude_self = job->exclude_self,
-        .self = job->self + first,
-        .own = is_own(job, rows, count),
-        .ids = near_ids.array,
-        .distances = near_distances.array,
+        .rows = s->rows,
+        .queries = queries.array,
+        .k = batch->k,
+        .exclude_self = batch->exclude_self,
+        .self = batch->self,
+        .own = is_own(s, count),
+        .allowed = allowed_in(s, scratch),
+        .ids = ids.array,
+        .distances = distances.array,
     };
 
-    if (queries.on_host)
-        VS_TRY(vs_operand_copy(stream, near_queries, queries));
-    VS_TRY(scanner_for(job, rows, stream->device)
-               ->run(stream, &scan, (voisin_range){scratch, 0, plan->queries}));
-    if (ids.on_host)
-        VS_TRY(vs_operand_copy(stream, ids, near_ids));
-    if (distances.on_host)
-        VS_TRY(vs_operand_copy(stream, distances, near_distances));
+    if (batch->queries.on_host)
+        VS_TRY(vs_operand_copy(stream, queries, batch->queries));
+    if (s->router) {
+        scan.probes = vs_array_at(scratch, plan->probes, VOISIN_TYPE_I32, count, batch->nprobe);
+        vs_scan routing = routing_of(s, &scan);
+        VS_TRY(s->router->run(stream, &routing, own));
+    }
+    VS_TRY(s->scanner->run(stream, &scan, own));
+    if (batch->ids.on_host)
+        VS_TRY(vs_operand_copy(stream, batch->ids, ids));
+    if (batch->distances.on_host)
+        VS_TRY(vs_operand_copy(stream, batch->distances, distances));
     return VOISIN_OK;
 }
 
-static voisin_status report(const vs_job *job, voisin_stream *stream, int64_t done)
-{
-    if (!job->progress.report)
-        return VOISIN_OK;
-    VS_TRY(voisin_stream_synchronize(stream));
-    double part = (double)done / (double)job->queries.array.rows;
-    if (!job->progress.report(job->progress.user,
-                              job->progress_from * (1 - part) + job->progress_to * part))
-        return vs_fail(VOISIN_ERROR_CANCELLED, "the search was cancelled");
-    return VOISIN_OK;
-}
-
-voisin_status vs_job_run(const vs_job *job, const vs_rows *rows, voisin_stream *stream,
+voisin_status vs_job_run(const vs_job *job, const vs_store *store, voisin_stream *stream,
                          voisin_buffer **scratch)
 {
     int64_t total = job->queries.array.rows;
     if (total == 0)
         return VOISIN_OK;
+    const vs_rows *rows = &store->rows;
+    search s = {
+        .job = job,
+        .rows = rows,
+        .device = stream->device,
+        .scanner = scanner_for(rows, stream->device, total, job->k),
+        .live = vs_store_live(store),
+        .filtered = job->allow.array.type && rows->stored.rows,
+    };
+    if (rows->centroids)
+        s.router = scanner_for(rows->centroids, stream->device, total, job->nprobe);
     layout plan;
-    VS_TRY(find_scratch(job, rows, stream, scratch, &plan));
+    VS_TRY(find_scratch(&s, stream, scratch, &plan));
+    if (s.filtered)
+        VS_TRY(make_filter(&s, stream, *scratch, &plan));
     for (int64_t first = 0; first < total; first += plan.batch) {
-        int64_t count = VS_MIN(plan.batch, total - first);
-        VS_TRY(run_batch(job, rows, stream, *scratch, &plan, first, count));
-        VS_TRY(report(job, stream, first + count));
+        vs_job batch = vs_job_slice(job, first, VS_MIN(plan.batch, total - first));
+        VS_TRY(run_batch(&s, &batch, stream, *scratch, &plan));
+        VS_TRY(vs_meter_report(&batch.meter, stream, 1, 1));
     }
     return VOISIN_OK;
 }

@@ -2,20 +2,25 @@
 #ifndef VS_INDEX_JOB_H
 #define VS_INDEX_JOB_H
 
-#include "index/operand.h"
-#include "kernels/kernels.h"
+#include "index/store.h"
 
 #define VS_DEFAULT_SCRATCH ((size_t)256 << 20)
+
+/* Kernels count a batch's queries in 32 bits, and gain nothing from more than this. */
+#define VS_MAX_BATCH (1 << 24)
 
 typedef struct vs_job {
     vs_operand queries, ids, distances;
     int64_t k;
+    int64_t nprobe;    /* IVF alone: from 1 to the number of lists. */
+    vs_operand allow;  /* Ids, or absent. */
     bool exclude_self; /* Query i passes over row `self + i`. */
     int64_t self;
     size_t scratch_limit;
-    voisin_progress progress;
-    double progress_from, progress_to; /* This job's part of what the caller sees. */
+    vs_meter meter;
 } vs_job;
+
+voisin_status vs_metric_check(voisin_metric metric);
 
 /* Checks the arguments that every search has. */
 voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, int64_t dim,
@@ -25,12 +30,15 @@ voisin_status vs_job_check(voisin_device *device, const voisin_array *queries, i
 /* Whether the call must wait for its stream, even one that the caller gave. */
 static inline bool vs_job_uses_host(const vs_job *job)
 {
-    return job->queries.on_host || job->ids.on_host || job->distances.on_host;
+    return job->queries.on_host || job->ids.on_host || job->distances.on_host || job->allow.on_host;
 }
+
+/* The job of queries [first, first + count). */
+vs_job vs_job_slice(const vs_job *job, int64_t first, int64_t count);
 
 /* Queues the search. `*scratch` is NULL or a buffer that is free for work on `stream`; it is
  * replaced when it is too small. */
-voisin_status vs_job_run(const vs_job *job, const vs_rows *rows, voisin_stream *stream,
+voisin_status vs_job_run(const vs_job *job, const vs_store *store, voisin_stream *stream,
                          voisin_buffer **scratch);
 
 #endif

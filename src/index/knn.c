@@ -1,6 +1,5 @@
 /* Search without an index. The rows are taken whole where they fit, and otherwise part by part. */
 #include "base/checked.h"
-#include "index/flat.h"
 #include "index/merger.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
@@ -17,23 +16,38 @@ typedef struct knn {
     voisin_stream *stream;
 } knn;
 
+static bool can_borrow(vs_operand rows)
+{
+    return !rows.on_host && rows.array.type == vs_real_type(&rows.array);
+}
+
+static voisin_status fill(vs_store *store, voisin_stream *stream, vs_operand rows, int64_t number)
+{
+    if (rows.array.rows == 0 || !can_borrow(rows)) {
+        vs_batch batch = {.rows = rows, .type = store->rows.stored.type, .number = number};
+        return vs_store_append(store, stream, &batch);
+    }
+    VS_TRY(vs_rows_store(stream, rows, &(voisin_array){0}, number));
+    return vs_store_borrow(store, stream, rows.array);
+}
+
 static voisin_status search_part(const knn *call, vs_job job, int64_t first, int64_t count)
 {
     vs_operand rows = vs_operand_slice(call->base, first, count);
-    vs_flat flat = vs_flat_empty(call->params->metric, rows.array.cols);
-    flat.queries = job.queries.array.rows;
-    flat.k = job.k;
-    flat.number = first;
-    VS_TRY(count && vs_flat_can_borrow(rows) ? vs_flat_borrow(&flat, call->stream, rows)
-                                             : vs_flat_append(&flat, call->stream, rows));
+    vs_store store =
+        vs_store_empty(call->params->metric, vs_real_type(&rows.array), rows.array.cols, NULL);
+    store.queries = job.queries.array.rows;
+    store.k = job.k;
+    voisin_status status = fill(&store, call->stream, rows, first);
     if (call->params->queries.type == VOISIN_TYPE_NONE && count == call->base.array.rows)
-        job.queries = (vs_operand){.array = flat.rows.stored};
+        job.queries = vs_operand_own(store.rows.stored);
     job.self = -first;
 
     voisin_buffer *scratch = NULL;
-    voisin_status status = vs_job_run(&job, &flat.rows, call->stream, &scratch);
+    if (status == VOISIN_OK)
+        status = vs_job_run(&job, &store, call->stream, &scratch);
     voisin_buffer_release(scratch, call->stream);
-    vs_flat_clear(&flat, call->stream);
+    vs_store_clear(&store, call->stream);
     if (status == VOISIN_OK && call->params->stream && !vs_job_uses_host(&job))
         return VOISIN_OK;
     return vs_stream_settle(call->stream, status);
@@ -47,8 +61,7 @@ static voisin_status search_in_parts(const knn *call, int64_t step)
     vs_job job = vs_merger_redirect(&best, call->stream->device, call->job);
     for (int64_t first = 0; first < total && status == VOISIN_OK;) {
         int64_t count = VS_MIN(step, total - first);
-        job.progress_from = (double)first / (double)total;
-        job.progress_to = (double)(first + count) / (double)total;
+        job.meter = vs_meter_part(&call->job.meter, first, count, total);
         status = search_part(call, job, first, count);
         if (status == VOISIN_OK) {
             vs_merger_take(&best, first);
@@ -67,7 +80,7 @@ static voisin_status search_in_parts(const knn *call, int64_t step)
 static voisin_status search(const knn *call)
 {
     int64_t total = call->base.array.rows, step = VOISIN_MAX_ROWS;
-    if (!vs_flat_can_borrow(call->base))
+    if (!can_borrow(call->base))
         step = PART_BYTES / (int64_t)sizeof(float) / call->base.array.cols;
     if (total > step)
         return search_in_parts(call, step);
@@ -85,7 +98,7 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
     VS_TRY(vs_metric_check(params->metric));
     VS_TRY(vs_stream_check(device, params->stream));
     const voisin_array *queries = &params->queries;
-    if (queries->type == VOISIN_TYPE_NONE && !queries->data && !queries->buffer)
+    if (vs_array_absent(queries))
         queries = &params->base;
     else if (params->exclude_self)
         return vs_fail(
@@ -97,7 +110,7 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
     VS_TRY(vs_job_check(device, queries, params->base.cols, params->k, &params->out_ids,
                         &params->out_distances, &call.job));
     call.job.exclude_self = params->exclude_self;
-    call.job.progress = params->progress;
+    call.job.meter = vs_meter_of(params->progress, "the search");
 
     if (!params->stream)
         VS_TRY(voisin_stream_create(device, &call.stream));

@@ -107,16 +107,16 @@ static voisin_status mark(vs_lane *lane, voisin_stream *stream)
     return VOISIN_OK;
 }
 
-static voisin_status run(vs_lanes *lanes, vs_lane *lane, const vs_job *job, const vs_rows *rows,
+static voisin_status run(vs_lanes *lanes, vs_lane *lane, const vs_job *job, const vs_store *store,
                          voisin_stream *stream, bool may_queue)
 {
     /* Even on what looks like the same stream: a handle may be reused, or differ by thread. */
     if (lane->pending)
         VS_TRY(voisin_stream_wait(stream, lane->done));
 
-    voisin_status status = vs_job_run(job, rows, stream, &lane->scratch);
+    voisin_status status = vs_job_run(job, store, stream, &lane->scratch);
     if (status == VOISIN_ERROR_MEMORY && vs_lanes_reclaim(lanes))
-        status = vs_job_run(job, rows, stream, &lane->scratch);
+        status = vs_job_run(job, store, stream, &lane->scratch);
     if (status == VOISIN_OK && may_queue && !vs_job_uses_host(job) &&
         mark(lane, stream) == VOISIN_OK)
         return VOISIN_OK;
@@ -135,11 +135,11 @@ static voisin_status run(vs_lanes *lanes, vs_lane *lane, const vs_job *job, cons
 }
 
 voisin_status vs_lanes_run(vs_lanes *lanes, vs_lane *reserved, const vs_job *job,
-                           const vs_rows *rows, voisin_stream *stream, bool may_queue)
+                           const vs_store *store, voisin_stream *stream, bool may_queue)
 {
     vs_lane *lane = NULL;
     VS_TRY(take(lanes, reserved, stream, may_queue, &lane));
-    voisin_status status = run(lanes, lane, job, rows, stream, may_queue);
+    voisin_status status = run(lanes, lane, job, store, stream, may_queue);
     pthread_mutex_lock(&lanes->lock);
     lane->taken = false;
     pthread_mutex_unlock(&lanes->lock);

@@ -19,7 +19,7 @@ typedef struct vs_lanes {
 /* Runs a job on `stream`, in the `reserved` lane or, when that is NULL, in any that is free. Waits
  * for it unless `may_queue`. */
 voisin_status vs_lanes_run(vs_lanes *lanes, vs_lane *reserved, const vs_job *job,
-                           const vs_rows *rows, voisin_stream *stream, bool may_queue);
+                           const vs_store *store, voisin_stream *stream, bool may_queue);
 
 /* A new lane, for those who name it. */
 voisin_status vs_lanes_reserve(vs_lanes *lanes, vs_lane **out);

@@ -1,11 +1,11 @@
 #include "index/merger.h"
 
-#include <fenv.h>
 #include <math.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/status.h"
+#include "index/mode.h"
 #include "runtime/stream.h"
 
 voisin_status vs_merger_init(vs_merger *best, const vs_job *job, voisin_metric metric)
@@ -34,18 +34,16 @@ void vs_merger_free(vs_merger *best)
     free(best->part_scores);
 }
 
-static vs_operand host_table(const vs_merger *best, voisin_type type, void *data)
+static vs_operand host_table(const vs_merger *best, const voisin_device *device, voisin_type type,
+                             void *data)
 {
-    vs_operand table = {voisin_array_of(type, data, best->queries, best->k), .on_host = true};
-    table.array.stride = vs_array_row_bytes(&table.array);
-    return table;
+    return vs_operand_host(device, type, data, best->queries, best->k);
 }
 
 vs_job vs_merger_redirect(const vs_merger *best, const voisin_device *device, vs_job job)
 {
-    job.ids = host_table(best, VOISIN_TYPE_I64, best->part_ids);
-    job.distances = host_table(best, VOISIN_TYPE_F64, best->part_scores);
-    job.ids.on_host = job.distances.on_host = device->info.kind != VOISIN_DEVICE_CPU;
+    job.ids = host_table(best, device, VOISIN_TYPE_I64, best->part_ids);
+    job.distances = host_table(best, device, VOISIN_TYPE_F64, best->part_scores);
     return job;
 }
 
@@ -89,19 +87,18 @@ void vs_merger_take(vs_merger *best, int64_t first)
 voisin_status vs_merger_deliver(vs_merger *best, const vs_job *job, voisin_stream *stream)
 {
     float *distances = (float *)best->part_scores;
-    /* Outside float32's range, the result would depend on the caller's mode, or trap in it. */
     fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
+    vs_mode_enter(&callers);
     for (int64_t i = 0; i < best->queries * best->k; i++)
         distances[i] = (float)best->scores[i];
-    fesetenv(&callers);
+    vs_mode_leave(&callers);
 
     voisin_status status = VOISIN_OK;
     if (job->ids.array.type != VOISIN_TYPE_NONE)
-        status = vs_operand_copy(stream, job->ids, host_table(best, VOISIN_TYPE_I64, best->ids));
+        status = vs_operand_copy(stream, job->ids,
+                                 host_table(best, stream->device, VOISIN_TYPE_I64, best->ids));
     if (status == VOISIN_OK && job->distances.array.type != VOISIN_TYPE_NONE)
-        status =
-            vs_operand_copy(stream, job->distances, host_table(best, VOISIN_TYPE_F32, distances));
+        status = vs_operand_copy(stream, job->distances,
+                                 host_table(best, stream->device, VOISIN_TYPE_F32, distances));
     return vs_stream_settle(stream, status);
 }

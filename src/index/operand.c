@@ -1,11 +1,22 @@
 #include "index/operand.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include <voisin/search.h>
 
+#include "base/alloc.h"
 #include "base/checked.h"
 #include "runtime/device.h"
+#include "runtime/stream.h"
+
+/* Rows go from one GPU to another device through this much host memory. */
+#define RELAY_BYTES ((size_t)16 << 20)
+
+static bool is_host(const voisin_device *device)
+{
+    return device->info.kind == VOISIN_DEVICE_CPU;
+}
 
 static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name,
                              bool written, vs_operand *out)
@@ -38,7 +49,8 @@ static voisin_status resolve(voisin_device *device, const voisin_array *given, c
     if (array.buffer) {
         voisin_range range = {array.buffer, array.offset, extent};
         VS_TRY(vs_range_check(device, range, name));
-        out->array.data = vs_range_address(range);
+        array.data = vs_range_address(range);
+        *out = vs_operand_own(array);
         return VOISIN_OK;
     }
     bool reachable = false;
@@ -46,6 +58,7 @@ static voisin_status resolve(voisin_device *device, const voisin_array *given, c
     if (status != VOISIN_OK)
         return vs_fail(status, "%s: %s", name, voisin_last_error());
     out->on_host = !reachable;
+    out->home = reachable && !is_host(device) ? device : NULL;
     return VOISIN_OK;
 }
 
@@ -69,21 +82,69 @@ voisin_status vs_operand_rows(voisin_device *device, const voisin_array *array, 
     return resolve(device, array, name, false, out);
 }
 
-voisin_status vs_operand_output(voisin_device *device, const voisin_array *array, const char *name,
-                                voisin_type type, int64_t rows, int64_t cols, vs_operand *out)
+voisin_status vs_operand_ids(voisin_device *device, const voisin_array *array, const char *name,
+                             vs_operand *out)
 {
     *out = (vs_operand){0};
-    if (array->type == VOISIN_TYPE_NONE && !array->data && !array->buffer)
+    if (vs_array_absent(array))
         return VOISIN_OK;
-    if (array->type != type)
-        return vs_fail(VOISIN_ERROR_INVALID, "%s: the array is %s; it must be %s", name,
-                       voisin_type_name(array->type), voisin_type_name(type));
-    if (array->rows != rows || array->cols != cols)
+    if (array->type != VOISIN_TYPE_I64)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s: the array is %s; ids are int64", name,
+                       voisin_type_name(array->type));
+    if (array->rows < 0 || array->rows > VOISIN_MAX_ROWS || array->cols != 1)
         return vs_fail(VOISIN_ERROR_INVALID,
                        "%s: the array is %" PRId64 " x %" PRId64
-                       "; it must be queries x k, %" PRId64 " x %" PRId64,
-                       name, array->rows, array->cols, rows, cols);
+                       "; ids are one column of up to %d rows",
+                       name, array->rows, array->cols, VOISIN_MAX_ROWS);
+    return resolve(device, array, name, false, out);
+}
+
+voisin_status vs_operand_output(voisin_device *device, const voisin_array *array, const char *name,
+                                vs_shape shape, vs_operand *out)
+{
+    *out = (vs_operand){0};
+    if (vs_array_absent(array))
+        return VOISIN_OK;
+    bool real = array->type == VOISIN_TYPE_F32 || array->type == VOISIN_TYPE_F64;
+    if (shape.type ? array->type != shape.type : !real)
+        return vs_fail(VOISIN_ERROR_INVALID, "%s: the array is %s; it must be %s", name,
+                       voisin_type_name(array->type),
+                       shape.type ? voisin_type_name(shape.type) : "float32 or float64");
+    if (array->rows != shape.rows || array->cols != shape.cols)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "%s: the array is %" PRId64 " x %" PRId64 "; it must be %s, %" PRId64
+                       " x %" PRId64,
+                       name, array->rows, array->cols, shape.words, shape.rows, shape.cols);
     return resolve(device, array, name, true, out);
+}
+
+vs_operand vs_operand_host(const voisin_device *device, voisin_type type, const void *data,
+                           int64_t rows, int64_t cols)
+{
+    if (!data)
+        return (vs_operand){0};
+    vs_operand operand = {voisin_array_of(type, data, rows, cols), .on_host = !is_host(device)};
+    operand.array.stride = vs_array_row_bytes(&operand.array);
+    return operand;
+}
+
+vs_operand vs_operand_own(voisin_array array)
+{
+    voisin_device *device = array.buffer ? array.buffer->device : NULL;
+    return (vs_operand){array, .home = device && !is_host(device) ? device : NULL};
+}
+
+vs_operand vs_operand_for(const voisin_device *device, vs_operand operand)
+{
+    voisin_array *array = &operand.array;
+    if (array->type == VOISIN_TYPE_NONE || array->rows == 0)
+        return operand;
+    if (!operand.home && array->buffer && array->buffer->device != device) {
+        array->buffer = NULL;
+        array->offset = 0;
+    }
+    operand.on_host = operand.home ? operand.home != device : !is_host(device);
+    return operand;
 }
 
 vs_operand vs_operand_slice(vs_operand operand, int64_t first, int64_t count)
@@ -92,7 +153,8 @@ vs_operand vs_operand_slice(vs_operand operand, int64_t first, int64_t count)
     return operand;
 }
 
-voisin_status vs_operand_copy(voisin_stream *stream, vs_operand to, vs_operand from)
+/* Neither side is on another GPU. */
+static voisin_status copy_directly(voisin_stream *stream, vs_operand to, vs_operand from)
 {
     vs_copy copy = {
         .to = to.array,
@@ -102,5 +164,57 @@ voisin_status vs_operand_copy(voisin_stream *stream, vs_operand to, vs_operand f
         .width = vs_array_row_bytes(&from.array),
         .rows = from.array.rows,
     };
-    return copy.rows ? stream->device->driver->copy(stream, &copy) : VOISIN_OK;
+    if (copy.to.stride == copy.width && copy.from.stride == copy.width) {
+        copy.width = copy.to.stride = copy.from.stride = copy.width * (size_t)copy.rows;
+        copy.rows = 1;
+    }
+    if (!copy.to_host || !copy.from_host)
+        return stream->device->driver->copy(stream, &copy);
+    VS_TRY(voisin_stream_synchronize(stream));
+    for (size_t row = 0; row < (size_t)copy.rows; row++)
+        memcpy((char *)copy.to.data + row * copy.to.stride,
+               (const char *)copy.from.data + row * copy.from.stride, copy.width);
+    return VOISIN_OK;
+}
+
+/* Copies between host memory and an array anywhere, on the device that has it, and waits. */
+static voisin_status copy_and_wait(voisin_stream *stream, vs_operand to, vs_operand from)
+{
+    voisin_device *home = to.home ? to.home : from.home;
+    voisin_stream *own = NULL;
+    if (home && home != stream->device) {
+        VS_TRY(voisin_stream_create(home, &own));
+        stream = own;
+    }
+    voisin_status status = copy_directly(stream, vs_operand_for(stream->device, to),
+                                         vs_operand_for(stream->device, from));
+    status = vs_stream_settle(stream, status);
+    voisin_stream_release(own);
+    return status;
+}
+
+static voisin_status relay(voisin_stream *stream, vs_operand to, vs_operand from)
+{
+    const voisin_array *rows = &from.array;
+    size_t width = vs_array_row_bytes(rows);
+    int64_t step = VS_MIN(rows->rows, (int64_t)(RELAY_BYTES / width) + 1);
+    void *memory = vs_alloc_aligned((size_t)step * width);
+    voisin_status status = memory ? voisin_stream_synchronize(stream) : VOISIN_ERROR_MEMORY;
+    for (int64_t first = 0; first < rows->rows && status == VOISIN_OK; first += step) {
+        int64_t count = VS_MIN(step, rows->rows - first);
+        vs_operand between = vs_operand_host(stream->device, rows->type, memory, count, rows->cols);
+        status = copy_and_wait(stream, between, vs_operand_slice(from, first, count));
+        if (status == VOISIN_OK)
+            status = copy_and_wait(stream, vs_operand_slice(to, first, count), between);
+    }
+    free(memory);
+    return status;
+}
+
+voisin_status vs_operand_copy(voisin_stream *stream, vs_operand to, vs_operand from)
+{
+    if (from.array.rows == 0)
+        return VOISIN_OK;
+    bool foreign = (to.on_host && to.home) || (from.on_host && from.home);
+    return foreign ? relay(stream, to, from) : copy_directly(stream, to, from);
 }

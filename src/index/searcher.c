@@ -17,7 +17,7 @@ static voisin_status create(voisin_index *index, size_t scratch_limit, voisin_se
     *searcher = (voisin_searcher){.index = index, .seat.scratch_limit = scratch_limit};
     voisin_status status = voisin_stream_create(index->device, &searcher->seat.stream);
     if (status == VOISIN_OK)
-        status = vs_lanes_reserve(&index->lanes, &searcher->seat.lane);
+        status = vs_lanes_reserve(&index->members->lanes, &searcher->seat.lane);
     if (status != VOISIN_OK) {
         voisin_stream_release(searcher->seat.stream);
         free(searcher);
@@ -52,7 +52,7 @@ void voisin_searcher_release(voisin_searcher *searcher)
 {
     if (!searcher)
         return;
-    vs_lanes_retire(&searcher->index->lanes, searcher->seat.lane, searcher->seat.stream);
+    vs_lanes_retire(&searcher->index->members->lanes, searcher->seat.lane, searcher->seat.stream);
     voisin_stream_release(searcher->seat.stream);
     voisin_index_release(searcher->index);
     free(searcher);

@@ -1,0 +1,101 @@
+/* Adding rows to an index. */
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "index/index.h"
+#include "runtime/stream.h"
+
+voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (ids[i] < 0)
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "row %" PRId64 " has the id %" PRId64 "; an id must not be negative",
+                           number + i, ids[i]);
+    return VOISIN_OK;
+}
+
+/* Scratch that is kept for later searches, and spare room, give way to rows. */
+static voisin_status append_to(vs_member *member, vs_batch batch)
+{
+    batch.rows = vs_operand_for(member->device, batch.rows);
+    voisin_status status = vs_store_append(&member->draft, member->stream, &batch);
+    if (status != VOISIN_ERROR_MEMORY)
+        return status;
+    vs_store_settle(&member->store, &member->draft, member->stream, false);
+    vs_lanes_reclaim(&member->lanes);
+    batch.tight = true;
+    return vs_store_append(&member->draft, member->stream, &batch);
+}
+
+voisin_status vs_index_append(voisin_index *index, vs_batch batch)
+{
+    vs_outline *outline = &index->outline;
+    int64_t count = batch.rows.array.rows;
+    if (count + batch.room == 0)
+        return VOISIN_OK;
+    if (count > VOISIN_MAX_ROWS - outline->count)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "an index holds at most %d rows, not %" PRId64 " and %" PRId64 " more",
+                       VOISIN_MAX_ROWS, outline->count, count);
+    bool widens = outline->stored == VOISIN_TYPE_F32 && count;
+    batch.type = widens ? vs_real_type(&batch.rows.array) : outline->stored;
+    batch.scratch_limit = index->scratch_limit;
+
+    voisin_status status = append_to(index->members, batch);
+    if (status == VOISIN_OK)
+        status = vs_meter_report(&batch.meter, NULL, 1, 1);
+    VS_TRY(vs_change_settle(index, status));
+    outline->stored = batch.type;
+    outline->count += count;
+    return VOISIN_OK;
+}
+
+/* `copy` is room on the host for the ids, if there are any. */
+static voisin_status add(voisin_index *index, vs_batch batch, vs_operand ids, int64_t *copy)
+{
+    vs_outline *outline = &index->outline;
+    int64_t count = batch.rows.array.rows;
+    VS_TRY(vs_index_ready(index, "add rows"));
+    if (count > INT64_MAX - outline->next_id)
+        return vs_fail(VOISIN_ERROR_INVALID, "the index has used up its ids. Reset it");
+    if (copy) {
+        voisin_stream *stream = index->members->stream;
+        vs_operand to = vs_operand_host(stream->device, VOISIN_TYPE_I64, copy, count, 1);
+        VS_TRY(vs_stream_settle(stream, vs_operand_copy(stream, to, ids)));
+        VS_TRY(vs_ids_check(copy, count, 0));
+    }
+    batch.ids = copy;
+    batch.first_id = outline->next_id;
+    bool positional = outline->positional && !copy && outline->next_id == outline->count;
+    VS_TRY(vs_index_append(index, batch));
+    outline->next_id += count;
+    outline->positional = count ? positional : outline->positional;
+    return VOISIN_OK;
+}
+
+voisin_status voisin_index_add(voisin_index *index, const voisin_add_params *params)
+{
+    VS_REQUIRE(index);
+    VS_REQUIRE(params);
+    VS_REQUIRE_KNOWN(params);
+    VS_TRY(vs_stream_check(index->device, params->stream));
+    vs_batch batch = {.meter = vs_meter_of(params->progress, "the add")};
+    vs_operand ids;
+    VS_TRY(vs_operand_rows(index->device, &params->rows, "rows", index->outline.dim, &batch.rows));
+    VS_TRY(vs_operand_ids(index->device, &params->ids, "ids", &ids));
+    if (ids.array.type && ids.array.rows != params->rows.rows)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "ids: there are %" PRId64 " for %" PRId64 " rows; give one for each",
+                       ids.array.rows, params->rows.rows);
+    int64_t *copy = ids.array.rows ? vs_calloc((size_t)ids.array.rows, sizeof *copy) : NULL;
+    if (ids.array.rows && !copy)
+        return VOISIN_ERROR_MEMORY;
+
+    voisin_status status = vs_change_begin(index, params->stream);
+    if (status == VOISIN_OK)
+        status = add(index, batch, ids, copy);
+    vs_change_end(index, params->stream);
+    free(copy);
+    return status;
+}

@@ -1,0 +1,83 @@
+/* What every change to an index goes through, and the two that need nothing more. */
+#include "index/index.h"
+
+static void lock(voisin_index *index)
+{
+    pthread_rwlock_wrlock(&index->gate);
+    pthread_rwlock_wrlock(&index->lock);
+}
+
+static void unlock(voisin_index *index)
+{
+    pthread_rwlock_unlock(&index->lock);
+    pthread_rwlock_unlock(&index->gate);
+}
+
+voisin_status vs_change_begin(voisin_index *index, voisin_stream *stream)
+{
+    lock(index);
+    for (int i = 0; i < index->member_count; i++) {
+        vs_member *member = &index->members[i];
+        member->draft = member->store;
+        VS_TRY(vs_stream_obtain(member->device, i ? NULL : stream, &member->stream));
+        VS_TRY(vs_lanes_fence(&member->lanes, member->stream));
+    }
+    return VOISIN_OK;
+}
+
+voisin_status vs_change_settle(voisin_index *index, voisin_status status)
+{
+    for (int i = 0; i < index->member_count; i++) {
+        vs_member *member = &index->members[i];
+        vs_store_settle(&member->store, &member->draft, member->stream, status == VOISIN_OK);
+    }
+    return status;
+}
+
+void vs_change_end(voisin_index *index, const voisin_stream *stream)
+{
+    for (int i = 0; i < index->member_count; i++) {
+        vs_stream_return(index->members[i].stream, stream);
+        index->members[i].stream = NULL;
+    }
+    unlock(index);
+}
+
+void vs_index_empty(voisin_index *index, voisin_type stored)
+{
+    vs_outline *outline = &index->outline;
+    for (int i = 0; i < index->member_count; i++) {
+        vs_member *member = &index->members[i];
+        member->draft = vs_store_emptied(&member->store, stored);
+    }
+    vs_change_settle(index, VOISIN_OK);
+    outline->stored = stored;
+    outline->count = 0;
+}
+
+voisin_status voisin_index_reset(voisin_index *index)
+{
+    VS_REQUIRE(index);
+    vs_outline *outline = &index->outline;
+    voisin_status status = vs_change_begin(index, NULL);
+    if (status == VOISIN_OK) {
+        bool half = outline->stored == VOISIN_TYPE_F16;
+        vs_index_empty(index, half ? VOISIN_TYPE_F16 : index->members->centroids.rows.stored.type);
+        outline->next_id = 0;
+        outline->positional = true;
+        for (int i = 0; i < index->member_count; i++)
+            vs_lanes_reclaim(&index->members[i].lanes);
+    }
+    vs_change_end(index, NULL);
+    return status;
+}
+
+voisin_status voisin_index_set_nprobe(voisin_index *index, int64_t nprobe)
+{
+    VS_REQUIRE(index);
+    VS_TRY(vs_nprobe_check(nprobe));
+    lock(index);
+    index->outline.nprobe = index->outline.lists ? nprobe : 0;
+    unlock(index);
+    return VOISIN_OK;
+}

@@ -1,0 +1,161 @@
+/* Making an index from records. It is one long change to an index that nobody else has yet. */
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "index/index.h"
+
+struct vs_intake {
+    voisin_index *index;
+    int64_t next_id;
+    bool positional; /* As the outline says. */
+    bool given_ids;
+};
+
+static voisin_status begin(voisin_index *index, const vs_outline *outline, bool certain,
+                           const void *centroids)
+{
+    for (int i = 0; i < index->member_count; i++)
+        index->members[i].store.filling = true;
+    VS_TRY(vs_change_begin(index, NULL));
+    if (outline->next_id < 0 ||
+        (certain && (outline->count < 0 || outline->count > VOISIN_MAX_ROWS)))
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "an index cannot have %" PRId64 " rows and %" PRId64 " for its next id",
+                       outline->count, outline->next_id);
+    if (outline->lists && outline->trained) {
+        VS_REQUIRE(centroids);
+        voisin_type real = vs_spec_real_type(outline);
+        VS_TRY(vs_index_set_centroids(
+            index, vs_operand_host(index->device, real, centroids, outline->lists, outline->dim),
+            real));
+    }
+    if (!certain || outline->count == 0)
+        return VOISIN_OK;
+    VS_TRY(vs_index_ready(index, "hold rows"));
+    return vs_index_append(index, (vs_batch){.room = outline->count, .tight = true});
+}
+
+voisin_status vs_intake_open(voisin_device *device, const vs_outline *outline, bool certain,
+                             const void *centroids, size_t scratch_bytes, vs_intake **out)
+{
+    *out = NULL;
+    vs_intake *intake = vs_calloc(1, sizeof *intake);
+    if (!intake)
+        return VOISIN_ERROR_MEMORY;
+    *intake = (vs_intake){.next_id = outline->next_id, .positional = outline->positional};
+    voisin_status status = vs_index_create(device, outline, scratch_bytes, &intake->index);
+    if (status == VOISIN_OK)
+        status = begin(intake->index, outline, certain, centroids);
+    if (status == VOISIN_OK)
+        *out = intake;
+    else
+        vs_intake_discard(intake);
+    return status;
+}
+
+static voisin_status check_lists(const vs_records *records, int64_t lists, int64_t number)
+{
+    VS_REQUIRE(records->lists);
+    for (int64_t i = 0; i < records->count; i++)
+        if (records->lists[i] < 0 || records->lists[i] >= lists)
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "row %" PRId64 " is in list %d, but there are %" PRId64 " lists",
+                           number + i, records->lists[i], lists);
+    return VOISIN_OK;
+}
+
+voisin_status vs_intake_put(vs_intake *intake, const vs_records *records)
+{
+    voisin_index *index = intake->index;
+    const vs_outline *outline = &index->outline;
+    if (records->count == 0)
+        return VOISIN_OK;
+    vs_batch batch = {
+        .rows = vs_operand_host(index->device, outline->stored, records->rows, records->count,
+                                outline->dim),
+        .ids = records->ids,
+        .first_id = outline->count,
+        .coded = true,
+        .lists = records->lists,
+    };
+    VS_TRY(vs_index_ready(index, "hold rows"));
+    VS_TRY(vs_rows_check(&batch.rows.array, outline->count));
+    if (records->ids)
+        VS_TRY(vs_ids_check(records->ids, records->count, outline->count));
+    if (outline->lists)
+        VS_TRY(check_lists(records, outline->lists, outline->count));
+    intake->given_ids |= records->ids != NULL;
+    return vs_index_append(index, batch);
+}
+
+static voisin_status map_member(vs_member *member, const int64_t *map, int64_t total, int64_t *ids)
+{
+    int64_t count = vs_store_count(&member->store);
+    vs_reading reading = {.count = count,
+                          .ids = vs_operand_host(member->device, VOISIN_TYPE_I64, ids, count, 1)};
+    VS_TRY(vs_store_read(&member->store, member->stream, &reading));
+    for (int64_t i = 0; i < count; i++) {
+        if (ids[i] < 0 || ids[i] >= total)
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "a row has the number %" PRId64 ", but there are ids for %" PRId64,
+                           ids[i], total);
+        ids[i] = map[ids[i]];
+    }
+    return vs_store_set_ids(&member->draft, member->stream, 0, ids, 0);
+}
+
+voisin_status vs_intake_map_ids(vs_intake *intake, const int64_t *map)
+{
+    voisin_index *index = intake->index;
+    int64_t total = index->outline.count;
+    VS_TRY(vs_ids_check(map, total, 0));
+    int64_t *ids = vs_calloc((size_t)total, sizeof *ids);
+    voisin_status status = ids ? VOISIN_OK : VOISIN_ERROR_MEMORY;
+    for (int i = 0; i < index->member_count && status == VOISIN_OK; i++)
+        status = map_member(&index->members[i], map, total, ids);
+    free(ids);
+    intake->given_ids = true;
+    return vs_change_settle(index, status);
+}
+
+/* Spare room stays if there is no memory to be rid of it. */
+static voisin_status finish_member(vs_member *member)
+{
+    vs_store *store = &member->store, *draft = &member->draft;
+    if (store->rows.capacity > store->rows.stored.rows) {
+        voisin_status status = vs_store_compact(draft, member->stream, false, NULL);
+        vs_store_settle(store, draft, member->stream, status == VOISIN_OK);
+        if (status != VOISIN_ERROR_MEMORY)
+            VS_TRY(status);
+    }
+    return vs_store_finish(draft, member->stream);
+}
+
+voisin_status vs_intake_finish(vs_intake *intake, voisin_index **out)
+{
+    voisin_index *index = intake->index;
+    vs_outline *outline = &index->outline;
+    voisin_status status = VOISIN_OK;
+    for (int i = 0; i < index->member_count && status == VOISIN_OK; i++)
+        status = finish_member(&index->members[i]);
+    *out = NULL;
+    if (vs_change_settle(index, status) == VOISIN_OK) {
+        outline->next_id = VS_MAX(intake->next_id, outline->count);
+        outline->positional = outline->count ? !intake->given_ids : intake->positional;
+        atomic_fetch_add(&index->references, 1);
+        *out = index;
+    }
+    vs_intake_discard(intake);
+    return status;
+}
+
+void vs_intake_discard(vs_intake *intake)
+{
+    if (!intake)
+        return;
+    if (intake->index)
+        vs_change_end(intake->index, NULL);
+    voisin_index_release(intake->index);
+    free(intake);
+}

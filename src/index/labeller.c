@@ -1,0 +1,53 @@
+#include "index/labeller.h"
+
+#include "base/checked.h"
+#include "base/status.h"
+#include "index/job.h"
+
+static vs_assign slice(vs_assign assign, int64_t first, int64_t count)
+{
+    assign.points = vs_array_slice(assign.points, first, count);
+    assign.labels = vs_array_slice(assign.labels, first, count);
+    assign.distances = vs_array_slice(assign.distances, first, count);
+    return assign;
+}
+
+static voisin_status find_scratch(vs_labeller *labeller, voisin_stream *stream,
+                                  const vs_assign *assign, int64_t *batch)
+{
+    const voisin_device *device = stream->device;
+    for (*batch = VS_MIN(assign->points.rows, VS_MAX_BATCH);; *batch = vs_div_up(*batch, 2)) {
+        vs_assign part = slice(*assign, 0, *batch);
+        size_t bytes = vs_kernels_of(device)->assign_bytes(device, &part);
+        if (labeller->scratch && voisin_buffer_size(labeller->scratch) >= bytes)
+            return VOISIN_OK;
+        if (bytes > labeller->limit && *batch > 1)
+            continue;
+        vs_labeller_clear(labeller, stream);
+        voisin_status status = vs_buffer_pooled(stream, bytes, &labeller->scratch);
+        if (status != VOISIN_ERROR_MEMORY || *batch == 1)
+            return status;
+        labeller->limit = bytes - (bytes > 0);
+    }
+}
+
+voisin_status vs_labeller_run(vs_labeller *labeller, voisin_stream *stream, vs_assign assign)
+{
+    int64_t total = assign.points.rows, batch = 0;
+    VS_TRY(find_scratch(labeller, stream, &assign, &batch));
+    assign.again &= labeller->primed && batch == total;
+    labeller->primed = batch == total;
+    for (int64_t first = 0; first < total; first += batch) {
+        vs_assign part = slice(assign, first, VS_MIN(batch, total - first));
+        VS_TRY(
+            vs_kernels_of(stream->device)->assign(stream, &part, vs_range_all(labeller->scratch)));
+    }
+    return VOISIN_OK;
+}
+
+void vs_labeller_clear(vs_labeller *labeller, voisin_stream *stream)
+{
+    voisin_buffer_release(labeller->scratch, stream);
+    labeller->scratch = NULL;
+    labeller->primed = false;
+}

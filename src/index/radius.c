@@ -1,0 +1,255 @@
+/* Radius search, by k-nearest searches: a query whose last result is still inside the radius is
+ * searched again with a much larger k. */
+#include <voisin/radius.h>
+
+#include <math.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "index/index.h"
+#include "index/mode.h"
+#include "runtime/stream.h"
+
+/* One search asks for no more results, and copies no more bytes of queries, unless one query needs
+ * it. */
+#define MOST_RESULTS ((int64_t)4 << 20)
+#define MOST_QUERY_BYTES ((size_t)16 << 20)
+/* The first batch is small, since it only guesses k. */
+#define FIRST_QUERIES 512
+#define FIRST_K 32
+#define FEWEST_K 8
+#define K_GROWTH 8
+
+typedef struct results {
+    int64_t count, room;
+    int64_t *ids;
+    float *distances;
+} results;
+
+typedef struct radius_search {
+    voisin_index *index;
+    voisin_stream *stream;
+    vs_job job; /* Of all the queries, with no outputs. */
+    double radius;
+    int64_t *offsets;
+    results found; /* Of one k-nearest search. */
+    results batch; /* Of the batch's queries, in the order in which they were settled. */
+    results all;
+    /* For each query of the batch: where its results are in `batch`, and how many. */
+    int64_t *starts, *lengths;
+    /* The queries that are not settled yet, and a copy of their rows on the host. */
+    int64_t *pending;
+    char *rows;
+} radius_search;
+
+static voisin_status make_room(results *list, int64_t count)
+{
+    if (count <= list->room && list->ids)
+        return VOISIN_OK;
+    int64_t room = VS_MAX(count, list->room + list->room / 2);
+    int64_t *ids = vs_realloc(list->ids, (size_t)room, sizeof *ids);
+    list->ids = ids ? ids : list->ids;
+    float *distances = ids ? vs_realloc(list->distances, (size_t)room, sizeof *distances) : NULL;
+    if (!distances)
+        return VOISIN_ERROR_MEMORY;
+    list->distances = distances;
+    list->room = room;
+    return VOISIN_OK;
+}
+
+static voisin_status append(results *to, const results *from, int64_t first, int64_t count)
+{
+    VS_TRY(make_room(to, to->count + count));
+    memcpy(to->ids + to->count, from->ids + first, (size_t)count * sizeof *to->ids);
+    memcpy(to->distances + to->count, from->distances + first, (size_t)count * sizeof(float));
+    to->count += count;
+    return VOISIN_OK;
+}
+
+static void free_results(results *list)
+{
+    free(list->ids);
+    free(list->distances);
+}
+
+static int64_t count_inside(const radius_search *s, int64_t first, int64_t k)
+{
+    bool ascending = s->index->outline.metric == VOISIN_METRIC_L2;
+    const float *distances = s->found.distances + first;
+    int64_t count = 0;
+    while (count < k && (ascending ? distances[count] < s->radius : distances[count] > s->radius))
+        count++;
+    return count;
+}
+
+/* Searches `count` of the pending queries, from `first`, and keeps the results of those for which
+ * k is enough. Others get the length -1. */
+static voisin_status search_some(radius_search *s, vs_operand queries, int64_t first, int64_t count,
+                                 int64_t k)
+{
+    voisin_device *device = s->index->device;
+    VS_TRY(make_room(&s->found, count * k));
+    vs_job job = s->job;
+    job.queries = vs_operand_slice(queries, first, count);
+    job.k = k;
+    job.ids = vs_operand_host(device, VOISIN_TYPE_I64, s->found.ids, count, k);
+    job.distances = vs_operand_host(device, VOISIN_TYPE_F32, s->found.distances, count, k);
+    VS_TRY(vs_index_run(s->index, job, NULL, s->stream, false));
+
+    voisin_status status = VOISIN_OK;
+    fenv_t callers;
+    vs_mode_enter(&callers);
+    for (int64_t i = 0; i < count && status == VOISIN_OK; i++) {
+        int64_t query = s->pending[first + i], inside = count_inside(s, i * k, k);
+        bool settled = inside < k || k >= s->index->outline.count;
+        s->starts[query] = s->batch.count;
+        s->lengths[query] = settled ? inside : -1;
+        if (settled)
+            status = append(&s->batch, &s->found, i * k, inside);
+    }
+    vs_mode_leave(&callers);
+    return status;
+}
+
+/* Drops the settled queries from the pending ones, whose rows are then on the host. */
+static voisin_status keep_unsettled(radius_search *s, vs_operand *queries)
+{
+    const voisin_array *array = &queries->array;
+    size_t width = vs_array_row_bytes(array);
+    vs_operand copy =
+        vs_operand_host(s->index->device, array->type, s->rows, array->rows, array->cols);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < array->rows; i++) {
+        if (s->lengths[s->pending[i]] >= 0)
+            continue;
+        if (kept == 0 && array->data != s->rows)
+            VS_TRY(vs_stream_settle(s->stream, vs_operand_copy(s->stream, copy, *queries)));
+        memmove(s->rows + (size_t)kept * width, s->rows + (size_t)i * width, width);
+        s->pending[kept++] = s->pending[i];
+    }
+    *queries = vs_operand_slice(copy, 0, kept);
+    return VOISIN_OK;
+}
+
+static voisin_status search_batch(radius_search *s, int64_t first, int64_t count, int64_t k,
+                                  const vs_meter *meter)
+{
+    vs_operand queries = vs_operand_slice(s->job.queries, first, count);
+    s->batch.count = 0;
+    for (int64_t i = 0; i < count; i++)
+        s->pending[i] = i;
+    /* Each pass takes half of what is left of the batch's progress. */
+    for (vs_meter left = *meter; queries.array.rows; k *= K_GROWTH) {
+        k = VS_MIN(k, VS_MAX(s->index->outline.count, 1));
+        int64_t pending = queries.array.rows, step = vs_div_up(MOST_RESULTS, k);
+        for (int64_t at = 0; at < pending; at += step) {
+            int64_t some = VS_MIN(step, pending - at);
+            s->job.meter = vs_meter_part(&left, at, some, 2 * pending);
+            VS_TRY(search_some(s, queries, at, some, k));
+        }
+        VS_TRY(keep_unsettled(s, &queries));
+        left = vs_meter_part(&left, 1, 1, 2);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        VS_TRY(append(&s->all, &s->batch, s->starts[i], s->lengths[i]));
+        s->offsets[first + i + 1] = s->all.count;
+    }
+    return vs_meter_report(meter, NULL, 1, 1);
+}
+
+/* The smallest k, of a few to each doubling, that settled all but a sixteenth of the last batch. */
+static int64_t fitting_k(const int64_t *lengths, int64_t count)
+{
+    for (int64_t k = FEWEST_K;; k += k / 2) {
+        int64_t unsettled = 0;
+        for (int64_t i = 0; i < count; i++)
+            unsettled += lengths[i] >= k;
+        if (unsettled <= count / 16)
+            return k;
+    }
+}
+
+static voisin_status search_all(radius_search *s, const vs_meter *meter)
+{
+    int64_t total = s->job.queries.array.rows;
+    size_t width = vs_array_row_bytes(&s->job.queries.array);
+    int64_t most = VS_MIN(MOST_RESULTS / FEWEST_K, (int64_t)(MOST_QUERY_BYTES / width));
+    most = VS_MIN(most, total);
+    s->offsets = vs_calloc((size_t)total + 1, sizeof *s->offsets);
+    s->starts = vs_calloc((size_t)most, 3 * sizeof *s->starts);
+    s->rows = vs_alloc_aligned((size_t)most * width);
+    if (!s->offsets || !s->starts || !s->rows)
+        return VOISIN_ERROR_MEMORY;
+    s->lengths = s->starts + most;
+    s->pending = s->lengths + most;
+    VS_TRY(make_room(&s->all, 0));
+
+    for (int64_t first = 0, k = FIRST_K, count = 0; first < total; first += count) {
+        count = first ? vs_div_up(MOST_RESULTS, k) : FIRST_QUERIES;
+        count = VS_MIN(count, VS_MIN(most, total - first));
+        vs_meter part = vs_meter_part(meter, first, count, total);
+        VS_TRY(search_batch(s, first, count, k, &part));
+        k = fitting_k(s->lengths, count);
+    }
+    return VOISIN_OK;
+}
+
+static voisin_status check(voisin_index *index, const voisin_radius_params *params, vs_job *job)
+{
+    *job = (vs_job){.nprobe = params->nprobe, .scratch_limit = index->scratch_limit};
+    VS_TRY(vs_stream_check(index->device, params->stream));
+    if (isnan(params->radius))
+        return vs_fail(VOISIN_ERROR_INVALID, "the radius is NaN");
+    VS_TRY(vs_nprobe_check(params->nprobe));
+    VS_TRY(vs_operand_rows(index->device, &params->queries, "queries", index->outline.dim,
+                           &job->queries));
+    return vs_operand_ids(index->device, &params->allow, "allow", &job->allow);
+}
+
+voisin_status voisin_index_search_radius(voisin_index *index, const voisin_radius_params *params,
+                                         voisin_matches **out)
+{
+    VS_REQUIRE(out);
+    *out = NULL;
+    VS_REQUIRE(index);
+    VS_REQUIRE(params);
+    VS_REQUIRE_KNOWN(params);
+    radius_search s = {.index = index, .radius = params->radius};
+    VS_TRY(check(index, params, &s.job));
+    VS_TRY(vs_stream_obtain(index->device, params->stream, &s.stream));
+
+    vs_meter meter = vs_meter_of(params->progress, "the search");
+    pthread_rwlock_rdlock(&index->lock);
+    voisin_status status = vs_index_ready(index, "search");
+    if (status == VOISIN_OK)
+        status = search_all(&s, &meter);
+    pthread_rwlock_unlock(&index->lock);
+    vs_stream_return(s.stream, params->stream);
+    free_results(&s.found);
+    free_results(&s.batch);
+    free(s.starts);
+    free(s.rows);
+
+    *out = status == VOISIN_OK ? vs_calloc(1, sizeof **out) : NULL;
+    if (!*out) {
+        free_results(&s.all);
+        free(s.offsets);
+        return status == VOISIN_OK ? VOISIN_ERROR_MEMORY : status;
+    }
+    **out = (voisin_matches){.queries = params->queries.rows,
+                             .offsets = s.offsets,
+                             .ids = s.all.ids,
+                             .distances = s.all.distances};
+    return VOISIN_OK;
+}
+
+void voisin_matches_release(voisin_matches *matches)
+{
+    if (!matches)
+        return;
+    free((void *)matches->offsets);
+    free((void *)matches->ids);
+    free((void *)matches->distances);
+    free(matches);
+}

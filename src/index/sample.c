@@ -1,0 +1,73 @@
+#include "index/sample.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/status.h"
+
+/* Sampled host rows are gathered this much at a time. */
+#define GATHER_BYTES ((size_t)4 << 20)
+
+/* A linear congruential generator with Knuth's constants, of which only the top half is used. */
+static uint64_t advance(uint64_t state)
+{
+    return state * 6364136223846793005u + 1442695040888963407u;
+}
+
+static void choose(uint64_t seed, int64_t total, int64_t count, int32_t *picks)
+{
+    /* Seeds that are close give sequences that are not. */
+    uint64_t state = seed;
+    for (int i = 0; i < 3; i++)
+        state = advance(state ^ state >> 29);
+    int64_t shortest = total / count, extra = total % count;
+    for (int64_t i = 0, first = 0, owed = 0; i < count; i++) {
+        owed += extra;
+        int64_t length = shortest + (owed >= count);
+        owed -= owed >= count ? count : 0;
+        state = advance(state);
+        picks[i] = (int32_t)(first + (int64_t)((state >> 32) * (uint64_t)length >> 32));
+        first += length;
+    }
+}
+
+static voisin_status gather_on_host(voisin_stream *stream, const voisin_array *from,
+                                    const int32_t *picks, voisin_array to)
+{
+    size_t width = vs_array_row_bytes(from);
+    int64_t step = VS_MIN(to.rows, (int64_t)(GATHER_BYTES / width));
+    char *rows = vs_alloc_aligned((size_t)step * width);
+    voisin_status status = rows ? VOISIN_OK : VOISIN_ERROR_MEMORY;
+    for (int64_t first = 0; first < to.rows && status == VOISIN_OK; first += step) {
+        int64_t count = VS_MIN(step, to.rows - first);
+        for (int64_t i = 0; i < count; i++)
+            memcpy(rows + (size_t)i * width,
+                   (const char *)from->data + (size_t)picks[first + i] * from->stride, width);
+        status = vs_array_write(stream, vs_array_slice(to, first, count), rows);
+    }
+    free(rows);
+    return status;
+}
+
+static voisin_status gather_on_device(voisin_stream *stream, const voisin_array *from,
+                                      const int32_t *picks, voisin_array to)
+{
+    vs_move move = {.from = *from, .to = to};
+    VS_TRY(vs_picks_create(stream, picks, to.rows, &move.picks));
+    voisin_status status = vs_kernels_of(stream->device)->move(stream, &move);
+    voisin_buffer_release(move.picks.buffer, stream);
+    return status;
+}
+
+voisin_status vs_sample_rows(voisin_stream *stream, vs_operand from, uint64_t seed, voisin_array to)
+{
+    int32_t *picks = vs_realloc(NULL, (size_t)to.rows, sizeof *picks);
+    if (!picks)
+        return VOISIN_ERROR_MEMORY;
+    choose(seed, from.array.rows, to.rows, picks);
+    voisin_status status = from.on_host ? gather_on_host(stream, &from.array, picks, to)
+                                        : gather_on_device(stream, &from.array, picks, to);
+    free(picks);
+    return status;
+}

@@ -1,0 +1,45 @@
+/* A k-nearest search of an index: checks the call, takes the lock, and hands over to a lane. */
+#include "base/checked.h"
+#include "index/index.h"
+#include "runtime/stream.h"
+
+voisin_status vs_index_run(voisin_index *index, vs_job job, vs_lane *lane, voisin_stream *stream,
+                           bool may_queue)
+{
+    const vs_outline *outline = &index->outline;
+    job.nprobe = job.nprobe ? job.nprobe : vs_spec_nprobe(outline);
+    job.nprobe = VS_MIN(job.nprobe, outline->lists);
+    vs_member *member = index->members;
+    return vs_lanes_run(&member->lanes, lane, &job, &member->store, stream, may_queue);
+}
+
+voisin_status vs_index_search(voisin_index *index, const voisin_search_params *params, vs_seat seat)
+{
+    VS_TRY(vs_stream_check(index->device, params->stream));
+    vs_job job;
+    VS_TRY(vs_job_check(index->device, &params->queries, index->outline.dim, params->k,
+                        &params->out_ids, &params->out_distances, &job));
+    VS_TRY(vs_nprobe_check(params->nprobe));
+    VS_TRY(vs_operand_ids(index->device, &params->allow, "allow", &job.allow));
+    job.nprobe = params->nprobe;
+    job.scratch_limit = seat.scratch_limit;
+    job.meter = vs_meter_of(params->progress, "the search");
+    voisin_stream *given = params->stream ? params->stream : seat.stream, *stream = NULL;
+    VS_TRY(vs_stream_obtain(index->device, given, &stream));
+
+    pthread_rwlock_rdlock(&index->lock);
+    voisin_status status = vs_index_ready(index, "search");
+    if (status == VOISIN_OK)
+        status = vs_index_run(index, job, seat.lane, stream, params->stream != NULL);
+    pthread_rwlock_unlock(&index->lock);
+    vs_stream_return(stream, given);
+    return status;
+}
+
+voisin_status voisin_index_search(voisin_index *index, const voisin_search_params *params)
+{
+    VS_REQUIRE(index);
+    VS_REQUIRE(params);
+    VS_REQUIRE_KNOWN(params);
+    return vs_index_search(index, params, (vs_seat){.scratch_limit = index->scratch_limit});
+}

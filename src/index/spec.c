@@ -1,0 +1,104 @@
+#include "index/spec.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/checked.h"
+#include "index/job.h"
+
+/* Moves past `word`, which is in lower case, and the spaces around it. Not strncasecmp, which in a
+ * Turkish locale does not know "IVF". */
+static bool skip(const char **text, const char *word)
+{
+    const char *at = *text;
+    while (*at == ' ')
+        at++;
+    for (; *word; word++, at++)
+        if ((*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at) != *word)
+            return false;
+    while (*at == ' ')
+        at++;
+    *text = at;
+    return true;
+}
+
+voisin_status vs_spec_parse(const char *spec, vs_outline *outline)
+{
+    const char *at = spec ? spec : "Flat";
+    bool ivf = skip(&at, "ivf"), known = !ivf || (*at >= '0' && *at <= '9');
+    outline->lists = 0;
+    for (; ivf && *at >= '0' && *at <= '9'; at++)
+        outline->lists = VS_MIN(outline->lists * 10 + (*at - '0'), VOISIN_MAX_LISTS + 1);
+    known = known && (!ivf || skip(&at, ","));
+    bool half = skip(&at, "sqfp16");
+    outline->stored = half ? VOISIN_TYPE_F16 : VOISIN_TYPE_F32;
+    if (!known || !(half || skip(&at, "flat")) || *at)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "index kind \"%.60s\" is not supported; this release has Flat, SQfp16, "
+                       "IVF<n>,Flat and IVF<n>,SQfp16",
+                       spec);
+    if (ivf && (outline->lists < 1 || outline->lists > VOISIN_MAX_LISTS))
+        return vs_fail(VOISIN_ERROR_INVALID, "index kind \"%.60s\": there must be 1 to %d lists",
+                       spec, VOISIN_MAX_LISTS);
+    return VOISIN_OK;
+}
+
+void vs_spec_name(const vs_outline *outline, char *name, size_t size)
+{
+    const char *rows = outline->stored == VOISIN_TYPE_F16 ? "SQfp16" : "Flat";
+    if (outline->lists)
+        snprintf(name, size, "IVF%d,%s", (int)outline->lists, rows);
+    else
+        snprintf(name, size, "%s", rows);
+}
+
+voisin_status vs_nprobe_check(int64_t nprobe)
+{
+    if (nprobe >= 0)
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_INVALID,
+                   "nprobe is %" PRId64 "; it must be at least 1, or 0 for the default", nprobe);
+}
+
+voisin_status vs_spec_check(vs_outline *outline)
+{
+    VS_TRY(vs_metric_check(outline->metric));
+    VS_TRY(vs_nprobe_check(outline->nprobe));
+    if (outline->dim < 1 || outline->dim > VOISIN_MAX_DIM)
+        return vs_fail(VOISIN_ERROR_INVALID, "dim is %" PRId64 "; it must be 1 to %d", outline->dim,
+                       VOISIN_MAX_DIM);
+    if (outline->lists < 0 || outline->lists > VOISIN_MAX_LISTS)
+        return vs_fail(VOISIN_ERROR_INVALID, "%" PRId64 " lists; there may be up to %d",
+                       outline->lists, VOISIN_MAX_LISTS);
+    if ((unsigned)outline->routing > VOISIN_ROUTING_IP)
+        return vs_fail(VOISIN_ERROR_INVALID, "routing %d is not the metric, l2 or ip",
+                       (int)outline->routing);
+    if (outline->stored != VOISIN_TYPE_F32 && outline->stored != VOISIN_TYPE_F16 &&
+        (outline->stored != VOISIN_TYPE_F64 || outline->dim > VS_WIDE_DIM))
+        return vs_fail(VOISIN_ERROR_INVALID, "rows of %" PRId64 " dimensions are not stored as %s",
+                       outline->dim, voisin_type_name(outline->stored));
+    if (!outline->lists) {
+        outline->routing = VOISIN_ROUTING_METRIC;
+        outline->nprobe = 0;
+        outline->trained = true;
+    }
+    return VOISIN_OK;
+}
+
+int64_t vs_spec_nprobe(const vs_outline *outline)
+{
+    if (outline->nprobe || !outline->lists)
+        return outline->nprobe;
+    int64_t root = 1;
+    for (int64_t step = 4096; step; step /= 2)
+        if ((root + step) * (root + step - 1) < outline->lists)
+            root += step;
+    return root;
+}
+
+voisin_metric vs_spec_routing(const vs_outline *outline)
+{
+    if (outline->routing == VOISIN_ROUTING_METRIC)
+        return outline->metric;
+    return outline->routing == VOISIN_ROUTING_L2 ? VOISIN_METRIC_L2 : VOISIN_METRIC_IP;
+}

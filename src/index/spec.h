@@ -1,0 +1,28 @@
+/* The kinds of index: their names, and the settings that they may have. */
+#ifndef VS_INDEX_SPEC_H
+#define VS_INDEX_SPEC_H
+
+#include "index/records.h"
+
+/* Sets `lists` and `stored` from a FAISS factory string. */
+voisin_status vs_spec_parse(const char *spec, vs_outline *outline);
+void vs_spec_name(const vs_outline *outline, char *name, size_t size);
+
+/* Checks the settings, and drops those that only IVF has from other kinds. */
+voisin_status vs_spec_check(vs_outline *outline);
+
+voisin_status vs_nprobe_check(int64_t nprobe);
+
+/* For a search that names none. It may be above the number of lists. */
+int64_t vs_spec_nprobe(const vs_outline *outline);
+
+/* The metric of the centroids. */
+voisin_metric vs_spec_routing(const vs_outline *outline);
+
+/* What holds the rows and the centroids without loss. */
+static inline voisin_type vs_spec_real_type(const vs_outline *outline)
+{
+    return outline->stored == VOISIN_TYPE_F64 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32;
+}
+
+#endif
