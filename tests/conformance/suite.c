@@ -80,7 +80,15 @@ voisin_buffer *upload(voisin_stream *stream, const void *data, size_t size)
     return buffer;
 }
 
-/* An argument picks tests by a pattern, such as "duplicates*". */
+bool watch(void *user, double done)
+{
+    watcher *seen = user;
+    seen->fell |= done <= seen->last;
+    seen->last = done;
+    return ++seen->calls != seen->stop_at;
+}
+
+/* Each argument picks tests by a pattern, such as "duplicates*". */
 int main(int argc, char **argv)
 {
     const char *name = getenv("VOISIN_TEST_DEVICE"), *level = getenv("VOISIN_SIMD");
@@ -97,10 +105,13 @@ int main(int argc, char **argv)
         return EXIT_SKIPPED;
     }
     printf("%s (%s), running %s\n", info->name, info->model, info->image);
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
-    int failed = run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests() +
-                 run_cloud_tests();
+    int failed = 0;
+    for (int i = argc > 1; i < argc; i++) {
+        cmocka_set_test_filter(i ? argv[i] : "*");
+        failed += run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests() +
+                  run_cloud_tests() + run_ivf_tests() + run_id_tests() + run_radius_tests() +
+                  run_kmeans_tests() + run_model_tests();
+    }
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -33,10 +33,34 @@ void check_search(table base, table queries, voisin_metric metric, int64_t k);
 /* A buffer with a copy of `size` bytes. */
 voisin_buffer *upload(voisin_stream *stream, const void *data, size_t size);
 
+static inline voisin_array as_f32(table data)
+{
+    return table_encode(data, VOISIN_TYPE_F32, 0);
+}
+
+static inline voisin_status add(voisin_index *index, voisin_array rows)
+{
+    return voisin_index_add(index, &(voisin_add_params){.rows = rows});
+}
+
+/* A progress callback that cancels at call `stop_at`, if that is not 0. */
+typedef struct watcher {
+    int calls, stop_at;
+    double last;
+    bool fell; /* A report was not above the one before. */
+} watcher;
+
+bool watch(void *user, double done);
+
 int run_runtime_tests(void);
 int run_result_tests(void);
 int run_array_tests(void);
 int run_index_tests(void);
 int run_cloud_tests(void);
+int run_ivf_tests(void);
+int run_id_tests(void);
+int run_radius_tests(void);
+int run_kmeans_tests(void);
+int run_model_tests(void);
 
 #endif

@@ -4,16 +4,6 @@
 
 #include "conformance/suite.h"
 
-static voisin_array as_f32(table data)
-{
-    return table_encode(data, VOISIN_TYPE_F32, 0);
-}
-
-static voisin_status add(voisin_index *index, voisin_array rows)
-{
-    return voisin_index_add(index, &(voisin_add_params){.rows = rows});
-}
-
 /* Later rows drift away from the first and grow, so the screen's centre and scale go stale. */
 static void rows_added_in_many_batches(void **state)
 {
@@ -174,20 +164,6 @@ static void rows_in_parts_against_themselves(void **state)
     voisin_device_release(small);
 }
 
-typedef struct watcher {
-    int calls, stop_at;
-    double last;
-    bool rising;
-} watcher;
-
-static bool watch(void *user, double done)
-{
-    watcher *seen = user;
-    seen->rising &= done > seen->last;
-    seen->last = done;
-    return ++seen->calls != seen->stop_at;
-}
-
 static void progress_rises_to_one_and_can_cancel(void **state)
 {
     (void)state;
@@ -196,7 +172,7 @@ static void progress_rises_to_one_and_can_cancel(void **state)
     assert_ok(
         voisin_index_create(device, &(voisin_index_params){.dim = 8, .scratch_bytes = 1}, &index));
     assert_ok(add(index, as_f32(base)));
-    watcher seen = {.stop_at = 2, .rising = true};
+    watcher seen = {.stop_at = 2};
     results found = results_create(12, 3);
     voisin_search_params params = {.queries = as_f32(queries),
                                    .k = 3,
@@ -206,9 +182,9 @@ static void progress_rises_to_one_and_can_cancel(void **state)
     assert_fails(VOISIN_ERROR_CANCELLED, "cancelled", voisin_index_search(index, &params));
     assert_int_equal(seen.calls, 2);
 
-    seen = (watcher){.rising = true};
+    seen = (watcher){0};
     assert_ok(voisin_index_search(index, &params));
-    assert_true(seen.rising && seen.calls > 2 && seen.last == 1);
+    assert_true(!seen.fell && seen.calls > 2 && seen.last == 1);
     assert_exact(base, queries, VOISIN_METRIC_L2, false, found);
     voisin_index_release(index);
 }

@@ -31,4 +31,23 @@ bool results_equal(results a, results b);
 void assert_exact(table base, table queries, voisin_metric metric, bool exclude_self,
                   results found);
 
+/* The rows that one query may find. */
+typedef struct candidates {
+    table base;
+    voisin_metric metric;
+    const int64_t *ids;   /* NULL: a row's position. */
+    const int64_t *by_id; /* With `ids`: the rows in the order of their ids. */
+    const bool *admitted; /* NULL: all. */
+} candidates;
+
+/* The same for one query. */
+void assert_best(candidates among, const double *query, results found);
+
+/* Fails the test unless `found` is all of them within the radius, in order. */
+void assert_within(candidates among, const double *query, double radius, results found);
+
+/* How good a row is for a query, the lower the better, and by how much a search may be off. */
+double key_of(const double *query, const double *row, int64_t dim, voisin_metric metric,
+              double *tolerance);
+
 #endif

@@ -16,10 +16,20 @@ void *allocate(size_t count, size_t size)
     return blocks[block_count++] = block;
 }
 
+size_t allocation_mark(void)
+{
+    return block_count;
+}
+
+void free_since(size_t mark)
+{
+    while (block_count > mark)
+        free(blocks[--block_count]);
+}
+
 void free_all(void)
 {
-    while (block_count)
-        free(blocks[--block_count]);
+    free_since(0);
     free(blocks);
     blocks = NULL;
 }

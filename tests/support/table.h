@@ -14,6 +14,10 @@ typedef struct table {
 void *allocate(size_t count, size_t size);
 void free_all(void);
 
+/* Frees early what has been allocated since a mark. */
+size_t allocation_mark(void);
+void free_since(size_t mark);
+
 void seed_random(uint64_t seed);
 uint64_t random_below(uint64_t limit);
 double random_uniform(void);

@@ -1,0 +1,237 @@
+/* Ids, filters and removal, on every kind of index. In 3 dimensions Flat is the tree. */
+#include <math.h>
+#include <pthread.h>
+
+#include "conformance/model.h"
+
+static size_t bytes_of(voisin_index *index)
+{
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(index, &info));
+    return info.bytes;
+}
+
+/* Each row is one of a few, so ids alone settle the order. They fall, and come in pairs. */
+static void ties_go_by_id_whatever_the_order_of_the_rows(void **state)
+{
+    (void)state;
+    static const int64_t dims[] = {1, 3, 40};
+    for (size_t i = 0; i < COUNT(kinds) * COUNT(dims); i++) {
+        int64_t dim = dims[i % 3], count = i < 3 ? 12000 : 4000;
+        table few = table_normal(3, dim, 0, 1), rows = table_zeros(count, dim);
+        id_list ids = ids_below(count, (int64_t)1 << 40);
+        for (int64_t row = 0; row < count; row++) {
+            memcpy(row_at(rows, row), row_at(few, (int64_t)random_below(3)), (size_t)dim * 8);
+            ids.values[row] = row % 3 ? (count - row) / 2 : ids.values[row];
+        }
+        voisin_metric metric = i < 3 ? VOISIN_METRIC_L2 : (voisin_metric)(i / 3 % 3);
+        model m = model_of(kinds[i / 3], metric, rows, ids);
+        model_add(&m, few, VOISIN_TYPE_F32, ids_from(1, 3, 0));
+        m.every = 23;
+        model_search(&m, (question){.queries = table_slice(rows, 0, 70), .k = 9});
+        model_search(&m, (question){.queries = table_normal(1, dim, 0, 1), .k = 300});
+        voisin_index_release(m.index);
+    }
+}
+
+static void filters_from_no_row_to_all(void **state)
+{
+    (void)state;
+    static const struct {
+        int kind;
+        int64_t rows, dim;
+        voisin_metric metric;
+    } cases[] = {{0, 20000, 3, VOISIN_METRIC_L2},  {0, 20000, 40, VOISIN_METRIC_L2},
+                 {0, 5000, 130, VOISIN_METRIC_IP}, {1, 6000, 7, VOISIN_METRIC_COSINE},
+                 {2, 12000, 40, VOISIN_METRIC_L2}, {3, 5000, 7, VOISIN_METRIC_IP}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        size_t mark = allocation_mark();
+        int64_t count = cases[i].rows, dim = cases[i].dim;
+        model m = model_of(kinds[cases[i].kind], cases[i].metric, table_normal(count, dim, 0, 1),
+                           i % 2 ? ids_below(count, count) : NO_IDS);
+        id_list filters[] = {ids_from(0, 0, 1), ids_from(-5, 9, 1), ids_below(count / 100, count),
+                             ids_below(count, count), ids_from(count - 1, count, -1)};
+        m.every = 33;
+        for (size_t f = 0; f < COUNT(filters); f++) {
+            question asked = {table_normal(100, dim, 0, 1), .k = 10, .allow = filters[f]};
+            m.resident = (i + f) % 2;
+            results all = model_search(&m, asked);
+            asked.queries = table_slice(asked.queries, 50, 1);
+            assert_true(results_equal(model_search(&m, asked), results_slice(all, 50, 1)));
+            if (f == 2)
+                model_remove(&m, ids_below(count / 6, count), false);
+        }
+        voisin_index_release(m.index);
+        free_since(mark);
+    }
+}
+
+/* A threshold that is taken from all the rows would leave no result. */
+static void a_filter_or_a_removal_of_all_the_near_rows(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < 3; i++) {
+        int64_t dim = i ? 24 : 3;
+        table rows = table_normal(16000, dim, 0, 1);
+        for (int64_t at = 0; at < rows.rows * dim; at++)
+            rows.values[at] += at / dim % 5 ? 30 : 0;
+        model m = model_of(i < 2 ? "Flat" : "IVF8,Flat", VOISIN_METRIC_L2, rows, NO_IDS);
+        question asked = {table_normal(80, dim, 0, 1), .k = 10, .nprobe = 8,
+                          .allow = ids_from(1, 3200, 5)};
+        m.every = 27;
+        model_search(&m, asked);
+        model_remove(&m, ids_from(0, 3200, 5), false);
+        asked.allow = NO_IDS;
+        model_search(&m, asked);
+        voisin_index_release(m.index);
+    }
+}
+
+static void removed_rows_give_their_memory_back(void **state)
+{
+    (void)state;
+    for (size_t kind = 0; kind < COUNT(kinds); kind++) {
+        model m = model_of(kinds[kind], VOISIN_METRIC_L2, table_normal(4000, 32, 0, 1), NO_IDS);
+        size_t full = bytes_of(m.index);
+        model_remove(&m, ids_from(0, 800, 5), false);
+        model_remove(&m, ids_from(1, 2000, 2), false);
+        assert_in_range(bytes_of(m.index), 1, full / 4 * 3);
+        model_add(&m, table_normal(3, 32, 0, 1), VOISIN_TYPE_F32, NO_IDS);
+        assert_int_equal(m.ids[m.rows.rows - 1], 4002);
+        model_export(&m, 0, m.rows.rows);
+        model_remove(&m, ids_from(0, 4003, 1), false);
+        assert_in_range(bytes_of(m.index), 0, full / 4);
+        model_search(&m, (question){.queries = table_normal(2, 32, 0, 1), .k = 2});
+        voisin_index_release(m.index);
+    }
+}
+
+static void a_remove_succeeds_with_no_memory_to_compact(void **state)
+{
+    (void)state;
+    table rows = table_normal(8000, 32, 0, 1);
+    voisin_index *sized = index_of(as_f32(rows), VOISIN_METRIC_L2);
+    voisin_device *small =
+        open_again((voisin_device_params){.memory_budget = bytes_of(sized) / 2 * 3, .threads = 1});
+    voisin_index_release(sized);
+    model m = model_create(small, (voisin_index_params){.dim = 32, .spec = "Flat"}, rows.rows);
+    model_add(&m, rows, VOISIN_TYPE_F32, NO_IDS);
+    size_t full = bytes_of(m.index);
+    id_list ids = ids_from(0, 2001, 3);
+    voisin_remove_params params = {voisin_array_i64(ids.values, ids.count, 1), .renumber = true};
+    assert_fails(VOISIN_ERROR_MEMORY, "budget", voisin_index_remove(m.index, &params, NULL));
+    model_export(&m, 0, 100);
+    model_remove(&m, ids, false);
+    assert_true(bytes_of(m.index) >= full);
+    model_export(&m, 0, 100);
+    voisin_index_release(m.index);
+    voisin_device_release(small);
+}
+
+static void unsound_ids_are_refused(void **state)
+{
+    (void)state;
+    table rows = table_normal(50, 4, 0, 1);
+    model m = model_of("Flat", VOISIN_METRIC_L2, rows, ids_from(100, 50, 2));
+    id_list ids = ids_from(48, 50, -1);
+    voisin_add_params more = {.rows = as_f32(rows), .ids = voisin_array_i64(ids.values, 50, 1)};
+    assert_fails(VOISIN_ERROR_INVALID, "row 49 has the id -1", voisin_index_add(m.index, &more));
+    more.ids.rows = 49;
+    assert_fails(VOISIN_ERROR_INVALID, "49 for 50 rows", voisin_index_add(m.index, &more));
+    more.ids = voisin_array_i64(ids.values, 25, 2);
+    assert_fails(VOISIN_ERROR_INVALID, "one column", voisin_index_add(m.index, &more));
+    more.ids = voisin_array_of(VOISIN_TYPE_I32, ids.values, 50, 1);
+    assert_fails(VOISIN_ERROR_INVALID, "ids are int64", voisin_index_add(m.index, &more));
+
+    voisin_fetch_params fetch = {.ids = voisin_array_i64((int64_t[]){100, 101}, 2, 1),
+                                 .out_rows = as_f32(table_zeros(2, 4))};
+    assert_fails(VOISIN_ERROR_INVALID, "no row has the id 101",
+                 voisin_index_fetch(m.index, &fetch));
+    model_remove(&m, ids_from(100, 1, 1), false);
+    assert_fails(VOISIN_ERROR_INVALID, "no row has the id 100",
+                 voisin_index_fetch(m.index, &fetch));
+    assert_fails(VOISIN_ERROR_INVALID, "the index has 49",
+                 voisin_index_export(m.index, &(voisin_export_params){.first = 1, .count = 49}));
+    assert_fails(
+        VOISIN_ERROR_INVALID, "only an IVF",
+        voisin_index_export(m.index, &(voisin_export_params){.out_centroids = fetch.out_rows}));
+    model_export(&m, 0, 49);
+    voisin_index_release(m.index);
+}
+
+typedef struct reader {
+    pthread_t thread;
+    voisin_index *index;
+    voisin_array queries;
+    results found;
+    const results *states; /* What the index answers before the changes, and after each. */
+    int wrong;
+} reader;
+
+/* It must never go back to an earlier state. */
+static void *search_repeatedly(void *argument)
+{
+    reader *me = argument;
+    voisin_search_params params = {.queries = me->queries,
+                                   .k = me->found.k,
+                                   .out_ids = ids_of(me->found),
+                                   .out_distances = distances_of(me->found)};
+    for (int i = 0, at = 0; i < 10; i++) {
+        me->wrong += voisin_index_search(me->index, &params) != VOISIN_OK;
+        while (at < 3 && !results_equal(me->found, me->states[at]))
+            at++;
+        me->wrong += at == 3;
+    }
+    return NULL;
+}
+
+static void ivf_searches_beside_an_add_and_a_remove_see_each_whole(void **state)
+{
+    (void)state;
+    model m = model_of("IVF8,Flat", VOISIN_METRIC_L2, table_normal(1000, 16, 0, 1), NO_IDS);
+    voisin_index *shared;
+    assert_ok(voisin_index_copy(m.index, device, NULL, &shared));
+    table more = table_normal(1000, 16, 0, 1);
+    id_list gone = ids_from(0, 1000, 2);
+    question asked = {.queries = table_normal(6, 16, 0, 1), .k = 5};
+    results states[3] = {model_search(&m, asked)};
+    model_add(&m, more, VOISIN_TYPE_F32, NO_IDS);
+    states[1] = model_search(&m, asked);
+    model_remove(&m, gone, false);
+    states[2] = model_search(&m, asked);
+
+    reader readers[4];
+    voisin_array rows = as_f32(more);
+    voisin_remove_params removal = {.ids = voisin_array_i64(gone.values, gone.count, 1)};
+    for (size_t i = 0; i < COUNT(readers); i++)
+        readers[i] = (reader){.index = shared,
+                              .queries = as_f32(asked.queries),
+                              .found = results_create(6, 5),
+                              .states = states};
+    for (size_t i = 0; i < COUNT(readers); i++)
+        assert_int_equal(pthread_create(&readers[i].thread, NULL, search_repeatedly, &readers[i]),
+                         0);
+    int wrong = add(shared, rows) != VOISIN_OK;
+    wrong += voisin_index_remove(shared, &removal, NULL) != VOISIN_OK;
+    for (size_t i = 0; i < COUNT(readers); i++) {
+        pthread_join(readers[i].thread, NULL);
+        wrong += readers[i].wrong;
+    }
+    assert_int_equal(wrong, 0);
+    voisin_index_release(shared);
+    voisin_index_release(m.index);
+}
+
+int run_id_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(ties_go_by_id_whatever_the_order_of_the_rows),
+        TEST(filters_from_no_row_to_all),
+        TEST(a_filter_or_a_removal_of_all_the_near_rows),
+        TEST(removed_rows_give_their_memory_back),
+        TEST(a_remove_succeeds_with_no_memory_to_compact),
+        TEST(unsound_ids_are_refused),
+        TEST(ivf_searches_beside_an_add_and_a_remove_see_each_whole),
+    };
+    return cmocka_run_group_tests_name("ids", tests, NULL, NULL);
+}

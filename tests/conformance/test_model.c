@@ -1,0 +1,163 @@
+/* Seeded sequences of every operation on every kind of index, against the reference of model.h.
+ * VOISIN_TEST_SCALE multiplies their number. */
+#include <math.h>
+
+#include "conformance/model.h"
+
+#define CAPACITY 1500
+#define STEPS 40
+
+typedef struct trial {
+    model m;
+    voisin_device *const *devices; /* That it may move to. */
+    size_t device_count;
+    bool lattice; /* Few different values, so many ties. */
+} trial;
+
+static int64_t below(int64_t limit)
+{
+    return (int64_t)random_below((uint64_t)limit);
+}
+
+/* Small ones are as likely as large ones. */
+static int64_t size_up_to(int64_t limit)
+{
+    return (int64_t)pow((double)limit + 2, random_uniform()) - 1;
+}
+
+static table some_rows(const trial *t, int64_t count)
+{
+    table rows = table_normal(count, t->m.rows.dim, 3, t->lattice ? 1 : 9);
+    for (int64_t i = 0; i < count * rows.dim && t->lattice; i++)
+        rows.values[i] = rint(rows.values[i]);
+    return rows;
+}
+
+static voisin_type some_type(void)
+{
+    return below(2) ? VOISIN_TYPE_F32 : (voisin_type)(VOISIN_TYPE_F32 + below(6));
+}
+
+/* Mostly ids that rows have. */
+static id_list some_ids(const model *m, int64_t count, bool strangers)
+{
+    id_list ids = ids_below(count, 2 * CAPACITY);
+    for (int64_t i = 0; i < count; i++)
+        ids.values[i] = m->rows.rows && (!strangers || below(8)) ? m->ids[below(m->rows.rows)]
+                                                                 : ids.values[i] - 9;
+    return ids;
+}
+
+static question some_question(const trial *t)
+{
+    return (question){
+        .queries = some_rows(t, size_up_to(12)),
+        .type = some_type(),
+        .k = 1 + size_up_to(60),
+        .nprobe = below(10),
+        .allow = below(2) ? some_ids(&t->m, size_up_to(CAPACITY), true) : NO_IDS,
+    };
+}
+
+static void add_some(trial *t)
+{
+    int64_t count = size_up_to((CAPACITY - t->m.rows.rows) / 2);
+    id_list ids = below(3) ? NO_IDS : ids_below(count, below(2) ? 300 : INT64_MAX / 2);
+    model_add(&t->m, some_rows(t, count), some_type(), ids);
+}
+
+/* The radius is the distance of some result, so rows lie exactly on it. */
+static void search_some_radius(trial *t)
+{
+    question asked = some_question(t);
+    results found = model_search(&t->m, asked);
+    asked.radius = found.queries ? found.distances[below(found.queries * found.k)] : 1;
+    model_search_radius(&t->m, asked);
+}
+
+static void copy_somewhere(trial *t)
+{
+    voisin_device *to = t->devices[random_below(t->device_count)];
+    voisin_index *copy;
+    assert_ok(voisin_index_copy(t->m.index, to, NULL, &copy));
+    model_replace(&t->m, to, copy);
+}
+
+static void start_over(trial *t)
+{
+    model_reset(&t->m);
+    if (below(2))
+        model_train(&t->m, (voisin_train_params){.rows = as_f32(some_rows(t, 30)), .rounds = 1});
+}
+
+static void step(trial *t)
+{
+    model *m = &t->m;
+    int64_t count = m->rows.rows, first = below(count + 1), choice = below(40);
+    m->resident = below(3) == 0;
+    if (choice < 13)
+        add_some(t);
+    else if (choice < 20)
+        model_remove(m, some_ids(m, size_up_to(count), true), below(6) == 0);
+    else if (choice < 27)
+        model_search(m, some_question(t));
+    else if (choice < 30)
+        search_some_radius(t);
+    else if (choice < 33)
+        model_fetch(m, some_ids(m, count ? size_up_to(40) : 0, false));
+    else if (choice < 35)
+        model_export(m, first, below(count - first + 1));
+    else if (choice < 39)
+        copy_somewhere(t);
+    else
+        start_over(t);
+}
+
+void run_sequences(voisin_device *const *devices, size_t device_count, int first_seed, int count)
+{
+    static const int64_t dims[] = {1, 2, 3, 7, 20, 40, 3};
+    const char *scale = getenv("VOISIN_TEST_SCALE");
+    count *= scale ? (int)strtol(scale, NULL, 10) : 1;
+    for (int seed = first_seed; seed < first_seed + count; seed++) {
+        size_t mark = allocation_mark();
+        seed_random((uint64_t)seed * 0x9e3779b97f4a7c15u);
+        if (scale)
+            print_message("sequence %d\n", seed);
+        voisin_index_params params = {
+            .dim = dims[seed % 7],
+            .spec = kinds[seed % 4],
+            .metric = seed % 5 < 3 ? VOISIN_METRIC_L2 : (voisin_metric)(seed % 5 - 2),
+            .routing = below(4) ? VOISIN_ROUTING_METRIC : (voisin_routing)below(3),
+            .nprobe = below(3),
+            .scratch_bytes = below(4) ? 0 : 1,
+        };
+        trial t = {model_create(devices[0], params, CAPACITY), devices, device_count, !below(3)};
+        voisin_array rows = table_encode(some_rows(&t, 8 + size_up_to(3000)), some_type(), 1);
+        model_train(&t.m, (voisin_train_params){.rows = rows, .rounds = 2, .seed = (uint64_t)seed});
+        for (int i = 0; i < STEPS; i++)
+            step(&t);
+        model_export(&t.m, 0, t.m.rows.rows);
+        model_search(&t.m, some_question(&t));
+        voisin_index_release(t.m.index);
+        free_since(mark);
+    }
+}
+
+/* A copy moves between the device and the CPU. */
+static void random_sequences_match_the_reference(void **state)
+{
+    (void)state;
+    voisin_device *cpu;
+    assert_ok(voisin_device_open("cpu", &(voisin_device_params){.threads = 1}, &cpu));
+    run_sequences((voisin_device *[]){device, device, device, cpu}, 4, 0, 56);
+    assert_int_equal(voisin_device_memory_used(cpu), 0);
+    voisin_device_release(cpu);
+}
+
+int run_model_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(random_sequences_match_the_reference),
+    };
+    return cmocka_run_group_tests_name("model", tests, NULL, NULL);
+}

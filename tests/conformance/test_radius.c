@@ -1,0 +1,79 @@
+/* Radius search. */
+#include <math.h>
+
+#include "conformance/model.h"
+
+static void a_radius_is_strict(void **state)
+{
+    (void)state;
+    table rows = table_zeros(10, 1), query = table_zeros(1, 1);
+    for (int i = 0; i < 10; i++)
+        rows.values[i] = i;
+    query.values[0] = 2;
+    model m = model_of("Flat", VOISIN_METRIC_L2, rows, NO_IDS);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = 0}), 0);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = 4}), 3);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = nextafter(4, 5)}), 5);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = INFINITY}), 10);
+    voisin_index_release(m.index);
+
+    m = model_of("Flat", VOISIN_METRIC_IP, rows, NO_IDS);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = 14}), 2);
+    assert_int_equal(model_search_radius(&m, (question){query, .radius = -INFINITY}), 10);
+    voisin_matches *matches;
+    voisin_radius_params params = {.queries = as_f32(query), .radius = NAN};
+    assert_fails(VOISIN_ERROR_INVALID, "NaN",
+                 voisin_index_search_radius(m.index, &params, &matches));
+    assert_null(matches);
+    voisin_index_release(m.index);
+}
+
+/* Most queries find a few rows or none, and some find thousands; there is more than one batch. */
+static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i <= COUNT(kinds); i++) {
+        int64_t dim = i == 0 ? 3 : 7;
+        table rows = table_normal(4000, dim, 0, 1), queries = table_normal(700, dim, 0, 1);
+        for (int64_t at = 0; at < rows.rows * dim; at++)
+            rows.values[at] = at / dim % 3 ? 5 + rows.values[at] / 20 : rows.values[at];
+        for (int64_t at = 0; at < queries.rows * dim; at++)
+            queries.values[at] = at / dim % 130 == 39 ? 5 : queries.values[at];
+        row_at(queries, 13)[1] = INFINITY;
+        model m = model_of(kinds[i % 4], VOISIN_METRIC_L2, rows, NO_IDS);
+        m.every = 13;
+        m.resident = i % 2;
+        question asked = {queries, .radius = dim == 3 ? 0.1 : 2, .nprobe = 7};
+        assert_true(model_search_radius(&m, asked) > 6 * 2000);
+        voisin_index_release(m.index);
+    }
+}
+
+static void a_radius_search_reports_progress_and_can_be_cancelled(void **state)
+{
+    (void)state;
+    voisin_array rows = as_f32(table_normal(600, 5, 0, 1));
+    voisin_index *index = index_of(rows, VOISIN_METRIC_COSINE);
+    watcher seen = {.stop_at = 2};
+    voisin_radius_params params = {.queries = rows, .radius = 0.8, .progress = {watch, &seen}};
+    voisin_matches *matches;
+    assert_fails(VOISIN_ERROR_CANCELLED, "cancelled",
+                 voisin_index_search_radius(index, &params, &matches));
+    seen = (watcher){0};
+    assert_ok(voisin_index_search_radius(index, &params, &matches));
+    voisin_index_release(index);
+    assert_true(!seen.fell && seen.last == 1);
+    for (int64_t q = 0; q < 600; q++)
+        assert_int_equal(matches->ids[matches->offsets[q]], q);
+    voisin_matches_release(matches);
+}
+
+int run_radius_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_radius_is_strict),
+        TEST(a_radius_finds_sparse_and_crowded_neighbours_alike),
+        TEST(a_radius_search_reports_progress_and_can_be_cancelled),
+    };
+    return cmocka_run_group_tests_name("radius", tests, NULL, NULL);
+}
