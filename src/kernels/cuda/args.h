@@ -137,8 +137,10 @@ typedef struct vs_batch_args {
     int32_t query_tile;
 
     float *maxima;
-    int32_t groups;
-    int32_t rank; /* The threshold is the rank-th maximum: proven from `need` on, 0 for none. */
+    uint32_t groups;
+    /* The threshold is the rank-th maximum: proven from `need` on. With 0 there is none, and the
+     * maxima are the upper bounds of all the rows. */
+    int32_t rank;
     float *thresholds;
     vs_candidate *candidates;
     uint32_t *candidate_counts; /* Above `room` after an overflow. */
@@ -156,7 +158,7 @@ typedef struct vs_batch_args {
     int32_t slot_count, slot_room, most_slices, plain_groups;
 } vs_batch_args;
 
-/* One pass of narrow queries over narrow rows: the sample's writes maxima, the other candidates. */
+/* One pass of narrow queries over narrow rows: a sample's writes maxima, a scan's candidates. */
 typedef struct vs_pass_args {
     const void *rows;
     const float *bias;
@@ -165,8 +167,8 @@ typedef struct vs_pass_args {
     uint32_t first_row; /* What candidates call the first of these rows. */
 
     float *maxima;
-    int32_t groups;
-    int32_t fine;
+    uint32_t groups;
+    int32_t grain; /* Rows behind one maximum: 1, or a fine or a coarse group. */
 
     const float *thresholds; /* NaN admits nothing. */
     vs_candidate *candidates;

@@ -34,6 +34,7 @@ static void plan_screen(plan *batch)
     int64_t rows = args->base.count, sampled = rows / VS_SAMPLE_RUN, rank = sample_rank(args->need);
     if (sampled / VS_FINE_GROUP < 2 * rank) {
         args->room = (int32_t)rows;
+        args->groups = (uint32_t)vs_round_up(rows, VS_ROW_TILE);
         return;
     }
     batch->fine = sampled / VS_COARSE_GROUP < 8 * rank;
@@ -42,9 +43,9 @@ static void plan_screen(plan *batch)
     args->room = (int32_t)VS_MIN(rows, VS_MAX((int64_t)most, VS_MIN(rows / 4, VS_SPARE_ROOM)));
 }
 
-static int32_t count_groups(const plan *batch, int coarse_group)
+static uint32_t count_groups(const plan *batch, int coarse_group)
 {
-    return batch->args.base.screen.sample_tiles *
+    return (uint32_t)batch->args.base.screen.sample_tiles *
            (VS_ROW_TILE / (batch->fine ? VS_FINE_GROUP : coarse_group));
 }
 
@@ -67,9 +68,9 @@ static plan make_plan(const voisin_device *device, const vs_scan *scan, char *st
     args->query_tile = VS_QUERY_TILE;
 
     size_t *end = &batch.bytes;
-    size_t groups = args->rank ? (size_t)count_groups(&batch, VS_FEW_COARSE_GROUP) : 0;
-    size_t screen_bytes = (size_t)args->count *
-                          VS_MAX(groups * sizeof(float), (size_t)args->room * sizeof(vs_candidate));
+    size_t groups = (size_t)(args->rank ? count_groups(&batch, VS_FEW_COARSE_GROUP) : args->groups);
+    size_t listed = args->rank ? (size_t)args->room * sizeof(vs_candidate) : 0;
+    size_t screen_bytes = (size_t)args->count * VS_MAX(groups * sizeof(float), listed);
     if (!is_sure(&batch))
         vs_cuda_plan_plain(args, screen_bytes);
     vs_cuda_carve_slots(start, end, args, screen_bytes);
@@ -153,7 +154,8 @@ static void launch_screen(vs_launches *launches, plan *batch)
         .chunks = args->base.chunks,
         .count = args->count,
         .maxima = args->maxima,
-        .fine = batch->fine,
+        .groups = args->groups,
+        .grain = 1,
         .thresholds = args->thresholds,
         .candidates = args->candidates,
         .candidate_counts = args->candidate_counts,
@@ -164,6 +166,7 @@ static void launch_screen(vs_launches *launches, plan *batch)
         pass.rows = args->base.screen.sample;
         pass.tiles = args->base.screen.sample_tiles;
         pass.bias = mask(launches, batch, true, 0, pass.tiles);
+        pass.grain = batch->fine ? VS_FINE_GROUP : kind.coarse_group;
         pass.groups = args->groups = count_groups(batch, kind.coarse_group);
         launch_pass(launches, &kind, kind.sample, &pass);
         vs_launch(launches, VS_THRESHOLD, args->count, 1, 0, args);
@@ -174,7 +177,7 @@ static void launch_screen(vs_launches *launches, plan *batch)
         pass.rows = (const char *)args->base.screen.narrow + first * pass.chunks * VS_CHUNK_BYTES;
         pass.tiles = (int32_t)vs_div_up(VS_MIN(step, rows - first), VS_ROW_TILE);
         pass.bias = mask(launches, batch, false, first, pass.tiles);
-        launch_pass(launches, &kind, kind.sample + 1, &pass);
+        launch_pass(launches, &kind, args->rank ? kind.sample + 1 : kind.sample, &pass);
     }
 }
 

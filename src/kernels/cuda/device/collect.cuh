@@ -35,16 +35,32 @@ template <int M, int N, bool SAMPLE> struct Collector {
     template <class Bias> INLINE void take(Scores &scores, unsigned first_row, Bias bias)
     {
         add_biases(scores, bias);
-        if (SAMPLE)
+        if (SAMPLE && args.grain == 1)
+            write_all(scores, first_row);
+        else if (SAMPLE)
             write_maxima(scores, first_row);
         else
             collect(scores, first_row);
+    }
+
+    INLINE void write_all(const Scores &scores, unsigned first_row)
+    {
+#pragma unroll
+        for (int line = 0; line < 2 * M; line++) {
+            int query = first_query + 8 * line;
+            float *all = args.maxima + (size_t)query * args.groups + args.first_row + first_row;
+#pragma unroll
+            for (int n = 0; n < N && query < args.count; n++)
+                ((float2 *)all)[4 * n + lane_id() % 4] = make_float2(
+                    scores[line / 2][n][line % 2 * 2], scores[line / 2][n][line % 2 * 2 + 1]);
+        }
     }
 
     INLINE void write_maxima(const Scores &scores, unsigned first_row)
     {
         constexpr int SHARING = VS_COARSE_GROUP / (2 * N); /* Lanes behind a coarse maximum. */
         int quad = lane_id() % 4;
+        bool fine = args.grain == VS_FINE_GROUP;
 #pragma unroll
         for (int line = 0; line < 2 * M; line++) {
             int query = first_query + 8 * line;
@@ -54,11 +70,11 @@ template <int M, int N, bool SAMPLE> struct Collector {
             for (int span = 0; span < SPANS; span++) {
                 float group = maximum(scores, line, span);
                 best = fmaxf(best, group);
-                if (args.fine && query < args.count)
+                if (fine && query < args.count)
                     maxima[first_row / VS_FINE_GROUP + 4 * span + quad] = group;
             }
             best = lanes_max(best, SHARING);
-            if (!args.fine && query < args.count && quad % SHARING == 0)
+            if (!fine && query < args.count && quad % SHARING == 0)
                 maxima[first_row / VS_COARSE_GROUP + quad / SHARING] = best;
         }
     }

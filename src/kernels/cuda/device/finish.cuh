@@ -84,18 +84,20 @@ KERNEL __launch_bounds__(VS_THREADS) vs_finish(const vs_batch_args args)
 {
     int query = blockIdx.x;
     vs_query facts = args.queries[query];
-    unsigned count = args.candidate_counts[query];
-    const vs_candidate *candidates = args.candidates + (size_t)query * args.room;
+    unsigned count = args.rank ? args.candidate_counts[query] : facts.finite ? args.base.count : 0;
+    auto candidate = [&](unsigned i) {
+        return args.rank ? args.candidates[(size_t)query * args.room + i]
+                         : vs_candidate{args.maxima[(size_t)query * args.groups + i], i};
+    };
 
     float cut = -FLT_MAX;
     bool complete = !facts.finite || (count <= args.room && args.thresholds[query] == cut);
     if (count >= args.need && count <= args.room) {
-        cut = admitting(select_largest(count, args.need,
-                                       [&](int i) {
-                                           return lower_bound(args.base.screen, candidates[i].row,
-                                                              candidates[i].upper);
-                                       }),
-                        facts);
+        auto lower = [&](int i) {
+            vs_candidate one = candidate(i);
+            return lower_bound(args.base.screen, one.row, one.upper);
+        };
+        cut = admitting(select_largest(count, args.need, lower), facts);
         /* A guessed threshold was right if the candidates prove one that is no lower. */
         complete = args.rank >= args.need || cut >= args.thresholds[query];
     }
@@ -108,9 +110,9 @@ KERNEL __launch_bounds__(VS_THREADS) vs_finish(const vs_batch_args args)
     Results results(args, query);
     for (unsigned first = 0; first < count; first += VS_THREADS) {
         bool there = first + threadIdx.x < count;
-        vs_candidate candidate = there ? candidates[first + threadIdx.x] : vs_candidate{};
-        results.offer(there && candidate.upper >= cut && candidate.row != args.self + query,
-                      {0, candidate.row}, false);
+        vs_candidate one = there ? candidate(first + threadIdx.x) : vs_candidate{};
+        results.offer(there && one.upper >= cut && one.row != args.self + query, {0, one.row},
+                      false);
     }
     results.write();
 }

@@ -62,10 +62,9 @@ template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
             size_t query = first_query + j;
             float score = sums[j] + bias;
             if (SAMPLE) {
-                int group = args.fine ? VS_FINE_GROUP : VS_FEW_COARSE_GROUP;
-                score = lanes_max(score, group);
-                if (row % group == 0)
-                    args.maxima[query * args.groups + row / group] = score;
+                score = lanes_max(score, args.grain);
+                if (row % args.grain == 0)
+                    args.maxima[query * args.groups + (args.first_row + row) / args.grain] = score;
             } else if (score >= args.thresholds[query]) {
                 unsigned at = atomicAdd(args.candidate_counts + query, 1);
                 if (at < args.room)
