@@ -111,6 +111,7 @@ static layout lay_out(const search *s, int64_t batch)
         .rows = s->rows,
         .queries = vs_array_slice(job->queries.array, 0, batch),
         .k = job->k,
+        .exclude_self = job->exclude_self,
         .own = is_own(s, batch),
         .allowed = allowed_in(s, s->rows->stored.buffer),
     };
