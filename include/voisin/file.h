@@ -49,6 +49,9 @@ VOISIN_API void voisin_file_release(voisin_file *file);
 /* Valid, with all that it points to, while the file is open. */
 VOISIN_API const voisin_file_info *voisin_file_describe(const voisin_file *file);
 
+/* The `format` that a path's extension names; NULL if it names none. Looks at no file. */
+VOISIN_API const char *voisin_file_format(const char *path);
+
 typedef struct voisin_output {
     /* A device or pipe is written in place, as CSV unless its extension says otherwise. */
     const char *path;

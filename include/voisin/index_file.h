@@ -40,6 +40,9 @@ typedef struct voisin_save_params {
     voisin_writer writer;
     voisin_format format;
     voisin_id_map id_map; /* For FAISS's format. */
+    /* Writes nothing: checks that the format can hold the index as it is now and that the path may
+     * be written, so that a program can fail before its long work. */
+    bool check_only;
     voisin_progress progress;
     uint64_t reserved[16];
 } voisin_save_params;
@@ -56,7 +59,7 @@ typedef struct voisin_load_params {
     const char *path; /* With `reader`, only a name for messages, and it may be NULL. */
     voisin_reader reader;
     size_t scratch_bytes;      /* As in voisin_index_params. */
-    voisin_origin *out_origin; /* Optional. */
+    voisin_origin *out_origin; /* Optional. After a failure, it has what was learned by then. */
     voisin_progress progress;
     uint64_t reserved[16];
 } voisin_load_params;

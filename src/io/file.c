@@ -71,12 +71,7 @@ static voisin_status get_bytes(voisin_file *file, int descriptor)
 
 static voisin_status load(voisin_file *file, const char *path)
 {
-    struct stat facts;
-    if (stat(path, &facts) != 0)
-        return vs_fail_system("cannot open", errno);
-    if (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode))
-        return vs_fail(VOISIN_ERROR_IO, "is a %s, not a file",
-                       S_ISDIR(facts.st_mode) ? "folder" : "device");
+    VS_TRY(vs_check_readable(path));
     const vs_format *format = vs_format_of(path);
     if (!format)
         return vs_malformed("the extension must name the format, as one of %s",
@@ -151,4 +146,10 @@ void voisin_file_release(voisin_file *file)
 const voisin_file_info *voisin_file_describe(const voisin_file *file)
 {
     return file ? &file->info : NULL;
+}
+
+const char *voisin_file_format(const char *path)
+{
+    const vs_format *format = path ? vs_format_of(path) : NULL;
+    return format ? format->extension : NULL;
 }

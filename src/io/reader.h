@@ -76,6 +76,13 @@ static inline uint64_t vs_load_unsigned(const char *at, size_t size, bool big_en
     return value;
 }
 
+/* The low `size` bytes of the value, little-endian. */
+static inline void vs_store_unsigned(char *at, uint64_t value, size_t size)
+{
+    for (size_t i = 0; i < size; i++, value >>= 8)
+        at[i] = (char)(value & 255);
+}
+
 /* "s" or nothing. */
 static inline const char *vs_plural(int64_t count)
 {

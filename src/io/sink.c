@@ -13,7 +13,10 @@ void vs_sink_flush(vs_sink *sink)
     sink->used = 0;
     if (sink->status != VOISIN_OK)
         return;
-    if (fwrite(sink->bytes, 1, used, sink->stream) != used || fflush(sink->stream) != 0)
+    if (!sink->stream && used > 0 && !sink->writer.write(sink->writer.user, sink->bytes, used))
+        sink->status = vs_fail(VOISIN_ERROR_IO, "cannot write: the writer failed");
+    else if (sink->stream &&
+             (fwrite(sink->bytes, 1, used, sink->stream) != used || fflush(sink->stream) != 0))
         sink->status = vs_fail_system("cannot write", errno);
     else if (sink->progress.report &&
              !sink->progress.report(sink->progress.user, VS_MIN(sink->done, 1)))
@@ -34,9 +37,8 @@ void vs_sink_bytes(vs_sink *sink, const void *bytes, size_t size)
 void vs_sink_unsigned(vs_sink *sink, uint64_t value, size_t size)
 {
     char *out = vs_sink_reserve(sink, size);
-    for (size_t i = 0; i < size; i++, value >>= 8)
-        *out++ = (char)(value & 255);
-    vs_sink_commit(sink, out);
+    vs_store_unsigned(out, value, size);
+    vs_sink_commit(sink, out + size);
 }
 
 void vs_sink_row(vs_sink *sink, const voisin_array *array, int64_t row, voisin_type type)

@@ -1,12 +1,14 @@
-/* What the encoders share: a buffer in front of a stream. After the first failure it drops what it
- * is given, so an encoder only looks at the status between rows. */
+/* What the encoders share: a buffer in front of a stream or a writer. After the first failure it
+ * drops what it is given, so an encoder only looks at the status between rows. */
 #ifndef VS_IO_SINK_H
 #define VS_IO_SINK_H
 
 #include <voisin/file.h>
+#include <voisin/index_file.h>
 
 typedef struct vs_sink {
     FILE *stream;
+    voisin_writer writer; /* Without a stream. */
     voisin_status status;
     voisin_progress progress;
     double done;  /* The part of the call's work that is behind... */

@@ -5,9 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "io/failure.h"
 
 #define MOST_LINKS 40
+
+/* What a write to a closed pipe, or past the file size limit, ends a process with. */
+static const int write_signals[] = {SIGPIPE, SIGXFSZ};
 
 /* The bytes of `path` up to and including its last slash. */
 static int folder_size(const char *path)
@@ -132,6 +136,19 @@ static bool keep_older(vs_target *target)
     return false;
 }
 
+/* Makes the new name outlast a power cut. The file is in its place by now, and the old one or the
+ * new is whole either way, so a folder that cannot be synchronized is no failure. */
+static void sync_folder(const vs_target *target)
+{
+    char folder[PATH_MAX];
+    int descriptor =
+        place(folder, target->path, ".") ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+}
+
 voisin_status vs_target_publish(vs_target *target, bool undoable)
 {
     if (target->in_place)
@@ -141,6 +158,7 @@ voisin_status vs_target_publish(vs_target *target, bool undoable)
         return vs_fail_system("cannot put the file in its place", errno);
     target->temporary[0] = '\0';
     target->published = true;
+    sync_folder(target);
     return VOISIN_OK;
 }
 
@@ -158,4 +176,29 @@ void vs_target_finish(vs_target *target, bool keep)
     } else if (target->published && !keep) {
         unlink(target->path);
     }
+}
+
+void vs_signals_hold(sigset_t *callers)
+{
+    sigset_t held;
+    sigemptyset(&held);
+    for (size_t i = 0; i < VS_COUNT(write_signals); i++)
+        sigaddset(&held, write_signals[i]);
+    pthread_sigmask(SIG_BLOCK, &held, callers);
+}
+
+void vs_signals_release(const sigset_t *callers)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    for (size_t i = 0; i < VS_COUNT(write_signals); i++) {
+        int number = write_signals[i];
+        if (sigismember(&pending, number) && !sigismember(callers, number)) {
+            sigset_t one;
+            sigemptyset(&one);
+            sigaddset(&one, number);
+            sigwait(&one, &number);
+        }
+    }
+    pthread_sigmask(SIG_SETMASK, callers, NULL);
 }

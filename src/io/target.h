@@ -5,6 +5,7 @@
 #define VS_IO_TARGET_H
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -37,5 +38,9 @@ voisin_status vs_target_publish(vs_target *target, bool undoable);
 
 /* Removes what is temporary. Without `keep`, it also undoes vs_target_publish. */
 void vs_target_finish(vs_target *target, bool keep);
+
+/* Between these two, a write by this thread that would raise a signal fails instead. */
+void vs_signals_hold(sigset_t *callers);
+void vs_signals_release(const sigset_t *callers);
 
 #endif

@@ -4,7 +4,6 @@
 
 #include <fenv.h>
 #include <inttypes.h>
-#include <signal.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
@@ -18,9 +17,6 @@ typedef struct job {
     voisin_type type; /* Of the elements in the file. */
     vs_target target;
 } job;
-
-/* What a write to a closed pipe, or past the file size limit, ends a process with. */
-static const int write_signals[] = {SIGPIPE, SIGXFSZ};
 
 static voisin_status check_array(const voisin_array *array, const char *name, bool check_only)
 {
@@ -138,32 +134,6 @@ static voisin_status write_all(job *jobs, size_t count, vs_sink *sink)
     return VOISIN_OK;
 }
 
-/* With these signals blocked in this thread, the write that raises one fails instead. */
-static void hold_signals(sigset_t *callers)
-{
-    sigset_t held;
-    sigemptyset(&held);
-    for (size_t i = 0; i < VS_COUNT(write_signals); i++)
-        sigaddset(&held, write_signals[i]);
-    pthread_sigmask(SIG_BLOCK, &held, callers);
-}
-
-static void release_signals(const sigset_t *callers)
-{
-    sigset_t pending;
-    sigpending(&pending);
-    for (size_t i = 0; i < VS_COUNT(write_signals); i++) {
-        int number = write_signals[i];
-        if (sigismember(&pending, number) && !sigismember(callers, number)) {
-            sigset_t one;
-            sigemptyset(&one);
-            sigaddset(&one, number);
-            sigwait(&one, &number);
-        }
-    }
-    pthread_sigmask(SIG_SETMASK, callers, NULL);
-}
-
 static voisin_status run(job *jobs, const voisin_write_params *params)
 {
     vs_sink *sink = vs_calloc(1, sizeof *sink);
@@ -171,7 +141,7 @@ static voisin_status run(job *jobs, const voisin_write_params *params)
         return VOISIN_ERROR_MEMORY;
     sink->progress = params->progress;
     sigset_t signals;
-    hold_signals(&signals);
+    vs_signals_hold(&signals);
     fenv_t environment;
     fegetenv(&environment);
     fesetenv(FE_DFL_ENV);
@@ -181,7 +151,7 @@ static voisin_status run(job *jobs, const voisin_write_params *params)
         vs_target_finish(&jobs[i].target, status == VOISIN_OK);
 
     fesetenv(&environment);
-    release_signals(&signals);
+    vs_signals_release(&signals);
     free(sink);
     return status;
 }
