@@ -17,6 +17,9 @@ typedef struct cli_command {
 } cli_command;
 
 extern const cli_command cli_search;
+extern const cli_command cli_build;
+extern const cli_command cli_kmeans;
+extern const cli_command cli_bench;
 extern const cli_command cli_info;
 extern const cli_command cli_doctor;
 

@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* About what starting a GPU's driver and making a context take. */
@@ -11,18 +12,35 @@ static cli_status open_named(const cli_options *options, const char *name, voisi
     voisin_status status = voisin_device_open(name, &params, out);
     if (status == VOISIN_ERROR_INVALID)
         return cli_misuse("%s", voisin_last_error());
-    return status == VOISIN_OK ? CLI_DONE : cli_fail("%s", voisin_last_error());
+    return cli_check(status);
+}
+
+bool cli_device_named(const cli_options *options)
+{
+    const char *preferred = getenv("VOISIN_DEVICE");
+    return options->text[CLI_DEVICE] || (preferred && *preferred);
+}
+
+cli_status cli_device_open_cpu(const cli_options *options, voisin_device **out)
+{
+    return open_named(options, "cpu", out);
 }
 
 cli_status cli_device_open(const cli_options *options, double core_seconds, voisin_device **out)
 {
-    const char *preferred = getenv("VOISIN_DEVICE");
-    if (options->text[CLI_DEVICE] || (preferred && *preferred))
+    if (cli_device_named(options))
         return open_named(options, options->text[CLI_DEVICE], out);
 
-    CLI_TRY(open_named(options, "cpu", out));
+    CLI_TRY(cli_device_open_cpu(options, out));
     if (core_seconds < GPU_OPEN_SECONDS * voisin_device_describe(*out)->units)
         return CLI_DONE;
     voisin_device_release(*out);
     return open_named(options, "auto", out);
+}
+
+/* What a core with AVX2 needs, to within a few times: it prepares each row, screens each pair, and
+ * recomputes a few rows for each neighbour. */
+double cli_scan_seconds(double rows, double queries, double dim, double k)
+{
+    return 1e-9 * (rows * dim + queries * (rows * (dim + 32) / 40 + fmin(k, rows) * (dim + 200)));
 }

@@ -4,6 +4,7 @@
 
 #include "command.h"
 #include "input.h"
+#include "values.h"
 
 static void print_field(const char *name, const char *text, size_t size)
 {
@@ -12,10 +13,33 @@ static void print_field(const char *name, const char *text, size_t size)
     putchar('\n');
 }
 
-static void describe(const cli_input *input)
+static void describe_index(const voisin_index_info *info, const voisin_origin *origin)
 {
-    const voisin_file_info *info = input->info;
-    print_field("file:", input->path, strlen(input->path));
+    if (origin->format == VOISIN_FORMAT_VOISIN)
+        printf("format:     voisin index, version %d\n", origin->version);
+    else
+        printf("format:     faiss index%s\n", origin->id_map == VOISIN_ID_MAP_1   ? ", in an IDMap"
+                                              : origin->id_map == VOISIN_ID_MAP_2 ? ", in an IDMap2"
+                                                                                  : "");
+    printf("index:      %s\n"
+           "metric:     %s\n"
+           "rows:       %" PRId64 "\n"
+           "dimensions: %" PRId64 "\n"
+           "type:       %s\n"
+           "ids:        %s\n",
+           info->spec, cli_metric_name(info->metric), info->count, info->dim,
+           strstr(info->spec, "SQfp16") ? "float16" : voisin_type_name(info->type),
+           info->positional ? "positions" : "stored");
+    if (info->lists)
+        printf("trained:    %s\n"
+               "nprobe:     %" PRId64 "\n",
+               info->trained ? "yes" : "no", info->nprobe);
+    if (info->routing != VOISIN_ROUTING_METRIC)
+        printf("lists by:   %s\n", info->routing == VOISIN_ROUTING_L2 ? "l2" : "ip");
+}
+
+static void describe_vectors(const voisin_file_info *info)
+{
     printf("format:     %s\n"
            "rows:       %" PRId64 "\n"
            "dimensions: %" PRId64 "\n"
@@ -33,21 +57,28 @@ static void describe(const cli_input *input)
 static cli_status run(const cli_options *options)
 {
     cli_input input = {0};
-    cli_status status = cli_inputs_open(options, &input);
-    if (status == CLI_DONE)
-        describe(&input);
+    cli_status status = cli_inputs_open(options, NULL, &input);
+    if (status == CLI_DONE) {
+        print_field("file:", input.path, strlen(input.path));
+        if (input.index)
+            describe_index(&input.index_info, &input.origin);
+        else
+            describe_vectors(input.info);
+    }
     cli_input_close(&input);
     return status;
 }
 
 const cli_command cli_info = {
     .name = "info",
-    .summary = "say what a vector file holds",
+    .summary = "say what a vector file or a saved index holds",
     .synopsis = "FILE [OPTION...]",
     .description =
         "Reads FILE as a search would, and prints its format, rows, dimensions and type,\n"
-        "and what was skipped, such as a header or a column of labels.\n",
+        "and what was skipped, such as a header or a column of labels. For a saved index\n"
+        "it adds the kind, the metric and nprobe, and checks all of the file.\n",
     .examples = "  voisin info cloud.ply\n"
+                "  voisin info base.voisin\n"
                 "  voisin info vectors.tsv --columns 1-128\n",
     .options = CLI_TAKES(CLI_COLUMNS),
     .most_files = 1,

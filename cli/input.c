@@ -5,29 +5,39 @@
 #include <string.h>
 
 #include "progress.h"
+#include "saved.h"
 
-/* Search keeps float64 up to here, and rounds to float32 above. */
-#define MOST_FLOAT64_DIMENSIONS 3
-
-cli_status cli_inputs_open(const cli_options *options, cli_input *inputs)
+static cli_status open_vectors(const cli_options *options, cli_input *input)
 {
-    const char *columns = options->text[CLI_COLUMNS];
+    voisin_file_params params = {.columns = options->text[CLI_COLUMNS],
+                                 .progress = cli_progress_start("reading")};
+    voisin_status status = voisin_file_open(input->path, &params, &input->file);
+    cli_progress_clear();
+    if (status == VOISIN_ERROR_INVALID)
+        return cli_misuse("--columns: %s", voisin_last_error());
+    CLI_TRY(cli_check(status));
+    input->info = voisin_file_describe(input->file);
+    input->rows = input->info->rows;
+    return CLI_DONE;
+}
+
+static bool is_delimited(const cli_input *input)
+{
+    return input->info && input->info->delimited;
+}
+
+cli_status cli_inputs_open(const cli_options *options, voisin_device *device, cli_input *inputs)
+{
     bool delimited = false;
     for (int i = 0; i < options->file_count; i++) {
         cli_input *input = &inputs[i];
         input->path = options->files[i];
-        voisin_file_params params = {.columns = columns, .progress = cli_progress_start("reading")};
-        voisin_status status = voisin_file_open(input->path, &params, &input->file);
-        cli_progress_clear();
-        if (status == VOISIN_ERROR_INVALID)
-            return cli_misuse("--columns: %s", voisin_last_error());
-        if (status != VOISIN_OK)
-            return cli_fail("%s", voisin_last_error());
-        input->info = voisin_file_describe(input->file);
-        input->rows = input->info->rows;
-        delimited |= input->info->delimited;
+        CLI_TRY(voisin_file_format(input->path)
+                    ? open_vectors(options, input)
+                    : cli_saved_open(options, i ? NULL : device, input));
+        delimited |= is_delimited(input);
     }
-    if (columns && !delimited)
+    if (options->text[CLI_COLUMNS] && !delimited)
         return cli_misuse(
             "--columns picks from .csv, .tsv, .txt and .xyz files, and none is given");
     return CLI_DONE;
@@ -36,7 +46,9 @@ cli_status cli_inputs_open(const cli_options *options, cli_input *inputs)
 void cli_input_close(cli_input *input)
 {
     voisin_file_release(input->file);
+    voisin_index_release(input->index);
     free(input->converted);
+    free(input->ids);
 }
 
 /* int32 and int64 are no row types, but NumPy gives them to any array of whole numbers. They are
@@ -44,19 +56,16 @@ void cli_input_close(cli_input *input)
 static cli_status convert_integers(cli_input *input)
 {
     voisin_array from = input->rows;
-    bool wide = from.cols <= MOST_FLOAT64_DIMENSIONS;
+    bool wide = from.cols <= CLI_MOST_FLOAT64_DIMENSIONS;
     voisin_type type = wide ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32;
     input->converted = calloc((size_t)(from.rows * from.cols) + 1, voisin_type_size(type));
     if (!input->converted)
         return cli_fail("%s: out of memory for its rows as %s", input->path,
                         voisin_type_name(type));
 
-    size_t stride = from.stride ? from.stride : (size_t)from.cols * voisin_type_size(from.type);
     for (int64_t row = 0, index = 0; row < from.rows; row++) {
-        const void *values = (const char *)from.data + (size_t)row * stride;
         for (int64_t col = 0; col < from.cols; col++, index++) {
-            int64_t value = from.type == VOISIN_TYPE_I32 ? ((const int32_t *)values)[col]
-                                                         : ((const int64_t *)values)[col];
+            int64_t value = cli_integer(&from, row, col);
             double kept = wide ? (double)value : (float)value;
             if (kept >= 0x1p63 || (int64_t)kept != value)
                 return cli_fail("%s: row %" PRId64 ": %s cannot hold the integer %" PRId64
@@ -74,6 +83,8 @@ static cli_status convert_integers(cli_input *input)
 
 cli_status cli_input_make_vectors(cli_input *input)
 {
+    if (!input->info)
+        return CLI_DONE;
     /* In other formats, what is skipped is no guess. */
     for (const char *note = input->info->notes; input->info->delimited && *note;) {
         int size = (int)strcspn(note, "\n");
@@ -96,7 +107,7 @@ cli_status cli_inputs_match(const cli_input *base, const cli_input *queries)
     const cli_input *wider = base_is_wider ? base : queries;
     const cli_input *narrower = base_is_wider ? queries : base;
     char advice[128] = "";
-    if (wider->info->delimited)
+    if (is_delimited(wider))
         snprintf(advice, sizeof advice,
                  "; if some columns are ids or labels, pick the others, as in --columns 1-%" PRId64,
                  narrower->rows.cols);

@@ -6,7 +6,8 @@
 #include "command.h"
 #include "output.h"
 
-static const cli_command *const commands[] = {&cli_search, &cli_info, &cli_doctor, NULL};
+static const cli_command *const commands[] = {&cli_search, &cli_build,  &cli_kmeans, &cli_bench,
+                                              &cli_info,   &cli_doctor, NULL};
 
 static void explain_program(FILE *stream)
 {
@@ -24,11 +25,12 @@ static void explain_program(FILE *stream)
           "Examples:\n"
           "  voisin search base.npy queries.npy -k 10\n"
           "  voisin search cloud.ply -k 6 --exclude-self -o neighbours.npy\n"
+          "  voisin build base.npy --index IVF1024,Flat -o base.voisin\n"
           "  voisin info vectors.tsv\n"
           "  voisin doctor extension.so\n"
           "\n"
           "Files: .npy, .fvecs, .bvecs, .ivecs, .fbin, .f16bin, .u8bin, .i8bin, .ibin,\n"
-          "       .ply, .csv, .tsv, .txt, .xyz\n"
+          "       .ply, .csv, .tsv, .txt, .xyz; any other name is a saved index\n"
           "Exit status: 0 done, 1 failed, 2 bad usage.\n",
           stream);
 }
@@ -99,10 +101,7 @@ int main(int argc, char **argv)
     setvbuf(stderr, message_buffer, _IOLBF, sizeof message_buffer);
 
     cli_status status = run(argc - 1, argv + 1);
-    if (status == CLI_DONE && (fflush(stdout) != 0 || ferror(stdout))) {
-        int code = errno;
-        status = cli_reader_left() ? CLI_FAILED
-                                   : cli_fail("standard output: cannot write: %s", strerror(code));
-    }
+    if (status == CLI_DONE && (fflush(stdout) != 0 || ferror(stdout)))
+        status = cli_fail_to_print(errno);
     return (int)status;
 }

@@ -4,6 +4,8 @@
 
 #include <stdio.h>
 
+#include <voisin/status.h>
+
 typedef enum cli_status {
     CLI_DONE = 0,
     CLI_FAILED = 1,
@@ -27,6 +29,20 @@ void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
         if (tried_ != CLI_DONE)                                                                    \
             return tried_;                                                                         \
     } while (0)
+
+/* What a call into the library comes to. A failure is told in the library's words. */
+static inline cli_status cli_check(voisin_status status)
+{
+    return status == VOISIN_OK ? CLI_DONE : cli_fail("%s", voisin_last_error());
+}
+
+/* The same for a call whose arguments are known to be sound but for the rows of this file. */
+static inline cli_status cli_check_rows(const char *path, voisin_status status)
+{
+    if (status == VOISIN_ERROR_INVALID)
+        return cli_fail("%s: %s", path, voisin_last_error());
+    return cli_check(status);
+}
 
 static inline const char *cli_plural(long long count)
 {

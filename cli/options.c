@@ -2,101 +2,64 @@
  * an option was added. */
 #include "options.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "command.h"
+#include "values.h"
 
-#define MOST_THREADS 1024
 #define HELP_INDENT 22
 
 typedef struct option_spec {
     const char *name;
     const char *alias;
     const char *value; /* What help calls it. NULL: the option is a flag. */
-    cli_status (*parse)(const char *text, cli_options *options);
+    cli_parser *parse;
     const char *help;
 } option_spec;
 
-static cli_status parse_count(const char *name, const char *text, int64_t most, int64_t *count)
-{
-    char *end;
-    errno = 0;
-    long long value = strtoll(text, &end, 10);
-    if (end == text || *end || value < 1)
-        return cli_misuse("%s takes a whole number from 1, not '%s'", name, text);
-    if (errno || value > most)
-        return cli_misuse("%s is at most %" PRId64 ", not %s", name, most, text);
-    *count = value;
-    return CLI_DONE;
-}
-
-static cli_status parse_k(const char *text, cli_options *options)
-{
-    return parse_count("-k", text, INT64_MAX, &options->k);
-}
-
-static cli_status parse_threads(const char *text, cli_options *options)
-{
-    int64_t threads;
-    CLI_TRY(parse_count("--threads", text, MOST_THREADS, &threads));
-    options->threads = (int)threads;
-    return CLI_DONE;
-}
-
-static cli_status parse_metric(const char *text, cli_options *options)
-{
-    static const char *const names[] = {
-        [VOISIN_METRIC_L2] = "l2", [VOISIN_METRIC_IP] = "ip", [VOISIN_METRIC_COSINE] = "cosine"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (strcasecmp(text, names[i]) == 0) {
-            options->metric = (voisin_metric)i;
-            return CLI_DONE;
-        }
-    return cli_misuse("--metric is l2, ip or cosine, not '%s'", text);
-}
-
-static cli_status parse_index(const char *text, cli_options *options)
-{
-    (void)options;
-    if (strcasecmp(text, "Flat") != 0)
-        return cli_misuse("--index '%s' is not supported; the only kind is Flat", text);
-    return CLI_DONE;
-}
-
-static cli_status parse_memory(const char *text, cli_options *options)
-{
-    static const char units[] = "KkMmGgTt";
-    char *end;
-    double bytes = strtod(text, &end);
-    bool decimal = end > text && end == text + strspn(text, "0123456789.");
-    end += *end == ' ';
-    const char *unit = *end ? strchr(units, *end) : NULL;
-    if (unit) {
-        bytes = ldexp(bytes, 10 * (int)(1 + (unit - units) / 2));
-        end++;
-    }
-    bool ends = !*end || strcasecmp(end, "B") == 0 || (unit && strcasecmp(end, "iB") == 0);
-    if (!decimal || !ends || bytes < 1 || bytes >= (double)SIZE_MAX)
-        return cli_misuse("--memory takes a size such as 700M or 1.5G, not '%s'", text);
-    options->memory = (size_t)bytes;
-    return CLI_DONE;
-}
-
 static const option_spec specs[CLI_OPTION_COUNT] = {
-    [CLI_K] = {"-k", NULL, "K", parse_k, "how many neighbours to find for each query"},
-    [CLI_METRIC] = {"--metric", NULL, "M", parse_metric,
+    [CLI_K] = {"-k", NULL, "K", cli_parse_k, "how many neighbours to find for each query"},
+    [CLI_CLUSTERS] = {"-k", NULL, "K", cli_parse_k, "how many clusters to find"},
+    [CLI_RADIUS] = {"--radius", NULL, "R", cli_parse_radius,
+                    "instead of -k: every row at a squared distance below R,\n"
+                    "or for ip and cosine with a similarity above it"},
+    [CLI_METRIC] = {"--metric", NULL, "M", cli_parse_metric,
                     "l2 (squared distance; the default), ip or cosine"},
     [CLI_EXCLUDE_SELF] = {"--exclude-self", NULL, NULL, NULL,
                           "without QUERIES: a row is not its own neighbour"},
-    [CLI_INDEX] = {"--index", NULL, "SPEC", parse_index, "Flat (exact search; the default)"},
+    [CLI_INDEX] = {"--index", NULL, "SPEC", cli_parse_index,
+                   "Flat (exact), SQfp16 (float16 rows), or either in\n"
+                   "lists, as in IVF1024,Flat and IVF1024,SQfp16"},
+    [CLI_NPROBE] = {"--nprobe", NULL, "N", cli_parse_nprobe,
+                    "the lists of an IVF index that a query looks in\n"
+                    "(default: as saved, else the root of their number)"},
+    [CLI_MODE] = {"--mode", NULL, "MODE", cli_parse_mode,
+                  "latency (one caller; the default) or throughput"},
+    [CLI_NPROBES] = {"--nprobe", NULL, "LIST", cli_parse_nprobes,
+                     "the lists to look in, for IVF (default: 1,4,16,64,256)"},
+    [CLI_BATCHES] = {"--batch", NULL, "LIST", cli_parse_batches,
+                     "the queries in a call, as in 1,100 (default: 1, and for\n"
+                     "latency all of them too)"},
+    [CLI_THREAD_COUNTS] = {"--threads", NULL, "LIST", cli_parse_thread_counts,
+                           "throughput: the callers, as in 1,4,16; latency: the CPU\n"
+                           "threads of the one caller (default: one per core)"},
+    [CLI_TRUTH] = {"--truth", NULL, "FILE", NULL,
+                   "each query's true ids (default: from an exact search)"},
+    [CLI_SECONDS] = {"--seconds", NULL, "S", cli_parse_seconds,
+                     "the least time to run each line for (default: 1)"},
+    [CLI_ROUNDS] = {"--rounds", NULL, "N", cli_parse_rounds, "rounds of k-means (default: 20)"},
+    [CLI_SEED] = {"--seed", NULL, "N", cli_parse_seed, "picks the first centroids (default: 0)"},
     [CLI_OUTPUT] = {"--output", "-o", "IDS", NULL,
                     "write the ids to a .npy, .ivecs or .ibin file, or the\n"
                     "whole table to a .csv file, instead of printing it"},
+    [CLI_INDEX_OUTPUT] = {"--output", "-o", "FILE", NULL,
+                          "where to save it; a .faiss file gets FAISS's format"},
+    [CLI_CENTROIDS] = {"--output", "-o", "FILE", NULL,
+                       "write the centroids to a .npy, .fvecs, .fbin or .csv\n"
+                       "file instead of printing them"},
+    [CLI_LABELS] = {"--labels", NULL, "FILE", NULL,
+                    "write each row's cluster to a .npy, .ivecs, .ibin or\n"
+                    ".csv file"},
     [CLI_DISTANCES] = {"--distances", NULL, "FILE", NULL,
                        "write the distances to a .npy, .fvecs, .fbin or .csv file"},
     [CLI_COLUMNS] = {"--columns", NULL, "LIST", NULL,
@@ -105,9 +68,10 @@ static const option_spec specs[CLI_OPTION_COUNT] = {
     [CLI_DEVICE] = {"--device", NULL, "D", NULL,
                     "cpu, cuda:N or auto (default: $VOISIN_DEVICE, else cpu\n"
                     "for a small job and auto for a large one)"},
-    [CLI_MEMORY] = {"--memory", NULL, "SIZE", parse_memory,
+    [CLI_MEMORY] = {"--memory", NULL, "SIZE", cli_parse_memory,
                     "the most memory to take on the device, as in 700M or 1.5G"},
-    [CLI_THREADS] = {"--threads", NULL, "N", parse_threads, "CPU threads (default: one per core)"},
+    [CLI_THREADS] = {"--threads", NULL, "N", cli_parse_threads,
+                     "CPU threads (default: one per core)"},
     [CLI_JSON] = {"--json", NULL, NULL, NULL, "print one JSON object instead of text"},
 };
 
@@ -127,10 +91,11 @@ static cli_status parse_option(const cli_command *command, const char *argument,
 {
     const char *value = NULL;
     int option = 0;
-    while (option < CLI_OPTION_COUNT && !matches(argument, specs[option].name, &value) &&
-           !matches(argument, specs[option].alias, &value))
+    while (option < CLI_OPTION_COUNT && !((command->options & CLI_TAKES(option)) &&
+                                          (matches(argument, specs[option].name, &value) ||
+                                           matches(argument, specs[option].alias, &value))))
         option++;
-    if (option == CLI_OPTION_COUNT || !(command->options & CLI_TAKES(option)))
+    if (option == CLI_OPTION_COUNT)
         return cli_misuse("%s has no option '%s'", command->name, argument);
 
     const option_spec *spec = &specs[option];

@@ -6,13 +6,28 @@
 
 #include "message.h"
 
+/* Options that share a name mean different things to different commands. */
 typedef enum cli_option {
     CLI_K,
+    CLI_CLUSTERS,
+    CLI_RADIUS,
     CLI_METRIC,
     CLI_EXCLUDE_SELF,
     CLI_INDEX,
+    CLI_NPROBE,
+    CLI_MODE,
+    CLI_NPROBES,
+    CLI_BATCHES,
+    CLI_THREAD_COUNTS,
+    CLI_TRUTH,
+    CLI_SECONDS,
+    CLI_ROUNDS,
+    CLI_SEED,
     CLI_OUTPUT,
+    CLI_INDEX_OUTPUT,
+    CLI_CENTROIDS,
     CLI_DISTANCES,
+    CLI_LABELS,
     CLI_COLUMNS,
     CLI_DEVICE,
     CLI_MEMORY,
@@ -24,13 +39,28 @@ typedef enum cli_option {
 #define CLI_TAKES(option) (1u << (option))
 #define CLI_TAKES_DEVICE (CLI_TAKES(CLI_DEVICE) | CLI_TAKES(CLI_MEMORY) | CLI_TAKES(CLI_THREADS))
 
+#define CLI_MOST_VALUES 32
+
+typedef struct cli_list {
+    int64_t values[CLI_MOST_VALUES];
+    int count;
+} cli_list;
+
 /* An option that was not given is zero. */
 typedef struct cli_options {
     char *const *files;
     int file_count;
     const char *text[CLI_OPTION_COUNT]; /* Each value as typed; for a flag, its name. */
     int64_t k;
+    double radius;
     voisin_metric metric;
+    voisin_index_info kind; /* Of an empty index made from --index. */
+    int64_t nprobe;
+    bool throughput;
+    cli_list nprobes, batches, thread_counts;
+    double seconds;
+    int64_t rounds;
+    uint64_t seed;
     size_t memory;
     int threads;
 } cli_options;

@@ -15,8 +15,11 @@ cli_status cli_outputs_check(const cli_options *options, const voisin_output *ou
 /* Writes all or none. An interrupt removes what was begun, and then ends the program. */
 cli_status cli_outputs_write(const voisin_output *outputs, size_t count);
 
-/* Whether standard output failed because its reader has gone, as `head` does. That is a failure,
- * but not one to tell anybody about. */
-bool cli_reader_left(void);
+/* The same two for an index. The check takes an empty one with the same metric. */
+cli_status cli_index_output_check(const cli_options *options, voisin_index *index);
+cli_status cli_index_output_write(const cli_options *options, voisin_index *index);
+
+/* Says why standard output could not be written, for an errno value. */
+cli_status cli_fail_to_print(int code);
 
 #endif

@@ -18,7 +18,7 @@ static struct {
     int shown; /* Characters on the line. */
 } bar;
 
-static double now(void)
+double cli_now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -35,7 +35,7 @@ static int usable_width(void)
 static bool draw(void *user, double done)
 {
     (void)user;
-    double time = now();
+    double time = cli_now();
     if (time < bar.next_draw || !(done > 0 && done <= 1))
         return true;
     bar.next_draw = time + REDRAW_SECONDS;
@@ -58,7 +58,7 @@ voisin_progress cli_progress_start(const char *step)
 {
     cli_progress_clear();
     bar.step = step;
-    bar.start = now();
+    bar.start = cli_now();
     bar.next_draw = bar.start + QUIET_SECONDS;
     return (voisin_progress){isatty(STDERR_FILENO) ? draw : NULL, NULL};
 }

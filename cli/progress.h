@@ -10,4 +10,7 @@ voisin_progress cli_progress_start(const char *step);
 /* Wipes the bar, if it shows. */
 void cli_progress_clear(void);
 
+/* Seconds on a clock that only goes forward. */
+double cli_now(void);
+
 #endif

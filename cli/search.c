@@ -1,121 +1,150 @@
 /* voisin search */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "command.h"
 #include "device.h"
-#include "input.h"
+#include "job.h"
 #include "output.h"
 #include "progress.h"
+#include "results.h"
+#include "saved.h"
+
+/* What a radius search is taken to find for each query, in choosing a device. */
+#define GUESSED_MATCHES 10
 
 typedef struct search {
-    const cli_options *options;
-    cli_input inputs[2];
-    const cli_input *base;
-    const cli_input *queries; /* The base again, when there is no file of queries. */
+    cli_job job;
     bool exclude_self;
-    voisin_device *device;
-    voisin_array ids;
-    voisin_array distances;
+    cli_results found;
+    cli_results padded; /* A radius search's, for the outputs that are matrices. */
 } search;
 
-/* Lists the outputs for the results as they now are, and returns how many there are. */
-static size_t list_outputs(const search *job, voisin_output outputs[2])
+/* Lists the outputs, and returns how many there are. */
+static size_t list_outputs(const cli_options *options, const cli_results *first,
+                           const cli_results *second, voisin_output outputs[2])
 {
-    const char *distances = job->options->text[CLI_DISTANCES];
-    outputs[0] = cli_output_to(job->options->text[CLI_OUTPUT]);
-    outputs[0].rows = job->ids;
-    outputs[0].distances = job->distances;
-    outputs[1] = cli_output_to(distances);
-    outputs[1].rows = job->distances;
-    return distances ? 2 : 1;
+    outputs[0] = cli_output_to(options->text[CLI_OUTPUT]);
+    outputs[0].rows = first->ids;
+    outputs[0].distances = first->distances;
+    outputs[0].offsets = first->offsets;
+    outputs[1] = cli_output_to(options->text[CLI_DISTANCES]);
+    outputs[1].rows = second->distances;
+    return options->text[CLI_DISTANCES] ? 2 : 1;
 }
 
-static cli_status check_outputs(const search *job)
+static cli_status check_usage(const cli_options *options)
 {
+    if (!options->text[CLI_K] && !options->text[CLI_RADIUS])
+        return cli_misuse("search needs -k, the number of neighbours to find, or --radius");
+    if (options->text[CLI_K] && options->text[CLI_RADIUS])
+        return cli_misuse("give -k or --radius, not both");
+    if (options->text[CLI_EXCLUDE_SELF] && options->file_count > 1)
+        return cli_misuse(
+            "--exclude-self is for a search of BASE against itself: leave out QUERIES");
+    int64_t k = options->k ? options->k : 1;
+    cli_results none = {.ids = voisin_array_i64(NULL, 0, k),
+                        .distances = voisin_array_f32(NULL, 0, k)};
     voisin_output outputs[2];
-    size_t count = list_outputs(job, outputs);
-    return cli_outputs_check(job->options, outputs, count);
+    size_t count = list_outputs(options, &none, &none, outputs);
+    return cli_outputs_check(options, outputs, count);
 }
 
-static cli_status read_inputs(search *job)
+/* With no index, rows that do not fit on the device go through it in parts. */
+static cli_status search_rows(search *work)
 {
-    int count = job->options->file_count;
-    CLI_TRY(cli_inputs_open(job->options, job->inputs));
-    for (int i = 0; i < count; i++)
-        CLI_TRY(cli_input_make_vectors(&job->inputs[i]));
-    job->base = &job->inputs[0];
-    job->queries = &job->inputs[count - 1];
-    return cli_inputs_match(job->base, job->queries);
-}
-
-static cli_status make_room_for_results(search *job)
-{
-    int64_t rows = job->queries->rows.rows;
+    cli_job *job = &work->job;
+    voisin_array base = job->base->rows, queries = job->queries->rows;
     int64_t k = job->options->k;
-    /* The system may grant more than it has, and kill the process when it is touched. */
-    double bytes = (double)rows * (double)k * (sizeof(int64_t) + sizeof(float));
-    if (bytes < (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE)) {
-        job->ids = voisin_array_i64(calloc((size_t)(rows * k) + 1, sizeof(int64_t)), rows, k);
-        job->distances = voisin_array_f32(calloc((size_t)(rows * k) + 1, sizeof(float)), rows, k);
-    }
-    if (!job->ids.data || !job->distances.data)
-        return cli_fail("%" PRId64 " neighbours for each of %" PRId64
-                        " quer%s need %.1f GiB, which "
-                        "is more memory than there is; lower -k, or split the queries",
-                        k, rows, rows == 1 ? "y" : "ies", bytes / 0x1p30);
+    CLI_TRY(cli_results_create(&work->found, queries.rows, k, "lower -k"));
+    CLI_TRY(cli_job_open_device(job, cli_scan_seconds((double)base.rows, (double)queries.rows,
+                                                      (double)base.cols, (double)k)));
+    voisin_knn_params params = {
+        .base = base,
+        .queries = job->queries == job->base ? (voisin_array){0} : queries,
+        .k = k,
+        .out_ids = work->found.ids,
+        .out_distances = work->found.distances,
+        .metric = job->metric,
+        .exclude_self = work->exclude_self,
+        .progress = cli_progress_start("searching"),
+    };
+    return cli_check_rows(job->base->path, voisin_knn(job->device, &params));
+}
+
+static cli_status search_nearest(search *work)
+{
+    cli_job *job = &work->job;
+    voisin_array queries = job->queries->rows;
+    /* No row count comes near the limit that this would pass. */
+    int64_t k = job->options->k + (work->exclude_self && job->options->k < INT64_MAX);
+    CLI_TRY(cli_results_create(&work->found, queries.rows, k, "lower -k"));
+    CLI_TRY(cli_job_make_index(job, queries.rows, k));
+    voisin_search_params params = {
+        .queries = queries,
+        .k = k,
+        .out_ids = work->found.ids,
+        .out_distances = work->found.distances,
+        .nprobe = job->options->nprobe,
+        .progress = cli_progress_start("searching"),
+    };
+    return cli_check_rows(job->base->path, voisin_index_search(job->index, &params));
+}
+
+static cli_status search_radius(search *work)
+{
+    cli_job *job = &work->job;
+    CLI_TRY(cli_job_make_index(job, job->queries->rows.rows, GUESSED_MATCHES));
+    voisin_radius_params params = {
+        .queries = job->queries->rows,
+        .radius = job->options->radius,
+        .nprobe = job->options->nprobe,
+        .progress = cli_progress_start("searching"),
+    };
+    voisin_matches *matches;
+    CLI_TRY(
+        cli_check_rows(job->base->path, voisin_index_search_radius(job->index, &params, &matches)));
+    cli_status status = cli_results_copy(&work->found, matches);
+    voisin_matches_release(matches);
+    return status;
+}
+
+static cli_status find_neighbours(search *work)
+{
+    cli_job *job = &work->job;
+    bool by_radius = job->options->text[CLI_RADIUS];
+    if (!by_radius && !job->base->index && strcmp(job->spec, "Flat") == 0)
+        return search_rows(work);
+    CLI_TRY(cli_saved_export(job->queries));
+    CLI_TRY(by_radius ? search_radius(work) : search_nearest(work));
+    if (work->exclude_self)
+        cli_results_drop_selves(&work->found, job->base, job->metric);
     return CLI_DONE;
 }
 
-/* What a core with AVX2 needs, to within a few times: it prepares each row, screens each pair, and
- * recomputes a few rows for each neighbour. */
-static double guess_core_seconds(const search *job)
-{
-    double rows = (double)job->base->rows.rows;
-    double queries = (double)job->queries->rows.rows;
-    double dim = (double)job->base->rows.cols;
-    double k = job->options->k < job->base->rows.rows ? (double)job->options->k : rows;
-    return 1e-9 * (rows * dim + queries * rows * (dim + 32) / 40 + queries * k * (dim + 200));
-}
-
-static cli_status find_neighbours(search *job)
-{
-    voisin_knn_params params = {
-        .base = job->base->rows,
-        .k = job->options->k,
-        .out_ids = job->ids,
-        .out_distances = job->distances,
-        .metric = job->options->metric,
-        .exclude_self = job->exclude_self,
-        .progress = cli_progress_start("searching"),
-    };
-    if (job->queries != job->base)
-        params.queries = job->queries->rows;
-    voisin_status status = voisin_knn(job->device, &params);
-    cli_progress_clear();
-    /* Everything else that could be invalid has been checked. */
-    if (status == VOISIN_ERROR_INVALID)
-        return cli_fail("%s: %s", job->base->path, voisin_last_error());
-    return status == VOISIN_OK ? CLI_DONE : cli_fail("%s", voisin_last_error());
-}
-
 /* An id of -1 is easily used as an index, so the user hears of it and of its cause. */
-static void explain_missing(const search *job)
+static void explain_missing(const search *work)
 {
+    const cli_job *job = &work->job;
+    const voisin_array *ids = &work->found.ids;
     int64_t rows = job->base->rows.rows;
-    int64_t candidates = rows - job->exclude_self;
-    if (job->ids.rows > 0 && candidates < job->ids.cols)
+    int64_t candidates = rows - work->exclude_self;
+    if (ids->rows > 0 && candidates < ids->cols)
         cli_say("%s has only %" PRId64 " row%s, so results from rank %" PRId64 " on are id -1",
                 job->base->path, rows, cli_plural(rows), candidates);
 
-    const int64_t *ids = job->ids.data;
+    int64_t last = (candidates < ids->cols ? candidates : ids->cols) - 1;
     int64_t first = 0;
     int64_t count = 0;
-    for (int64_t query = 0; candidates > 0 && query < job->ids.rows; query++)
-        if (ids[query * job->ids.cols] < 0 && count++ == 0)
+    for (int64_t query = 0; candidates > 0 && query < ids->rows; query++)
+        if (cli_integer(ids, query, last) < 0 && count++ == 0)
             first = query;
-    if (count == 1)
+    if (count > 0 && job->lists)
+        cli_say(
+            "%s: %" PRId64 " row%s, from row %" PRId64 " on, got results with id -1: the lists "
+            "that they look in hold too few rows (raise --nprobe), or they hold NaN or infinity",
+            job->queries->path, count, cli_plural(count), first);
+    else if (count == 1)
         cli_say("%s: row %" PRId64 " holds NaN or infinity, so its results are id -1",
                 job->queries->path, first);
     else if (count > 1)
@@ -124,64 +153,71 @@ static void explain_missing(const search *job)
                 job->queries->path, count, first);
 }
 
-static cli_status carry_out(search *job)
+static cli_status write_results(search *work)
 {
-    const cli_options *options = job->options;
-    if (!options->text[CLI_K])
-        return cli_misuse("search needs -k, the number of neighbours to find");
-    if (job->exclude_self && options->file_count > 1)
-        return cli_misuse(
-            "--exclude-self is for a search of BASE against itself: leave out QUERIES");
-    CLI_TRY(check_outputs(job));
-    CLI_TRY(read_inputs(job));
-    CLI_TRY(make_room_for_results(job));
-    CLI_TRY(cli_device_open(options, guess_core_seconds(job), &job->device));
-    CLI_TRY(find_neighbours(job));
-    explain_missing(job);
-
+    const cli_options *options = work->job.options;
+    const char *format = voisin_file_format(options->text[CLI_OUTPUT]);
+    bool table = !format || strcmp(format, "csv") == 0;
+    const cli_results *matrices = &work->found;
+    if (options->text[CLI_RADIUS] && (!table || options->text[CLI_DISTANCES])) {
+        CLI_TRY(cli_results_pad(&work->padded, &work->found, work->job.metric));
+        matrices = &work->padded;
+    }
     voisin_output outputs[2];
-    size_t count = list_outputs(job, outputs);
+    size_t count = list_outputs(options, table ? &work->found : matrices, matrices, outputs);
     return cli_outputs_write(outputs, count);
+}
+
+static cli_status carry_out(search *work, const cli_options *options)
+{
+    CLI_TRY(check_usage(options));
+    CLI_TRY(cli_job_read(&work->job, options, true));
+    CLI_TRY(find_neighbours(work));
+    cli_progress_clear();
+    if (options->text[CLI_K])
+        explain_missing(work);
+    return write_results(work);
 }
 
 static cli_status run(const cli_options *options)
 {
-    search job = {
-        .options = options,
-        .exclude_self = options->text[CLI_EXCLUDE_SELF] != NULL,
-        .ids = voisin_array_i64(NULL, 0, options->k),
-        .distances = voisin_array_f32(NULL, 0, options->k),
-    };
-    cli_status status = carry_out(&job);
-    voisin_device_release(job.device);
-    free(job.ids.data);
-    free(job.distances.data);
-    cli_input_close(&job.inputs[0]);
-    cli_input_close(&job.inputs[1]);
+    search work = {.exclude_self = options->text[CLI_EXCLUDE_SELF] != NULL};
+    cli_status status = carry_out(&work, options);
+    cli_results_free(&work.found);
+    cli_results_free(&work.padded);
+    cli_job_close(&work.job);
     return status;
 }
 
 const cli_command cli_search = {
     .name = "search",
     .summary = "find the nearest rows of a file for each query",
-    .synopsis = "BASE [QUERIES] -k K [OPTION...]",
-    .description = "Finds the K nearest rows of BASE for each row of QUERIES, exactly. Without\n"
-                   "QUERIES, every row of BASE is a query. Prints CSV with the columns\n"
-                   "query,rank,id,distance, all counted from 0. A missing result has id -1.\n",
+    .synopsis = "BASE [QUERIES] (-k K | --radius R) [OPTION...]",
+    .description =
+        "Finds the K nearest rows of BASE for each row of QUERIES, or all those within R.\n"
+        "BASE is a saved index, or a file of vectors, which is searched exactly unless\n"
+        "--index says otherwise. Without QUERIES, every row of BASE is a query. Prints\n"
+        "CSV with the columns query,rank,id,distance, all counted from 0. A missing\n"
+        "result has id -1.\n",
     .examples =
         "  The 10 nearest rows to each query:\n"
         "    voisin search base.npy queries.npy -k 10\n"
         "  Each point's 6 nearest other points, as NumPy arrays:\n"
         "    voisin search cloud.ply -k 6 --exclude-self -o ids.npy --distances d.npy\n"
+        "  All the points within 0.5 of each point, so within a squared 0.25:\n"
+        "    voisin search cloud.ply --radius 0.25\n"
+        "  An index that 'voisin build' or FAISS saved:\n"
+        "    voisin search base.voisin queries.npy -k 10 --nprobe 32\n"
         "  Similar words, from lines that each hold a word and its vector:\n"
         "    voisin search glove.txt -k 5 --metric cosine --exclude-self\n"
         "  A table whose last column, the 129th, is an id:\n"
         "    voisin search sift.tsv queries.tsv -k 10 --columns 1-128\n"
         "  Ground truth for a benchmark, on a GPU that other programs use too:\n"
         "    voisin search base.fbin q.fbin -k 100 -o gt.ibin --device cuda --memory 700M\n",
-    .options = CLI_TAKES(CLI_K) | CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_EXCLUDE_SELF) |
-               CLI_TAKES(CLI_INDEX) | CLI_TAKES(CLI_OUTPUT) | CLI_TAKES(CLI_DISTANCES) |
-               CLI_TAKES(CLI_COLUMNS) | CLI_TAKES_DEVICE,
+    .options = CLI_TAKES(CLI_K) | CLI_TAKES(CLI_RADIUS) | CLI_TAKES(CLI_NPROBE) |
+               CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_EXCLUDE_SELF) | CLI_TAKES(CLI_INDEX) |
+               CLI_TAKES(CLI_OUTPUT) | CLI_TAKES(CLI_DISTANCES) | CLI_TAKES(CLI_COLUMNS) |
+               CLI_TAKES_DEVICE,
     .most_files = 2,
     .run = run,
 };

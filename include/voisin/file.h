@@ -63,6 +63,9 @@ typedef struct voisin_output {
     /* Optional: the float32 distances of a search whose int64 ids are `rows`. CSV then holds the
      * table "query,rank,id,distance". Other formats hold only the ids. */
     voisin_array distances;
+    /* Optional, for that table alone: the int64 column of offsets of a radius search, whose ids and
+     * distances are then one column each. */
+    voisin_array offsets;
     uint64_t reserved[8];
 } voisin_output;
 

@@ -26,23 +26,35 @@ static void write_matrix(vs_sink *sink, const voisin_array *rows, voisin_type ty
     }
 }
 
+static void write_result(vs_sink *sink, const voisin_output *output, int64_t query, int64_t rank,
+                         int64_t row, int64_t col)
+{
+    const int64_t *ids = (const void *)vs_array_row(&output->rows, row);
+    const float *distances = (const void *)vs_array_row(&output->distances, row);
+    char *out = vs_sink_reserve(sink, (size_t)4 * VS_NUMBER_BYTES);
+    const int64_t integers[] = {query, rank, ids[col]};
+    for (size_t i = 0; i < 3; i++) {
+        out = vs_print_integer(out, integers[i]);
+        *out++ = ',';
+    }
+    out = vs_print_float(out, distances[col]);
+    *out++ = '\n';
+    vs_sink_commit(sink, out);
+}
+
 static void write_results(vs_sink *sink, const voisin_output *output)
 {
     static const char header[] = "query,rank,id,distance\n";
     vs_sink_bytes(sink, header, sizeof header - 1);
-    for (int64_t query = 0; vs_sink_wants(sink, &output->rows, query); query++) {
-        const int64_t *ids = (const void *)vs_array_row(&output->rows, query);
-        const float *distances = (const void *)vs_array_row(&output->distances, query);
-        for (int64_t rank = 0; rank < output->rows.cols; rank++) {
-            char *out = vs_sink_reserve(sink, (size_t)4 * VS_NUMBER_BYTES);
-            const int64_t integers[] = {query, rank, ids[rank]};
-            for (size_t i = 0; i < 3; i++) {
-                out = vs_print_integer(out, integers[i]);
-                *out++ = ',';
-            }
-            out = vs_print_float(out, distances[rank]);
-            *out++ = '\n';
-            vs_sink_commit(sink, out);
+    const int64_t *offsets = output->offsets.type ? output->offsets.data : NULL;
+    for (int64_t row = 0, query = 0; vs_sink_wants(sink, &output->rows, row); row++) {
+        if (offsets) {
+            while (offsets[query + 1] <= row)
+                query++;
+            write_result(sink, output, query, row - offsets[query], row, 0);
+        } else {
+            for (int64_t rank = 0; rank < output->rows.cols; rank++)
+                write_result(sink, output, row, rank, row, rank);
         }
     }
 }

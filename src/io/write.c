@@ -50,6 +50,26 @@ static voisin_status check_arrays(const voisin_output *output, bool check_only)
     return check_array(distances, "distances", check_only);
 }
 
+static voisin_status check_offsets(const job *work, bool check_only)
+{
+    const voisin_output *output = work->output;
+    const voisin_array *offsets = &output->offsets;
+    if (offsets->type == VOISIN_TYPE_NONE)
+        return VOISIN_OK;
+    VS_TRY(check_array(offsets, "offsets", check_only));
+    if (work->format->write != vs_csv_write || output->distances.type == VOISIN_TYPE_NONE ||
+        output->rows.cols != 1 || offsets->type != VOISIN_TYPE_I64 || offsets->rows < 1 ||
+        offsets->cols != 1 || offsets->stride > sizeof(int64_t))
+        return vs_fail(VOISIN_ERROR_INVALID, "`offsets` must be a packed int64 column, beside one "
+                                             "column of ids and one of distances, for a CSV table");
+    const int64_t *values = offsets->data;
+    for (int64_t i = 0; i < offsets->rows && !check_only; i++)
+        if ((i == 0 ? values[i] != 0 : values[i] < values[i - 1]) ||
+            (i == offsets->rows - 1 && values[i] != output->rows.rows))
+            return vs_fail(VOISIN_ERROR_INVALID, "`offsets` must rise from 0 to the number of ids");
+    return VOISIN_OK;
+}
+
 static voisin_status check_ids_fit(const voisin_array *ids, const char *extension)
 {
     for (int64_t row = 0; row < ids->rows; row++) {
@@ -80,6 +100,7 @@ static voisin_status prepare(job *work, bool check_only)
     if (!work->format || !vs_format_holds(work->format, rows->type))
         return vs_fail(VOISIN_ERROR_INVALID, "the extension must name a format for %s values: %s",
                        voisin_type_name(rows->type), vs_format_list(rows->type).text);
+    VS_TRY(check_offsets(work, check_only));
 
     bool fixed_type = work->format->type != VOISIN_TYPE_NONE;
     work->type = fixed_type ? work->format->type : rows->type;

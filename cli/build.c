@@ -1,0 +1,65 @@
+/* voisin build */
+#include "command.h"
+#include "device.h"
+#include "job.h"
+#include "output.h"
+
+static cli_status check_output(const cli_options *options, voisin_metric metric)
+{
+    voisin_device *cpu;
+    CLI_TRY(cli_device_open_cpu(options, &cpu));
+    voisin_index *empty;
+    cli_status status = cli_check(
+        voisin_index_create(cpu, &(voisin_index_params){.dim = 1, .metric = metric}, &empty));
+    if (status == CLI_DONE)
+        status = cli_index_output_check(options, empty);
+    voisin_index_release(empty);
+    voisin_device_release(cpu);
+    return status;
+}
+
+static cli_status carry_out(cli_job *job, const cli_options *options)
+{
+    if (!options->text[CLI_INDEX_OUTPUT])
+        return cli_misuse("build needs -o, the file to save the index in");
+    if (!options->text[CLI_INDEX] && voisin_file_format(options->files[0]))
+        return cli_misuse("build needs --index, such as Flat or IVF1024,Flat");
+    CLI_TRY(check_output(options, options->metric));
+    CLI_TRY(cli_job_read(job, options, false));
+    if (job->metric != options->metric)
+        CLI_TRY(check_output(options, job->metric));
+
+    /* Changing only the format needs no other device than the one that loaded it. */
+    if (!job->as_saved)
+        CLI_TRY(cli_job_make_index(job, 0, 0));
+    voisin_index *index = job->as_saved ? job->base->index : job->index;
+    if (options->nprobe)
+        CLI_TRY(cli_check(voisin_index_set_nprobe(index, options->nprobe)));
+    return cli_index_output_write(options, index);
+}
+
+static cli_status run(const cli_options *options)
+{
+    cli_job job = {0};
+    cli_status status = carry_out(&job, options);
+    cli_job_close(&job);
+    return status;
+}
+
+const cli_command cli_build = {
+    .name = "build",
+    .summary = "make an index of a file, and save it",
+    .synopsis = "BASE --index SPEC -o FILE [OPTION...]",
+    .description =
+        "Trains an index on the rows of BASE, adds them and saves it. The file loads on\n"
+        "any device. When BASE is a saved index, its ids are kept, and without --index\n"
+        "only the format changes.\n",
+    .examples = "  voisin build base.npy --index IVF1024,Flat -o base.voisin\n"
+                "  voisin build base.fbin --index IVF4096,SQfp16 --metric ip -o base.faiss\n"
+                "  voisin build old.faiss -o new.voisin\n",
+    .options = CLI_TAKES(CLI_INDEX) | CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_NPROBE) |
+               CLI_TAKES(CLI_SEED) | CLI_TAKES(CLI_INDEX_OUTPUT) | CLI_TAKES(CLI_COLUMNS) |
+               CLI_TAKES_DEVICE,
+    .most_files = 1,
+    .run = run,
+};

@@ -1,0 +1,114 @@
+#include "job.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "device.h"
+#include "progress.h"
+#include "saved.h"
+
+/* What training does by default, for a guess at its time. */
+#define TRAINING_ROUNDS 10
+#define TRAINING_ROWS_FOR_EACH_LIST 256
+
+static cli_status settle_kind(cli_job *job)
+{
+    const cli_options *options = job->options;
+    const voisin_index_info *saved = job->base->index ? &job->base->index_info : NULL;
+    const voisin_index_info *kind = options->text[CLI_INDEX] ? &options->kind : saved;
+    job->spec = kind ? kind->spec : "Flat";
+    job->lists = kind ? kind->lists : 0;
+    job->metric = saved && !options->text[CLI_METRIC] ? saved->metric : options->metric;
+    job->as_saved = saved && strcmp(job->spec, saved->spec) == 0 && job->metric == saved->metric;
+    if (!job->lists && (options->text[CLI_NPROBE] || options->text[CLI_NPROBES]))
+        return cli_misuse(
+            "--nprobe is for an index with lists, such as IVF1024,Flat; this one is %s", job->spec);
+    return CLI_DONE;
+}
+
+cli_status cli_job_read(cli_job *job, const cli_options *options, bool searching)
+{
+    job->options = options;
+    job->base = &job->inputs[0];
+    job->queries = &job->inputs[options->file_count - 1];
+    job->loaded_there = searching && cli_device_named(options) &&
+                        !voisin_file_format(options->files[0]) && !options->text[CLI_INDEX] &&
+                        !options->text[CLI_METRIC];
+    if (job->loaded_there)
+        CLI_TRY(cli_job_open_device(job, 0));
+    CLI_TRY(cli_inputs_open(options, job->device, job->inputs));
+    for (int i = 0; i < options->file_count; i++)
+        CLI_TRY(cli_input_make_vectors(&job->inputs[i]));
+    CLI_TRY(cli_inputs_match(job->base, job->queries));
+    CLI_TRY(settle_kind(job));
+    return job->queries == job->base ? CLI_DONE : cli_saved_export(job->queries);
+}
+
+cli_status cli_job_open_device(cli_job *job, double core_seconds)
+{
+    return job->device ? CLI_DONE : cli_device_open(job->options, core_seconds, &job->device);
+}
+
+static double guess_core_seconds(const cli_job *job, double queries, double k)
+{
+    double rows = (double)job->base->rows.rows;
+    double dim = (double)job->base->rows.cols;
+    double lists = (double)job->lists;
+    if (!job->lists)
+        return cli_scan_seconds(rows, queries, dim, k);
+    double nprobe = job->options->nprobe ? (double)job->options->nprobe
+                    : job->as_saved      ? (double)job->base->index_info.nprobe
+                                         : sqrt(lists);
+    double assigned = rows + TRAINING_ROUNDS * fmin(rows, TRAINING_ROWS_FOR_EACH_LIST * lists);
+    return cli_scan_seconds(lists + rows * fmin(nprobe / lists, 1), queries, dim, k) +
+           (job->as_saved ? 0 : cli_scan_seconds(lists, assigned, dim, 1));
+}
+
+static cli_status build_index(cli_job *job)
+{
+    const cli_input *base = job->base;
+    voisin_index_params params = {.dim = base->rows.cols, .spec = job->spec, .metric = job->metric};
+    CLI_TRY(cli_check(voisin_index_create(job->device, &params, &job->index)));
+    if (job->lists) {
+        voisin_train_params training = {.rows = base->rows,
+                                        .seed = job->options->seed,
+                                        .progress = cli_progress_start("training")};
+        CLI_TRY(cli_check_rows(base->path, voisin_index_train(job->index, &training)));
+    }
+    voisin_add_params adding = {.rows = base->rows, .progress = cli_progress_start("adding")};
+    if (base->ids)
+        adding.ids = voisin_array_i64(base->ids, base->rows.rows, 1);
+    return cli_check_rows(base->path, voisin_index_add(job->index, &adding));
+}
+
+cli_status cli_job_make_index(cli_job *job, int64_t queries, int64_t k)
+{
+    cli_input *base = job->base;
+    CLI_TRY(cli_job_open_device(job, guess_core_seconds(job, (double)queries, (double)k)));
+    if (!job->as_saved)
+        CLI_TRY(cli_saved_export(base));
+
+    voisin_index *saved = base->index;
+    base->index = NULL;
+    cli_status status = CLI_DONE;
+    if (!job->as_saved) {
+        voisin_index_release(saved);
+        status = build_index(job);
+    } else if (job->loaded_there || strcmp(voisin_device_describe(job->device)->name, "cpu") == 0) {
+        job->index = saved;
+    } else {
+        voisin_copy_params params = {.progress = cli_progress_start("copying")};
+        status = cli_check(voisin_index_copy(saved, job->device, &params, &job->index));
+        voisin_index_release(saved);
+    }
+    cli_progress_clear();
+    return status;
+}
+
+void cli_job_close(cli_job *job)
+{
+    voisin_index_release(job->index);
+    cli_input_close(&job->inputs[0]);
+    cli_input_close(&job->inputs[1]);
+    voisin_device_release(job->device);
+}

@@ -1,0 +1,115 @@
+/* voisin kmeans */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+#include "device.h"
+#include "job.h"
+#include "output.h"
+#include "progress.h"
+#include "room.h"
+#include "saved.h"
+
+#define DEFAULT_ROUNDS 20
+
+typedef struct clustering {
+    cli_job job;
+    voisin_array centroids, labels;
+} clustering;
+
+/* Lists the outputs for the results as they now are, and returns how many there are. */
+static size_t list_outputs(const clustering *work, const cli_options *options,
+                           voisin_output outputs[2])
+{
+    outputs[0] = cli_output_to(options->text[CLI_CENTROIDS]);
+    outputs[0].rows = work->centroids;
+    outputs[1] = cli_output_to(options->text[CLI_LABELS]);
+    outputs[1].rows = work->labels;
+    return options->text[CLI_LABELS] ? 2 : 1;
+}
+
+static cli_status make_room(clustering *work, const cli_options *options)
+{
+    const cli_input *base = work->job.base;
+    if (options->k > base->rows.rows)
+        return cli_fail("%s has only %" PRId64 " row%s, too few for %" PRId64 " clusters",
+                        base->path, base->rows.rows, cli_plural(base->rows.rows), options->k);
+    /* Rows that keep float64 get centroids that do, in the formats that have it. */
+    const char *format = voisin_file_format(options->text[CLI_CENTROIDS]);
+    bool wide = base->rows.type == VOISIN_TYPE_F64 &&
+                base->rows.cols <= CLI_MOST_FLOAT64_DIMENSIONS &&
+                (!format || strcmp(format, "npy") == 0 || strcmp(format, "csv") == 0);
+    work->centroids = voisin_array_of(wide ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, NULL, options->k,
+                                      base->rows.cols);
+    CLI_TRY(cli_array_allocate(&work->centroids, "the centroids"));
+    work->labels.rows = base->rows.rows;
+    return options->text[CLI_LABELS] ? cli_array_allocate(&work->labels, "the labels") : CLI_DONE;
+}
+
+static cli_status find_clusters(clustering *work, const cli_options *options)
+{
+    cli_job *job = &work->job;
+    voisin_array points = job->base->rows;
+    int64_t rounds = options->rounds ? options->rounds : DEFAULT_ROUNDS;
+    CLI_TRY(cli_job_open_device(job, (double)rounds * cli_scan_seconds((double)options->k,
+                                                                       (double)points.rows,
+                                                                       (double)points.cols, 1)));
+    double objective;
+    voisin_kmeans_params params = {
+        .points = points,
+        .k = options->k,
+        .rounds = rounds,
+        .seed = options->seed,
+        .metric = job->metric,
+        .out_centroids = work->centroids,
+        .out_labels = work->labels.data ? work->labels : (voisin_array){0},
+        .out_objective = &objective,
+        .progress = cli_progress_start("clustering"),
+    };
+    CLI_TRY(cli_check_rows(job->base->path, voisin_kmeans(job->device, &params)));
+    cli_say("mean %s to the nearest centroid: %.7g",
+            job->metric == VOISIN_METRIC_L2 ? "squared distance" : "similarity",
+            objective / (double)points.rows);
+    return CLI_DONE;
+}
+
+static cli_status carry_out(clustering *work, const cli_options *options)
+{
+    if (!options->text[CLI_CLUSTERS])
+        return cli_misuse("kmeans needs -k, the number of clusters to find");
+    voisin_output outputs[2];
+    CLI_TRY(cli_outputs_check(options, outputs, list_outputs(work, options, outputs)));
+    CLI_TRY(cli_job_read(&work->job, options, false));
+    CLI_TRY(make_room(work, options));
+    CLI_TRY(cli_saved_export(work->job.base));
+    CLI_TRY(find_clusters(work, options));
+    return cli_outputs_write(outputs, list_outputs(work, options, outputs));
+}
+
+static cli_status run(const cli_options *options)
+{
+    clustering work = {.centroids = voisin_array_f32(NULL, 0, 1),
+                       .labels = voisin_array_i64(NULL, 0, 1)};
+    cli_status status = carry_out(&work, options);
+    free(work.centroids.data);
+    free(work.labels.data);
+    cli_job_close(&work.job);
+    return status;
+}
+
+const cli_command cli_kmeans = {
+    .name = "kmeans",
+    .summary = "cluster the rows of a file",
+    .synopsis = "BASE -k K [-o CENTROIDS] [OPTION...]",
+    .description =
+        "Finds K centroids of the rows of BASE, and prints them as CSV. With --metric ip\n"
+        "or cosine they have length 1. The same seed and device give the same result.\n",
+    .examples = "  voisin kmeans base.npy -k 1024 -o centroids.npy\n"
+                "  voisin kmeans glove.txt -k 20 --metric cosine --labels labels.csv\n",
+    .options = CLI_TAKES(CLI_CLUSTERS) | CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_ROUNDS) |
+               CLI_TAKES(CLI_SEED) | CLI_TAKES(CLI_CENTROIDS) | CLI_TAKES(CLI_LABELS) |
+               CLI_TAKES(CLI_COLUMNS) | CLI_TAKES_DEVICE,
+    .most_files = 1,
+    .run = run,
+};
