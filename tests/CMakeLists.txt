@@ -23,6 +23,7 @@ endfunction()
 # build for libFuzzer. docs/building.md says how to run it.
 function(voisin_fuzz_target name library source)
     add_library(${name}_objects OBJECT ${source})
+    target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_objects PRIVATE ${library})
     if(VOISIN_SANITIZE MATCHES "fuzzer-no-link")
         add_executable(${name})

@@ -5,6 +5,7 @@ VOISIN_TEST_DEVICE          the device that it searches on (cpu)
 VOISIN_TEST_DATA            the folder of real files (../shared/data from the repository's root)
 VOISIN_TEST_FASHION_MNIST   the folder of Fashion-MNIST (/usr/share/datasets/fashion-mnist)
 VOISIN_TEST_QUERIES         how many queries of each real file the oracle checks (200; 0 is all)
+VOISIN_TEST_FULL_SIZE       set: recall is compared with FAISS's on all of Fashion-MNIST
 """
 
 import os

@@ -75,3 +75,14 @@ def load(path):
 def random_rows(count, dim, dtype="f4", seed=0):
     values = np.random.default_rng(seed).uniform(-100, 100, (count, dim))
     return (abs(values) if np.dtype(dtype).kind == "u" else values).astype(dtype)
+
+
+def build(*arguments, **options):
+    return voisin("build", *arguments, "--device", DEVICE, **options)
+
+
+def table(*arguments):
+    """The lines that a search prints, as an array."""
+    header, *lines = search(*arguments).stdout.splitlines()
+    assert header == "query,rank,id,distance"
+    return np.array([line.split(",") for line in lines], np.float64).reshape(-1, 4)

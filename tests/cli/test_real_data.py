@@ -1,24 +1,18 @@
 """`voisin search` equals a float64 brute force on public data sets."""
 
-import gzip
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import assert_exact
+from real_data import DATA, fashion_images, needs_data, needs_fashion_mnist
 from scipy.spatial import cKDTree
-from support import ROOT, info, load, neighbours, save, search
+from support import info, load, neighbours, save, search
 
-DATA = Path(os.environ.get("VOISIN_TEST_DATA", ROOT.parent / "shared/data")).resolve()
-FASHION_MNIST = Path(
-    os.environ.get("VOISIN_TEST_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
-).resolve()
 CHECKED_QUERIES = int(os.environ.get("VOISIN_TEST_QUERIES", "200"))
 
 METRICS = ["l2", "ip", "cosine"]
-
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} is absent; set VOISIN_TEST_DATA")
 
 
 def subset(count):
@@ -116,15 +110,7 @@ def test_every_point_of_a_cloud_has_the_neighbours_that_scipy_finds(name, survey
         assert not options or (ids != np.arange(len(ids))[:, None]).all()
 
 
-def fashion_images(part):
-    with gzip.open(FASHION_MNIST / f"{part}-images-idx3-ubyte.gz") as file:
-        return np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
-
-
-@pytest.mark.skipif(
-    not FASHION_MNIST.is_dir(),
-    reason=f"{FASHION_MNIST} is absent; set VOISIN_TEST_FASHION_MNIST",
-)
+@needs_fashion_mnist
 def test_fashion_mnist():
     base, queries = fashion_images("train"), fashion_images("t10k")
     results = neighbours(save("train.u8bin", base), save("test.npy", queries), "-k", 10)

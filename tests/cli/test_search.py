@@ -110,7 +110,23 @@ def test_a_small_job_looks_for_no_gpu_driver(monkeypatch):
         ("search a.csv -k 1 --exclude-self=no", "takes no value"),
         ("search a.csv -k 1 --distances --exclude-self", "--distances needs a value"),
         ("search a.csv -k 1 --metric manhattan", "l2, ip or cosine"),
-        ("search a.csv -k 1 --index IVF64,Flat", "'IVF64,Flat' is not supported"),
+        ("search a.csv -k 1 --index HNSW32", "HNSW32"),
+        ("search a.csv -k 1 --radius 1", "not both"),
+        ("search a.csv --radius nan", "takes a number"),
+        ("search a.csv -k 1 --nprobe 2", "is for an index with lists"),
+        ("search a.csv -k 1 --index IVF1,Flat --nprobe 1,2", "whole number"),
+        ("build a.csv --index Flat", "needs -o"),
+        ("build a.csv -o a.voisin", "needs --index"),
+        ("build a.csv --index Flat -o b.npy", "taken for a file of vectors"),
+        ("kmeans a.csv", "needs -k"),
+        ("kmeans a.csv -k 1 -o c.ivecs", "must name a format"),
+        ("kmeans a.csv -k 1 --labels -", "two outputs would go to standard output"),
+        ("kmeans a.csv -k 1 --seed -1", "whole number from 0"),
+        ("bench a.csv", "BASE and QUERIES"),
+        ("bench a.csv a.csv --mode fast", "latency or throughput"),
+        ("bench a.csv a.csv --threads 1,2", "is for --mode throughput"),
+        ("bench a.csv a.csv --batch 1,,2", "whole number from 1, not ''"),
+        ("bench a.csv a.csv --seconds inf", "a number from 0"),
         ("search a.csv -k 1 --met l2", "no option '--met'"),
         ("search a.csv -k 1 --device abacus", "abacus"),
         ("search a.csv -k 1 --memory 7X", "such as 700M"),
@@ -134,7 +150,9 @@ def test_version():
     assert re.fullmatch(r"voisin \d+\.\d+\.\d+\n", voisin("--version").stdout)
 
 
-@pytest.mark.parametrize("line", ["--help", "search --help", "info a.csv -h", "help search"])
+@pytest.mark.parametrize(
+    "line", ["--help", "search --help", "info a.csv -h", "help build", "kmeans -h", "bench -h"]
+)
 def test_the_examples_in_help_are_good_usage(line):
     text = voisin(*line.split()).stdout
     assert max(map(len, text.splitlines())) <= 80

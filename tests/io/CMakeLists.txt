@@ -3,7 +3,14 @@ foreach(part binary text write)
     voisin_test(io.${part} test_io_${part})
 endforeach()
 
+foreach(part index save)
+    voisin_test_program(test_io_${part} voisin test_${part}.c samples.c scratch.c)
+    voisin_test(io.${part} test_io_${part})
+endforeach()
+target_compile_definitions(test_io_index PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
 voisin_test_program(test_io_number voisin_objects test_number.c)
 voisin_test(io.number test_io_number)
 
 voisin_fuzz_target(fuzz_io voisin_objects fuzz.c)
+voisin_fuzz_target(fuzz_index voisin_objects fuzz_index.c)

@@ -1,26 +1,9 @@
 /* A libFuzzer target for the parsers. VOISIN_FUZZ_FORMAT names one by its extension; without it,
  * each input goes to all of them. */
-#include <stdlib.h>
-
+#include "io/fuzz.h"
 #include "base/checked.h"
 #include "base/type.h"
 #include "io/format.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
-
-static bool is_printable(const char *text)
-{
-    for (; *text; text++)
-        if (*text != '\n' && (*text < ' ' || *text > '~'))
-            return false;
-    return true;
-}
 
 static void parse(const vs_format *format, const char *columns, vs_span bytes)
 {

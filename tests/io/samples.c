@@ -1,0 +1,196 @@
+#include "io/samples.h"
+
+#define MOST_LISTS 4
+#define MOST_DIM 8
+#define QUERIES 5
+#define K 7
+
+const sample samples[] = {
+    {"flat", "Flat", .dim = 5, .count = 11},
+    {"empty", "Flat", .dim = 8, .metric = VOISIN_METRIC_IP},
+    {"cosine", "Flat", .dim = 4, .count = 6, .metric = VOISIN_METRIC_COSINE, .with_ids = true},
+    {"survey", "Flat", .dim = 3, .count = 9, .float64 = true},
+    {"halves", "SQfp16", .dim = 5, .count = 13, .metric = VOISIN_METRIC_IP, .with_ids = true},
+    {"lists", "IVF4,Flat", .dim = 4, .count = 17, .metric = VOISIN_METRIC_IP,
+     .routing = VOISIN_ROUTING_L2, .nprobe = 3, .with_ids = true},
+    {"survey_lists", "IVF2,Flat", .dim = 2, .count = 7, .float64 = true},
+    {"residuals", "IVF3,SQfp16", .dim = 7, .count = 15},
+    {"untrained", "IVF4,Flat", .dim = 6, .untrained = true},
+    {0},
+};
+
+voisin_device *device;
+
+int device_open(void **state)
+{
+    (void)state;
+    const char *name = getenv("VOISIN_TEST_DEVICE");
+    return voisin_device_open(name ? name : "cpu", NULL, &device) != VOISIN_OK;
+}
+
+int device_close(void **state)
+{
+    (void)state;
+    size_t leaked = voisin_device_memory_used(device);
+    voisin_device_release(device);
+    return leaked != 0;
+}
+
+/* Quarters, which float16 holds; for float64, moved to where float32 would lose them. */
+static voisin_array rows_of(const sample *kind, int64_t first, int64_t count)
+{
+    voisin_type type = kind->float64 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32;
+    void *values = calloc((size_t)(count * kind->dim) + 1, sizeof(double));
+    assert_non_null(values);
+    for (int64_t i = 0; i < count * kind->dim; i++) {
+        double value = (double)((7 * (first + i / kind->dim) + 3 * (i % kind->dim)) % 23 - 11) / 4;
+        if (kind->float64)
+            ((double *)values)[i] = value + 1e9;
+        else
+            ((float *)values)[i] = (float)value;
+    }
+    return voisin_array_of(type, values, count, kind->dim);
+}
+
+voisin_index *sample_create(const sample *kind)
+{
+    voisin_index *index;
+    voisin_index_params params = {.dim = kind->dim,
+                                  .spec = kind->spec,
+                                  .metric = kind->metric,
+                                  .routing = kind->routing,
+                                  .nprobe = kind->nprobe};
+    assert_ok(voisin_index_create(device, &params, &index));
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(index, &info));
+    if (info.lists && !kind->untrained) {
+        voisin_array centroids = rows_of(kind, 0, info.lists);
+        assert_ok(voisin_index_train(index, &(voisin_train_params){.centroids = centroids}));
+        free(centroids.data);
+    }
+    if (kind->count == 0)
+        return index;
+
+    /* With ids, one more row comes and goes, so that the next id is not the count. */
+    int64_t count = kind->count + kind->with_ids;
+    int64_t *ids = calloc((size_t)count, sizeof *ids);
+    assert_non_null(ids);
+    for (int64_t i = 0; i < kind->count; i++)
+        ids[i] = ((int64_t)1 << 40) + i * 5 % 12;
+    voisin_add_params adding = {.rows = rows_of(kind, 0, count)};
+    if (kind->with_ids)
+        adding.ids = voisin_array_i64(ids, count, 1);
+    assert_ok(voisin_index_add(index, &adding));
+    voisin_remove_params removing = {.ids = voisin_array_i64(ids + count - 1, 1, 1)};
+    if (kind->with_ids)
+        assert_ok(voisin_index_remove(index, &removing, NULL));
+    free(adding.rows.data);
+    free(ids);
+    return index;
+}
+
+bool sample_suits(const sample *kind, voisin_format format)
+{
+    return format == VOISIN_FORMAT_VOISIN ||
+           (!kind->float64 && kind->metric != VOISIN_METRIC_COSINE);
+}
+
+/* Its rows, ids and lists, one after the other. The caller frees them. */
+static double *contents_of(voisin_index *index, const voisin_index_info *info)
+{
+    int64_t count = info->count;
+    double *values = calloc((size_t)(count * (info->dim + 2)) + 1, sizeof *values);
+    assert_non_null(values);
+    voisin_export_params params = {
+        .count = count,
+        .out_rows = voisin_array_f64(values + 2 * count, count, info->dim),
+        .out_ids = voisin_array_of(VOISIN_TYPE_I64, values, count, 1),
+    };
+    if (info->lists)
+        params.out_lists = voisin_array_of(VOISIN_TYPE_I64, values + count, count, 1);
+    assert_ok(voisin_index_export(index, &params));
+    return values;
+}
+
+typedef struct behaviour {
+    double centroids[MOST_LISTS * MOST_DIM];
+    int64_t ids[QUERIES * K];
+    float distances[QUERIES * K];
+} behaviour;
+
+static void observe(voisin_index *index, const voisin_index_info *info, behaviour *out)
+{
+    memset(out, 0, sizeof *out);
+    voisin_export_params exporting = {.out_centroids =
+                                          voisin_array_f64(out->centroids, info->lists, info->dim)};
+    if (info->lists)
+        assert_ok(voisin_index_export(index, &exporting));
+    sample shape = {.dim = info->dim, .float64 = info->type == VOISIN_TYPE_F64};
+    voisin_search_params params = {
+        .queries = rows_of(&shape, 100, QUERIES),
+        .k = K,
+        .out_ids = voisin_array_i64(out->ids, QUERIES, K),
+        .out_distances = voisin_array_f32(out->distances, QUERIES, K),
+    };
+    assert_ok(voisin_index_search(index, &params));
+    free(params.queries.data);
+}
+
+void assert_same_index(voisin_index *found, voisin_index *expected, voisin_format format)
+{
+    voisin_index_info a, b;
+    assert_ok(voisin_index_describe(found, &a));
+    assert_ok(voisin_index_describe(expected, &b));
+    assert_string_equal(a.spec, b.spec);
+    const int64_t own[] = {a.dim, a.metric, a.routing, a.type, a.trained, a.nprobe, a.count};
+    const int64_t other[] = {b.dim, b.metric, b.routing, b.type, b.trained, b.nprobe, b.count};
+    assert_memory_equal(own, other, sizeof own);
+    if (!a.trained)
+        return;
+    behaviour seen[2];
+    observe(found, &a, &seen[0]);
+    observe(expected, &b, &seen[1]);
+    assert_memory_equal(&seen[0], &seen[1], sizeof *seen);
+    if (format == VOISIN_FORMAT_FAISS)
+        return;
+    assert_int_equal(a.next_id, b.next_id);
+    assert_int_equal(a.positional, b.positional);
+    double *contents[] = {contents_of(found, &a), contents_of(expected, &b)};
+    assert_memory_equal(contents[0], contents[1], (size_t)(a.count * (a.dim + 2)) * sizeof(double));
+    free(contents[0]);
+    free(contents[1]);
+}
+
+static bool append(void *user, const void *bytes, size_t size)
+{
+    tape *to = user;
+    char *longer = size > 0 ? realloc(to->bytes, to->size + size) : NULL;
+    if (!longer)
+        return false;
+    memcpy(longer + to->size, bytes, size);
+    to->bytes = longer;
+    to->size += size;
+    return true;
+}
+
+void tape_save(tape *to, voisin_index *index, voisin_save_params params)
+{
+    params.writer = (voisin_writer){append, to};
+    assert_ok(voisin_index_save(index, &params));
+}
+
+static int64_t play(void *user, void *bytes, size_t size)
+{
+    tape *from = user;
+    size = size < from->size - from->at ? size : from->size - from->at;
+    size = from->step && from->step < size ? from->step : size;
+    memcpy(bytes, from->bytes + from->at, size);
+    from->at += size;
+    return (int64_t)size;
+}
+
+voisin_status tape_load(tape *from, voisin_load_params params, voisin_index **out)
+{
+    params.reader = (voisin_reader){play, from};
+    return voisin_index_load(device, &params, out);
+}

@@ -1,0 +1,44 @@
+/* Small indexes of every kind, whose content follows from a formula, and files in memory. */
+#ifndef TESTS_IO_SAMPLES_H
+#define TESTS_IO_SAMPLES_H
+
+#include "support/test.h"
+
+typedef struct sample {
+    const char *name; /* Of its file in fixtures/. */
+    const char *spec;
+    int64_t dim, count;
+    voisin_metric metric;
+    voisin_routing routing;
+    int64_t nprobe;
+    bool float64, with_ids, untrained;
+} sample;
+
+/* It ends with one that has no name. */
+extern const sample samples[];
+
+/* The device that VOISIN_TEST_DEVICE names, for a group of tests. */
+extern voisin_device *device;
+int device_open(void **state);
+int device_close(void **state);
+
+voisin_index *sample_create(const sample *kind);
+bool sample_suits(const sample *kind, voisin_format format);
+
+/* The same settings, centroids and rows. FAISS's format orders the rows by list and has no next id,
+ * so with it only what searches see is compared. */
+void assert_same_index(voisin_index *found, voisin_index *expected, voisin_format format);
+
+typedef struct tape {
+    char *bytes;
+    size_t size, at;
+    size_t step; /* The most that one read gives. 0: all that is asked for. */
+} tape;
+
+/* Appends to a tape, which starts zeroed and is the caller's to free. */
+void tape_save(tape *to, voisin_index *index, voisin_save_params params);
+
+/* Reads on from `at`. */
+voisin_status tape_load(tape *from, voisin_load_params params, voisin_index **out);
+
+#endif

@@ -1,0 +1,148 @@
+/* A save that does not finish leaves the older file whole. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "io/samples.h"
+#include "io/scratch.h"
+
+#define OLDER "the older file"
+
+/* Its files take several writes. */
+static const sample medium = {.spec = "IVF3,Flat", .dim = 8, .count = 5000};
+static const char *const paths[] = {"a.voisin", "a.faiss"};
+
+/* What the library's calls to fsync meet, and what they saw. */
+static struct {
+    int error;
+    bool fatal;
+    int calls;
+    bool folder[2];
+    off_t size_in_place[2];
+} syncs;
+
+__attribute__((visibility("default"))) int fsync(int fd)
+{
+    struct stat facts, named;
+    if (syncs.calls < 2 && fstat(fd, &facts) == 0 && stat(paths[0], &named) == 0) {
+        syncs.folder[syncs.calls] = S_ISDIR(facts.st_mode);
+        syncs.size_in_place[syncs.calls] = named.st_size;
+    }
+    syncs.calls++;
+    if (syncs.fatal)
+        raise(SIGKILL);
+    errno = syncs.error;
+    return syncs.error ? -1 : (int)syscall(SYS_fsync, fd);
+}
+
+static void the_file_is_synced_then_renamed_and_then_its_folder_is_synced(void **state)
+{
+    (void)state;
+    voisin_index *index = sample_create(&medium);
+    save_literal(paths[0], OLDER);
+    syncs.calls = 0;
+    assert_ok(voisin_index_save(index, &(voisin_save_params){.path = paths[0]}));
+    assert_int_equal(syncs.calls, 2);
+    assert_true(!syncs.folder[0] && syncs.size_in_place[0] == sizeof OLDER - 1);
+    assert_true(syncs.folder[1] && syncs.size_in_place[1] > medium.count);
+    voisin_index_release(index);
+}
+
+static bool die_at_zero(void *user, double done)
+{
+    (void)done;
+    if ((*(int *)user)-- == 0)
+        raise(SIGKILL);
+    return true;
+}
+
+/* After each write in turn, and at last when it syncs. */
+static void a_save_that_is_killed(void **state)
+{
+    (void)state;
+    if (voisin_device_describe(device)->kind != VOISIN_DEVICE_CPU) {
+        print_message("a GPU's index does not survive a fork\n");
+        skip();
+    }
+    voisin_index *index = sample_create(&medium);
+    for (int i = 0; i < 2; i++) {
+        save_literal(paths[i], OLDER);
+        for (int writes = 0; writes < 6; writes++) {
+            pid_t child = fork();
+            if (child == 0) {
+                syncs.fatal = true;
+                voisin_save_params params = {.path = paths[i], .progress = {die_at_zero, &writes}};
+                _exit((int)voisin_index_save(index, &params));
+            }
+            int status;
+            assert_int_equal(waitpid(child, &status, 0), child);
+            assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+            assert_file_is(paths[i], OLDER);
+        }
+        assert_ok(voisin_index_save(index, &(voisin_save_params){.path = paths[i]}));
+    }
+    voisin_index_release(index);
+}
+
+static void assert_saves_fail(voisin_status status, const char *words, voisin_progress progress)
+{
+    voisin_index *index = sample_create(&medium);
+    for (int i = 0; i < 2; i++) {
+        save_literal(paths[i], OLDER);
+        assert_fails(status, words,
+                     voisin_index_save(
+                         index, &(voisin_save_params){.path = paths[i], .progress = progress}));
+        assert_file_is(paths[i], OLDER);
+    }
+    assert_int_equal(scratch_count(), 2);
+    voisin_index_release(index);
+}
+
+/* SIGXFSZ keeps its default, which would end the test. */
+static void a_save_that_passes_the_limit_on_file_sizes(void **state)
+{
+    (void)state;
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, usual.rlim_max}), 0);
+    assert_saves_fail(VOISIN_ERROR_IO, "cannot write: File too large", (voisin_progress){0});
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+}
+
+/* As on NFS, and wherever blocks are allocated late. */
+static void a_disk_that_is_found_full_only_at_the_sync(void **state)
+{
+    (void)state;
+    syncs.error = ENOSPC;
+    assert_saves_fail(VOISIN_ERROR_IO, "cannot write: No space left", (voisin_progress){0});
+    syncs.error = 0;
+}
+
+static bool cancel_at_the_end(void *user, double done)
+{
+    (void)user;
+    return done < 1;
+}
+
+static void a_save_that_is_cancelled(void **state)
+{
+    (void)state;
+    assert_saves_fail(VOISIN_ERROR_CANCELLED, "cancelled",
+                      (voisin_progress){cancel_at_the_end, NULL});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scratch_test(the_file_is_synced_then_renamed_and_then_its_folder_is_synced),
+        scratch_test(a_save_that_is_killed),
+        scratch_test(a_save_that_passes_the_limit_on_file_sizes),
+        scratch_test(a_disk_that_is_found_full_only_at_the_sync),
+        scratch_test(a_save_that_is_cancelled),
+    };
+    return cmocka_run_group_tests(tests, device_open, device_close);
+}
