@@ -58,7 +58,8 @@ def test_its_files_give_its_results(kind, wrapper, metric):
     fields = info(path)
     assert (fields["index"], fields["metric"]) == (kind, metric)
     assert fields["format"] == "faiss index" + (wrapper and f", in an {wrapper[:-1]}")
-    if wrapper == ("" if "IVF" in kind else "IDMap2,") or (not wrapper and "IVF" not in kind):
+    # The command writes an IDMap only where the ids need one, and then an IDMap2.
+    if not wrapper or (wrapper == "IDMap2," and "IVF" not in kind):
         assert_same_bytes_come_back(path)
 
 
@@ -207,21 +208,25 @@ def test_files_from_opensearch_are_refused_by_name(pattern, name):
 
 @needs_fashion_mnist
 def test_recall_on_fashion_mnist_is_within_a_hundredth_of_its():
+    """On the small sample, recall varies by 0.005 with the seed, so there it is a mean of four."""
     full = os.environ.get("VOISIN_TEST_FULL_SIZE")
-    rows, queries, lists = (60000, 10000, 256) if full else (6000, 1000, 32)
+    rows, queries, lists, seeds = (60000, 10000, 256, 1) if full else (6000, 1000, 32, 4)
+    nprobes = [1, 2, 4, 8, 16] if full else [2, 4]
     base, queries = fashion_images("train")[:rows], fashion_images("t10k")[:queries]
-    files = save("base.npy", base), save("queries.npy", queries)
-    truth, _ = neighbours(*files, "-k", 10)
-    build("base.npy", "--index", f"IVF{lists},Flat", "-o", "base.voisin")
-    index = faiss.index_factory(784, f"IVF{lists},Flat")
-    index.train(base)
-    index.add(base)
+    truth, _ = neighbours(save("base.npy", base), save("q.npy", queries), "-k", 10)
 
     def recall(ids):
         return (ids[:, :, None] == truth[:, None]).any(axis=1).mean()
 
-    for index.nprobe in [1, 2, 4, 8, 16] if full else [2, 4]:
-        ours, _ = neighbours("base.voisin", "queries.npy", "-k", 10, "--nprobe", index.nprobe)
-        ours, theirs = recall(ours), recall(index.search(queries, 10)[1])
-        print(f"nprobe {index.nprobe}: {ours:.4f}, and FAISS {theirs:.4f}")
-        assert ours >= theirs - 0.01
+    ours, theirs = np.zeros((2, seeds, len(nprobes)))
+    for seed in range(seeds):
+        build("base.npy", "--index", f"IVF{lists},Flat", "--seed", seed, "-o", "base.voisin")
+        index = faiss.index_factory(784, f"IVF{lists},Flat")
+        index.cp.seed += seed
+        index.train(base)
+        index.add(base)
+        for i, index.nprobe in enumerate(nprobes):
+            ids, _ = neighbours("base.voisin", "q.npy", "-k", 10, "--nprobe", index.nprobe)
+            ours[seed, i], theirs[seed, i] = recall(ids), recall(index.search(queries, 10)[1])
+    print(f"at nprobe {nprobes}: {ours.mean(axis=0)}, and FAISS {theirs.mean(axis=0)}")
+    assert (ours.mean(axis=0) >= theirs.mean(axis=0) - 0.01).all()
