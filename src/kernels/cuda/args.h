@@ -101,12 +101,21 @@ typedef struct vs_derive_args {
     bool weigh;         /* vs_fit_scale finds the weights, not the scale. */
 } vs_derive_args;
 
+/* Rows that a filter allows, in any order, as long as they are few enough to be picked one by one.
+ */
+typedef struct vs_choice {
+    int32_t *count; /* NULL: there is no choice. */
+    int32_t *rows;
+    int32_t room;
+} vs_choice;
+
 /* Copies of the biases, in which rows that are not allowed are padding. */
 typedef struct vs_mask_args {
     vs_base base;
     int64_t first, end;
     float *masked; /* From row `first` on; or of the whole sample. */
     bool sample;
+    vs_choice choice;
 } vs_mask_args;
 
 typedef struct vs_query {
@@ -164,6 +173,7 @@ typedef struct vs_pass_args {
     const float *bias;
     const void *queries;
     int32_t tiles, slice_tiles, chunks, count;
+    vs_choice choice;   /* When it is made, there is nothing to do. */
     uint32_t first_row; /* What candidates call the first of these rows. */
 
     float *maxima;

@@ -76,6 +76,15 @@ void vs_launch_plain(vs_launches *launches, const vs_batch_args *args)
     vs_launch_merge(launches, args);
 }
 
+void vs_launch_picked(vs_launches *launches, vs_list_args *args)
+{
+    const voisin_device *device = launches->stream->device;
+    size_t shared_bytes = vs_plan_picked(device, VS_ROUND_BYTES, &args->stages);
+    vs_launch(launches,
+              vs_cuda_matrix_path(device) == VS_PATH_HOPPER ? VS_HOPPER_LISTS : VS_TENSOR_LISTS,
+              2 * (int64_t)device->info.units, 1, shared_bytes, args);
+}
+
 void vs_launch_merge(vs_launches *launches, const vs_batch_args *args)
 {
     if (args->most_slices > 1)

@@ -3,6 +3,7 @@
 #ifndef VS_KERNELS_CUDA_BATCH_H
 #define VS_KERNELS_CUDA_BATCH_H
 
+#include "kernels/cuda/list_args.h"
 #include "kernels/cuda/rows.h"
 
 /* Candidates a query has room for even when few are expected: duplicates and crowds come unseen. */
@@ -37,6 +38,7 @@ void vs_cuda_carve_slots(char *start, size_t *end, vs_batch_args *args, size_t s
 void vs_cuda_carve_queries(char *start, size_t *end, vs_batch_args *args, int64_t screened);
 
 void vs_launch_plain(vs_launches *launches, const vs_batch_args *args);
+void vs_launch_picked(vs_launches *launches, vs_list_args *args);
 void vs_launch_merge(vs_launches *launches, const vs_batch_args *args);
 
 /* Each sets a pipeline's stages, and returns a group's shared memory. `fixed` bytes of it are the

@@ -31,6 +31,7 @@ typedef struct vs_list_counters {
 typedef struct vs_list_args {
     vs_batch_args batch;
     vs_shelf shelves[VS_MAX_SEGMENTS];
+    vs_choice choice; /* In place of lists, for flat rows. */
     const int32_t *probes;
     int32_t shelf_count, lists, nprobe;
 

@@ -1,13 +1,14 @@
 /* IVF: building a segment of the lists, and planning and queueing one batch over them. */
 #include "kernels/cuda/batch.h"
 #include "kernels/cuda/entries.h"
-#include "kernels/cuda/list_args.h"
 
 /* A query's sample has at least this share of its rows, and this many for each result. */
 #define SMALLEST_SHARE (1.0 / 16)
 #define SAMPLE_ROWS_PER_RESULT 64
 /* Room for candidates is twice what a sample no better than the other rows would let through. */
 #define ROOM_PER_RESULT 6
+/* Up to this many queries end sooner without the screen and its launches. */
+#define FEW_QUERIES 2
 #define MOST_SPLITS 64
 #define MOST_SLOT_BYTES ((int64_t)8 << 20)
 
@@ -127,28 +128,22 @@ size_t vs_cuda_lists_scan_bytes(const voisin_device *device, const vs_scan *scan
 
 static void launch_screen(vs_launches *launches, vs_list_args *args)
 {
-    const voisin_device *device = launches->stream->device;
     vs_batch_args *batch = &args->batch;
     vs_launch_fill(launches, args->counters, (size_t)(args->ranks - (int32_t *)args->counters), 0);
     vs_launch_threads(launches, VS_LIST_TALLY, 32 * (int64_t)batch->count, args);
     vs_launch_threads(launches, VS_LIST_PLAN, args->lists, args);
     vs_launch_threads(launches, VS_LIST_PAIRS, (int64_t)batch->count * args->nprobe, args);
-
-    vs_cuda_kernel kernel =
-        vs_cuda_matrix_path(device) == VS_PATH_HOPPER ? VS_HOPPER_LISTS : VS_TENSOR_LISTS;
-    size_t shared_bytes = vs_plan_picked(device, VS_ROUND_BYTES, &args->stages);
-    int groups = 2 * device->info.units;
-    vs_launch(launches, kernel, groups, 1, shared_bytes, args);
+    vs_launch_picked(launches, args);
     vs_launch(launches, VS_THRESHOLD, batch->count, 1, 0, batch);
     args->pass = 1;
-    vs_launch(launches, kernel, groups, 1, shared_bytes, args);
+    vs_launch_picked(launches, args);
     vs_launch(launches, VS_FINISH, batch->count, 1, vs_cuda_list_bytes(batch), batch);
 }
 
 voisin_status vs_cuda_lists_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
     const vs_rows *rows = scan->rows;
-    bool few = scan->queries.rows <= VS_FEW_QUERIES && !(stream->device->path & VS_PATH_FORCED) &&
+    bool few = scan->queries.rows <= FEW_QUERIES && !(stream->device->path & VS_PATH_FORCED) &&
                vs_list_room(VS_MIN(scan->k, rows->stored.rows), VS_THREADS) <= VS_SHARED_ENTRIES;
     bool screened = rows->screen && rows->segment_count && !few;
     vs_list_args args;

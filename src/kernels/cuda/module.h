@@ -30,6 +30,7 @@
     X(VS_AVERAGE_RUNS, vs_average_runs, VS_THREADS, false)                                         \
     X(VS_AVERAGE_GROUPS, vs_average_groups, VS_THREADS, false)                                     \
     X(VS_MASK, vs_mask, VS_THREADS, false)                                                         \
+    X(VS_CHOOSE, vs_choose, VS_THREADS, false)                                                     \
     X(VS_PREPARE_POINTS, vs_prepare_points, VS_THREADS, false)                                     \
     X(VS_MEASURE, vs_measure, VS_THREADS, false)                                                   \
     X(VS_LIST_TALLY, vs_list_tally, VS_THREADS, false)                                             \

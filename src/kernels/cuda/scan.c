@@ -8,6 +8,8 @@
 #define GUESS_FAILURE 1e-6
 /* With a filter, rows are scanned this many at a time, so that their masked biases stay small. */
 #define MASKED_ROWS (1 << 22)
+/* Picking a row takes less time than scanning this many. */
+#define ROWS_PER_PICK 16
 
 /* The smallest rank in the sample that the `need` best rows are most unlikely to fill. They number
  * `mean` there on average, and Chernoff's bound on reaching r is e^(r - mean) (mean / r)^r. */
@@ -23,6 +25,8 @@ typedef struct plan {
     vs_batch_args args;
     bool fine; /* The sample's maxima are of small groups. */
     float *masked;
+    vs_choice choice;
+    vs_list_counters *counters; /* The choice's count follows them. */
     size_t bytes;
 } plan;
 
@@ -81,6 +85,12 @@ static plan make_plan(const voisin_device *device, const vs_scan *scan, char *st
         int64_t tiles =
             VS_MAX(VS_MIN(screen->tiles, MASKED_ROWS / VS_ROW_TILE), screen->sample_tiles);
         batch.masked = vs_cuda_carve(start, end, tiles * VS_ROW_TILE, sizeof(float));
+    }
+    if (scan->allowed.buffer && args->rank && vs_cuda_matrix_path(device) != VS_PATH_PLAIN) {
+        batch.choice.room = args->base.count / ROWS_PER_PICK;
+        batch.choice.rows = vs_cuda_carve(start, end, batch.choice.room, sizeof(int32_t));
+        batch.counters = vs_cuda_carve(start, end, 1, sizeof(vs_list_counters) + sizeof(int32_t));
+        batch.choice.count = start ? (int32_t *)(batch.counters + 1) : NULL;
     }
     return batch;
 }
@@ -141,9 +151,22 @@ static const float *mask(vs_launches *launches, const plan *batch, bool sample, 
     if (!base->allowed)
         return sample ? base->screen.sample_bias : base->screen.bias + first;
     int64_t rows = tiles * VS_ROW_TILE * (sample ? VS_SAMPLE_RUN : 1);
-    vs_mask_args args = {*base, first, first + rows, batch->masked, sample};
+    vs_mask_args args = {*base,         first,  first + rows,
+                         batch->masked, sample, sample ? (vs_choice){0} : batch->choice};
     vs_launch_threads(launches, VS_MASK, rows, &args);
     return batch->masked;
+}
+
+/* Only the device knows how many rows are allowed, so this and the full pass are both queued, and
+ * one of them does nothing. */
+static void launch_choice(vs_launches *launches, const plan *batch)
+{
+    vs_mask_args set = {.base = batch->args.base, .choice = batch->choice};
+    vs_list_args picked = {
+        .batch = batch->args, .choice = batch->choice, .counters = batch->counters, .pass = 1};
+    vs_launch_fill(launches, batch->counters, sizeof(vs_list_counters) / sizeof(int32_t) + 1, 0);
+    vs_launch_threads(launches, VS_CHOOSE, vs_div_up(set.base.count, 32), &set);
+    vs_launch_picked(launches, &picked);
 }
 
 static void launch_screen(vs_launches *launches, plan *batch)
@@ -171,6 +194,9 @@ static void launch_screen(vs_launches *launches, plan *batch)
         launch_pass(launches, &kind, kind.sample, &pass);
         vs_launch(launches, VS_THRESHOLD, args->count, 1, 0, args);
     }
+    pass.choice = batch->choice;
+    if (pass.choice.count)
+        launch_choice(launches, batch);
     int64_t rows = args->base.count, step = args->base.allowed ? MASKED_ROWS : rows;
     for (int64_t first = 0; first < rows; first += step) {
         pass.first_row = (uint32_t)first;

@@ -189,10 +189,16 @@ INLINE bool in_set(const uint32_t *set, int64_t row)
     return !set || set[row / 32] >> row % 32 & 1;
 }
 
-/* Where one chunk of a row is in a narrow matrix, in chunks. */
-INLINE size_t narrow_index(int64_t row, int chunk, int chunks, int tile_rows)
+INLINE bool is_made(const vs_choice &choice)
 {
-    return ((size_t)(row / tile_rows) * chunks + chunk) * tile_rows + row % tile_rows;
+    return choice.count && *choice.count <= choice.room;
+}
+
+/* Where one chunk of a row is in a narrow matrix, in chunks. `tile_rows` is a power of two. */
+INLINE size_t narrow_index(unsigned row, int chunk, int chunks, unsigned tile_rows)
+{
+    unsigned within = row & (tile_rows - 1);
+    return (size_t)(row - within) * chunks + (chunk * tile_rows + within);
 }
 
 INLINE unsigned shared_address(const void *pointer)

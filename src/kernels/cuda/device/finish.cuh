@@ -17,8 +17,9 @@ INLINE float from_ordered(unsigned bits)
     return __uint_as_float(bits >> 31 ? bits & ~(1u << 31) : ~bits);
 }
 
-/* The rank-th largest of value(0) to value(count - 1), for 1 <= rank <= count, found a byte at a
- * time. A thread keeps its first values in registers, since they may be costly to fetch. */
+/* The rank-th largest of value(0) to value(count - 1), for 1 <= rank <= count, found by counting
+ * or, among many, a byte at a time. A thread keeps its first values in registers, since they may be
+ * costly to fetch. */
 template <class Value> INLINE float select_largest(int count, int rank, Value value)
 {
     static_assert(VS_THREADS == 256, "a thread to each value of a byte");
@@ -29,6 +30,15 @@ template <class Value> INLINE float select_largest(int count, int rank, Value va
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         held[i] = me + i * VS_THREADS < count ? to_ordered(value(me + i * VS_THREADS)) : 0;
+    if (count <= VS_THREADS) {
+        __shared__ unsigned all[VS_THREADS], found;
+        all[me] = held[0];
+        __syncthreads();
+        if (me < count && rank_of(all, count, me) == count - rank)
+            found = held[0];
+        __syncthreads();
+        return from_ordered(found);
+    }
 
     for (int shift = 24; shift >= 0; shift -= 8) {
         /* Bytes are counted in reverse, so that the sums below run from the largest. */

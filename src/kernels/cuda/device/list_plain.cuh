@@ -70,7 +70,7 @@ INLINE void search_slice(const vs_list_args &args, Results &results, int slice, 
             if (row >= 0 && (row == batch.self + query || !in_set(batch.base.allowed, row)))
                 row = -1;
             int64_t id = row >= 0 ? id_of(batch.base, row) : 0;
-            results.offer(row >= 0, {key_of_own(batch, query, row), id}, true);
+            results.offer(row >= 0, Entry::of(key_of_own(batch, query, row), id), true);
         }
         from -= rows;
         to -= rows;

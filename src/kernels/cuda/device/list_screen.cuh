@@ -36,7 +36,9 @@ INLINE void look_up(const vs_list_args &args, Round &round, int list, int from, 
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         int at = i * VS_THREADS + threadIdx.x;
-        rows[i] = at < count ? list_member(args, list, from + at) : -1;
+        rows[i] = at >= count         ? -1
+                  : args.choice.count ? args.choice.rows[from + at]
+                                      : list_member(args, list, from + at);
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
@@ -138,8 +140,9 @@ INLINE void run_round(const vs_list_args &args, Round &round, const vs_list_item
     unsigned first_bin = (item.list * 0x9e3779b1u >> 8) + from / VS_FINE_GROUP;
     picked::sweep<Multiplier>(
         &round + 1, args.stages, batch.base.chunks,
-        picked::vectors(batch.narrow, item.pairs, [&](int i) { return round.queries[i]; }),
-        picked::vectors(batch.base.screen.narrow, round.row_count,
+        picked::vectors(batch.narrow, batch.query_tile, item.pairs,
+                        [&](int i) { return round.queries[i]; }),
+        picked::vectors(batch.base.screen.narrow, batch.base.screen.tile_rows, round.row_count,
                         [&](int i) { return round.rows[i]; }),
         [&](picked::Scores &scores, int row) {
             const float2 *biases = (const float2 *)(round.biases + row) + lane_id() % 4;
@@ -155,15 +158,45 @@ INLINE void run_round(const vs_list_args &args, Round &round, const vs_list_item
     __syncthreads();
 }
 
+/* A filter's choice is one list that every query probes, and is cut into a few items for each
+ * group. */
+struct Items {
+    const vs_list_args &args;
+    int count, blocks, rows, step;
+
+    INLINE Items(const vs_list_args &all) : args(all), count(args.counters->items[args.pass])
+    {
+        if (!is_made(args.choice))
+            return;
+        blocks = (args.batch.count + picked::TILE - 1) / picked::TILE;
+        rows = *args.choice.count;
+        int tiles = (int64_t)rows * blocks / (8 * gridDim.x * picked::TILE);
+        step = min(tiles, rows / picked::TILE) * picked::TILE + picked::TILE;
+        count = (rows + step - 1) / step * blocks;
+    }
+
+    INLINE vs_list_item operator[](int which) const
+    {
+        if (!args.choice.count)
+            return (args.pass ? args.items[1] : args.items[0])[which];
+        int first = which % blocks * picked::TILE, from = which / blocks * step;
+        return {0, first, min(args.batch.count - first, picked::TILE), from,
+                min(from + step, rows)};
+    }
+};
+
 template <class Multiplier> INLINE void pass(const vs_list_args &args)
 {
     Round &round = *(Round *)dynamic_shared;
-    int count = args.counters->items[args.pass], me = threadIdx.x;
-    for (int which = blockIdx.x; which < count; which = round.item) {
-        vs_list_item item = (args.pass ? args.items[1] : args.items[0])[which];
+    Items items(args);
+    int me = threadIdx.x;
+    for (int which = blockIdx.x; which < items.count; which = round.item) {
+        vs_list_item item = items[which];
         int next = me == 0 ? gridDim.x + atomicAdd(&args.counters->taken[args.pass], 1) : 0;
         if (me < picked::TILE)
-            round.queries[me] = me < item.pairs ? args.pairs[item.first_pair + me] : -1;
+            round.queries[me] = me >= item.pairs ? -1
+                                : args.pairs     ? args.pairs[item.first_pair + me]
+                                                 : item.first_pair + me;
         for (int64_t from = item.from; from < item.to; from += VS_ROUND_ROWS) {
             if (me == 0)
                 round.row_count = round.hit_count = 0;

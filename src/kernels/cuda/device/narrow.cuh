@@ -3,7 +3,7 @@
  * overflow or underflow, and rounded outward. */
 #pragma once
 
-#include "common.cuh"
+#include "sort.cuh"
 
 /* A typical vector is scaled to about this length: 2^10 below float16's largest value, and its
  * elements well above the subnormals. */
@@ -107,10 +107,7 @@ INLINE Row fitted_row(const vs_base &base, int i)
 /* Whether values[threadIdx.x] is the one that sorts to position `rank` among the first `count`. */
 INLINE bool holds_rank(const double *values, int count, int rank)
 {
-    int me = threadIdx.x, below = 0;
-    for (int i = 0; me < count && i < count; i++)
-        below += values[i] < values[me] || (values[i] == values[me] && i < me);
-    return me < count && below == rank;
+    return threadIdx.x < count && rank_of(values, count, threadIdx.x) == rank;
 }
 
 /* A group finds one dimension's median. Unlike a mean, it is not moved by a few wild rows. */
@@ -127,24 +124,24 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_centre(const vs_derive_args args)
         base.screen.centre[blockIdx.x] = values[me];
 }
 
-/* One group, a warp to a fitted row. Scales the median of the centred lengths that are not zero. */
+/* One group, a thread to a fitted row. Scales the median of the centred lengths that are not zero.
+ */
 KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_derive_args args)
 {
     __shared__ double lengths[VS_FIT_ROWS];
     const vs_base &base = args.base;
     vs_frame *frame = base.screen.frame;
     int count = fitted_count(base), me = threadIdx.x;
-    for (int i = me / 32; i < count; i += VS_WARPS) {
-        Row row = fitted_row(base, i);
-        double weight = !args.weigh && base.metric == VOISIN_METRIC_COSINE ? frame->weights[i] : 1;
+    if (me < count) {
+        Row row = fitted_row(base, me);
+        double weight = !args.weigh && base.metric == VOISIN_METRIC_COSINE ? frame->weights[me] : 1;
         double sum = 0;
-        for (int column = lane_id(); column < base.dim; column += 32) {
+#pragma unroll 8
+        for (int column = 0; column < base.dim; column++) {
             double value = weight * row.at(column) - (args.weigh ? 0 : base.screen.centre[column]);
             sum += value * value;
         }
-        sum = lanes_sum(sum, 32);
-        if (lane_id() == 0)
-            lengths[i] = sqrt(sum);
+        lengths[me] = sqrt(sum);
     }
     __syncthreads();
     if (args.weigh) {
@@ -218,18 +215,4 @@ KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
     }
     if (place >= 0)
         screen.sample_bias[place] = real ? __double2float_rd(middle - slack) : -CUDART_INF_F;
-}
-
-/* A thread to a row. */
-KERNEL __launch_bounds__(VS_THREADS) vs_mask(const vs_mask_args args)
-{
-    const vs_screen &screen = args.base.screen;
-    int64_t row = args.first + thread_number();
-    int64_t place = args.sample ? sample_place(row, screen.sample_tiles) : row - args.first;
-    if (row >= args.end || place < 0)
-        return;
-    bool allowed = row < args.base.count && in_set(args.base.allowed, row);
-    args.masked[place] = !allowed      ? -CUDART_INF_F
-                         : args.sample ? screen.sample_bias[place]
-                                       : screen.bias[row];
 }

@@ -1,4 +1,4 @@
-/* Multiplying vectors that are picked one by one from row-major narrow matrices.
+/* Multiplying vectors that are picked one by one from narrow matrices.
  *
  * A group takes up to 128 queries against any number of rows, 128 rows and 64 dimensions to a step.
  * Each of its 8 warps owns 16 queries. A stage holds a step's queries, then its rows, 128 bytes to
@@ -19,13 +19,14 @@ using Scores = Fragments<1, TILE / 8>;
 /* number(i) is the i-th vector's row in the matrix. */
 template <class Number> struct Vectors {
     const void *matrix;
-    int count;
+    int tile_rows, count;
     Number number;
 };
 
-template <class Number> INLINE Vectors<Number> vectors(const void *matrix, int count, Number number)
+template <class Number>
+INLINE Vectors<Number> vectors(const void *matrix, int tile_rows, int count, Number number)
 {
-    return {matrix, count, number};
+    return {matrix, tile_rows, count, number};
 }
 
 INLINE unsigned place(int vector, int chunk)
@@ -69,13 +70,15 @@ INLINE void copy_vectors(unsigned to, const Vectors<Number> &from, int first, in
 {
     int own = threadIdx.x % VS_PICKED_CHUNKS;
     bool real = chunk + own < chunks;
-    const uint4 *column = (const uint4 *)from.matrix + (real ? chunk + own : 0);
+    const uint4 *column = (const uint4 *)from.matrix + (real ? chunk + own : 0) * from.tile_rows;
 #pragma unroll
     for (int i = 0; i < TILE; i += VS_THREADS / VS_PICKED_CHUNKS) {
         int vector = i + threadIdx.x / VS_PICKED_CHUNKS;
         if (first + vector < from.count)
             copy_chunk(to + place(vector, own),
-                       column + (size_t)from.number(first + vector) * chunks, real);
+                       column +
+                           narrow_index(from.number(first + vector), 0, chunks, from.tile_rows),
+                       real);
     }
 }
 

@@ -156,9 +156,11 @@ template <class Real> struct Item {
 
     INLINE void lower_limit(int query, double key, bool ties_enter)
     {
-        Real limit = Precision<Real>::round_up(key);
-        shared.limits[query] =
-            fmin(shared.limits[query], ties_enter ? nextafter(limit, (Real)CUDART_INF_F) : limit);
+        /* A bound is of the key before its rounding, which may bring it down to a tie. */
+        Real limit = Precision<Real>::round_up(ties_enter ? key + fabs(key) * 0x1p-23 : key);
+        if (ties_enter)
+            limit = nextafter(limit, (Real)CUDART_INF_F);
+        shared.limits[query] = fmin(shared.limits[query], limit);
     }
 
     INLINE void take_hints()
@@ -187,7 +189,7 @@ template <class Real> struct Item {
             list.settle(args, shared.numbers[query]);
             /* Rows come in rising order, so one that only ties cannot enter, unless by its id. */
             if (list.count == args.keep && args.keep > 0 && lane_id() == 0)
-                lower_limit(query, list.entries[list.count - 1].key, args.base.ids);
+                lower_limit(query, list.entries[list.count - 1].key(), args.base.ids);
             if (last && slices == 1)
                 list.write(args, shared.numbers[query]);
         }

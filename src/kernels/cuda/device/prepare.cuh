@@ -9,6 +9,7 @@ template <class Real> INLINE bool copy_query(const vs_batch_args &args, int quer
     Real *exact = row_of<Real>(args.exact, query);
     double sum = 0;
     bool finite = true;
+#pragma unroll 4
     for (int column = lane_id(); column < args.base.dim; column += 32) {
         Real value = (Real)load_double(args.input, query, column);
         finite &= isfinite((float)value);
@@ -76,12 +77,19 @@ KERNEL __launch_bounds__(VS_THREADS) vs_prepare_points(const vs_batch_args args)
     vs_query facts = {};
     facts.finite = point < args.count;
     double squares = 0, towards_centre = 0;
-    if (facts.finite && base.metric != VOISIN_METRIC_L2) {
-        for (int column = lane; column < base.dim; column += VS_NARROW_LANES) {
-            double value = load_double(args.exact, point, column);
-            squares += value * value;
-            towards_centre += args.narrow ? value * base.screen.centre[column] : 0;
-        }
+    auto add = [&](double value, int column) {
+        squares += value * value;
+        towards_centre += args.narrow && column < base.dim ? value * base.screen.centre[column] : 0;
+    };
+    int dim = facts.finite && base.metric != VOISIN_METRIC_L2 ? base.dim : 0;
+    if (dim <= VS_WIDE_DIM && lane < dim)
+        add(load_double(args.exact, point, lane), lane);
+    for (int column = 4 * lane; dim > VS_WIDE_DIM && column < dim; column += 4 * VS_NARROW_LANES) {
+        float4 x = load_four(row_of<float>(args.exact, point), column, dim);
+        add(x.x, column);
+        add(x.y, column + 1);
+        add(x.z, column + 2);
+        add(x.w, column + 3);
     }
     facts.norm = sqrt(lanes_sum(squares, VS_NARROW_LANES));
     towards_centre = lanes_sum(towards_centre, VS_NARROW_LANES) * inverse(facts.norm);

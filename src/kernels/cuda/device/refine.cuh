@@ -2,17 +2,41 @@
  * same bits. */
 #pragma once
 
+#include <limits.h>
+
 #include "sort.cuh"
 
-/* A lower key is better: it is the distance, or minus the similarity. */
+/* Bits that order as signed integers the way that doubles do, and back. */
+INLINE long long flip_negative(long long bits)
+{
+    return bits ^ (bits >> 63 & LLONG_MAX);
+}
+
+/* A lower key is better: it is the distance, or minus the similarity. It is kept as an integer,
+ * which cards with slow float64 compare much faster. */
 struct __align__(16) Entry
 {
-    double key;
+    long long order;
     int64_t id;
+
+    static INLINE Entry of(double key, int64_t id)
+    {
+        return {flip_negative(__double_as_longlong(key)), id};
+    }
+
+    static INLINE Entry missing()
+    {
+        return of(CUDART_INF, -1);
+    }
+
+    INLINE double key() const
+    {
+        return __longlong_as_double(flip_negative(order));
+    }
 
     INLINE bool operator<(const Entry &other) const
     {
-        return key < other.key || (key == other.key && id < other.id);
+        return (order < other.order) | ((order == other.order) & (id < other.id));
     }
 };
 static_assert(sizeof(Entry) == VS_ENTRY_BYTES, "the host sizes the lists");
@@ -111,9 +135,12 @@ template <class Team> struct List {
             __syncwarp();
             double key = exact_key(args, query, row);
             if (at < count && me % lanes == 0)
-                entries[at] = {key, id_of(args.base, row)};
+                entries[at] = Entry::of(key, id_of(args.base, row));
         }
-        sort_list<Team>(entries, count);
+        if (count <= Team::SIZE)
+            sort_short_list<Team>(entries, count);
+        else
+            sort_list<Team>(entries, count);
         count = scored = min(count, args.keep);
     }
 
@@ -121,9 +148,9 @@ template <class Team> struct List {
     INLINE void write(const vs_batch_args &args, int query) const
     {
         for (int64_t rank = threadIdx.x % Team::SIZE; rank < args.k; rank += Team::SIZE) {
-            Entry entry = rank < count ? entries[rank] : Entry{CUDART_INF, -1};
+            Entry entry = rank < count ? entries[rank] : Entry::missing();
             write_result(args.ids, args.distances, query, rank, entry.id,
-                         distance_of(args.base, entry.key));
+                         distance_of(args.base, entry.key()));
         }
     }
 };
@@ -132,7 +159,7 @@ template <class Team> struct List {
 struct Results : List<Block> {
     const vs_batch_args &args;
     int query;
-    Entry worst = {CUDART_INF, 0}; /* The k-th best at the last cut. */
+    Entry worst = Entry::missing(); /* The k-th best at the last cut. */
 
     INLINE Results(const vs_batch_args &batch, int which) : args(batch), query(which)
     {
@@ -163,7 +190,7 @@ struct Results : List<Block> {
             scored = count;
         __syncthreads();
         /* A first cut as soon as it can be made turns most later offers away. */
-        if (count + VS_THREADS > args.list_room || (keyed && count > args.keep && isinf(worst.key)))
+        if (count + VS_THREADS > args.list_room || (keyed && count > args.keep && worst.id < 0))
             settle();
         return taken;
     }

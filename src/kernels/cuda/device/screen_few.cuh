@@ -46,6 +46,8 @@ INLINE void multiply(const vs_pass_args &args, unsigned row, int first_query, in
 
 template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
 {
+    if (is_made(args.choice))
+        return;
     int first_query = blockIdx.x * VS_FEW_QUERIES;
     int queries = min(args.count - first_query, (int)VS_FEW_QUERIES);
     int first_tile = blockIdx.y * args.slice_tiles;

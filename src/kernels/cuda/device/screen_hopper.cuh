@@ -270,6 +270,8 @@ template <class Make> INLINE void pass(const vs_pass_args &args, Make make)
 
 template <bool SAMPLE> INLINE void collect(const vs_pass_args &args)
 {
+    if (is_made(args.choice))
+        return;
     Queue *queues = (Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES);
     pass(args,
          [&](int warp, int query) { return Collector<1, 32, SAMPLE>(args, queues[warp], query); });

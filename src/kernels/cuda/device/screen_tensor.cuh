@@ -73,6 +73,8 @@ INLINE void multiply_step(Scores &scores, const Stage &stage, int chunk, int hal
 
 template <bool SAMPLE> INLINE void pass(const vs_pass_args &args)
 {
+    if (is_made(args.choice))
+        return;
     Stage *stages = (Stage *)dynamic_shared;
     int warp = threadIdx.x / 32, half = warp / 4, first_row = warp % 4 * 64;
     int first_query = blockIdx.x * VS_TENSOR_QUERIES + half * VS_QUERY_TILE;

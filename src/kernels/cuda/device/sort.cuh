@@ -49,3 +49,27 @@ template <class Team, class Item> INLINE void sort_list(Item *items, int count)
 {
     sort_list<Team>(items, count, [](const Item &a, const Item &b) { return a < b; });
 }
+
+/* Where item `own` belongs among the first `count`; equal ones keep their order. */
+template <class Item> INLINE int rank_of(const Item *items, int count, int own)
+{
+    Item mine = items[own];
+    int rank = 0;
+#pragma unroll 4
+    for (int i = 0; i < count; i++)
+        rank += i < own ? !(mine < items[i]) : items[i] < mine;
+    return rank;
+}
+
+/* With a thread to each item, counting takes less time than the network's barriers. */
+template <class Team, class Item> INLINE void sort_short_list(Item *items, int count)
+{
+    int me = threadIdx.x % Team::SIZE;
+    Team::sync();
+    Item mine = me < count ? items[me] : Item{};
+    int rank = me < count ? rank_of(items, count, me) : 0;
+    Team::sync();
+    if (me < count)
+        items[rank] = mine;
+    Team::sync();
+}
