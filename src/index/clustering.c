@@ -6,9 +6,6 @@
 #include "index/sample.h"
 #include "runtime/stream.h"
 
-/* Distances are summed on the host, this many at a time. */
-#define SUM_STEP ((int64_t)1 << 17)
-
 static voisin_range range_of(voisin_array array)
 {
     return (voisin_range){array.buffer, array.offset, (size_t)array.rows * array.stride};
@@ -25,6 +22,12 @@ static vs_average averaging(const vs_clustering *run)
                         run->means};
 }
 
+static vs_average averaging_distances(const vs_clustering *run)
+{
+    return (vs_average){VOISIN_METRIC_L2, run->distances, range_of(run->order),
+                        range_of(run->offsets), run->spreads};
+}
+
 static voisin_status create_work(vs_clustering *run)
 {
     const voisin_device *device = run->stream->device;
@@ -34,7 +37,9 @@ static voisin_status create_work(vs_clustering *run)
     size_t distances = vs_size_take(&end, (size_t)count, sizeof(double));
     size_t order = vs_size_take(&end, (size_t)count, sizeof(int32_t));
     size_t offsets = vs_size_take(&end, (size_t)k + 1, sizeof(int32_t));
+    size_t spreads = vs_size_take(&end, (size_t)k, sizeof(double));
     VS_TRY(vs_buffer_pooled(run->stream, end, &run->work));
+    run->spreads = vs_array_at(run->work, spreads, VOISIN_TYPE_F64, k, 1);
     run->labels = vs_array_at(run->work, labels, VOISIN_TYPE_I32, count, 1);
     run->distances = vs_array_at(run->work, distances, VOISIN_TYPE_F64, count, 1);
     run->order = vs_array_at(run->work, order, VOISIN_TYPE_I32, count, 1);
@@ -44,7 +49,9 @@ static voisin_status create_work(vs_clustering *run)
     vs_average average = averaging(run);
     size_t group_bytes = vs_kernels_of(device)->group_bytes(device, &group);
     size_t average_bytes = vs_kernels_of(device)->average_bytes(device, &average);
-    run->scratch.size = VS_MAX(group_bytes, average_bytes);
+    average = averaging_distances(run);
+    size_t spread_bytes = vs_kernels_of(device)->average_bytes(device, &average);
+    run->scratch.size = VS_MAX(group_bytes, VS_MAX(average_bytes, spread_bytes));
     VS_TRY(vs_buffer_pooled(run->stream, run->scratch.size, &run->scratch.buffer));
     run->bounds = vs_calloc((size_t)k + 1, sizeof *run->bounds);
     return run->bounds ? VOISIN_OK : VOISIN_ERROR_MEMORY;
@@ -90,6 +97,7 @@ voisin_status vs_clustering_assign(vs_clustering *run, voisin_metric metric, boo
 {
     vs_store centroids = vs_store_empty(metric, run->means.type, run->means.cols, NULL);
     centroids.queries = run->points.rows;
+    centroids.unscreened = vs_kernels_of(run->stream->device)->assign_narrows;
     vs_assign assign = {
         .centroids = &centroids.rows,
         .points = run->points,
@@ -106,30 +114,22 @@ voisin_status vs_clustering_assign(vs_clustering *run, voisin_metric metric, boo
     return status;
 }
 
-/* In one order, whatever the batches were. */
+/* From each cluster's mean distance, so that only those come to the host. */
 static voisin_status sum_distances(const vs_clustering *run, double *sum)
 {
-    int64_t total = run->distances.rows;
-    double *values = vs_alloc_aligned((size_t)VS_MIN(total, SUM_STEP) * sizeof *values);
-    voisin_status status = values ? VOISIN_OK : VOISIN_ERROR_MEMORY;
+    vs_average average = averaging_distances(run);
+    VS_TRY(voisin_buffer_fill(run->stream, range_of(run->spreads), 0));
+    VS_TRY(vs_kernels_of(run->stream->device)->average(run->stream, &average, run->scratch));
+    double *spreads = vs_calloc((size_t)run->spreads.rows, sizeof *spreads);
+    voisin_status status =
+        spreads ? vs_array_read(run->stream, spreads, run->spreads) : VOISIN_ERROR_MEMORY;
+    fenv_t callers;
+    vs_mode_enter(&callers);
     *sum = 0;
-    for (int64_t first = 0; first < total && status == VOISIN_OK; first += SUM_STEP) {
-        int64_t count = VS_MIN(SUM_STEP, total - first), i = 0;
-        status = vs_array_read(run->stream, values, vs_array_slice(run->distances, first, count));
-        if (status != VOISIN_OK)
-            break;
-        fenv_t callers;
-        vs_mode_enter(&callers);
-        double sums[4] = {0};
-        for (; i + 4 <= count; i += 4)
-            for (int lane = 0; lane < 4; lane++)
-                sums[lane] += values[i + lane];
-        for (; i < count; i++)
-            sums[0] += values[i];
-        *sum += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        vs_mode_leave(&callers);
-    }
-    free(values);
+    for (int64_t i = 0; i < run->spreads.rows && status == VOISIN_OK; i++)
+        *sum += spreads[i] * (run->bounds[i + 1] - run->bounds[i]);
+    vs_mode_leave(&callers);
+    free(spreads);
     return status;
 }
 
@@ -141,11 +141,15 @@ static voisin_status label_and_group(vs_clustering *run, bool rough, bool measur
 }
 
 /* The one wait of a round. */
-static voisin_status fill_empty_clusters(vs_clustering *run, double *objective, bool *moved)
+static voisin_status read_clusters(vs_clustering *run, double *objective)
 {
     VS_TRY(vs_array_read(run->stream, run->bounds, run->offsets));
-    if (objective)
-        VS_TRY(sum_distances(run, objective));
+    return objective ? sum_distances(run, objective) : VOISIN_OK;
+}
+
+static voisin_status fill_empty_clusters(vs_clustering *run, double *objective, bool *moved)
+{
+    VS_TRY(read_clusters(run, objective));
     *moved = false;
     for (int64_t i = 0; i < run->means.rows; i++)
         if (run->bounds[i] == run->bounds[i + 1])
@@ -178,6 +182,6 @@ voisin_status vs_clustering_finish(vs_clustering *run, double *objective)
         if (!moved)
             return VOISIN_OK;
     }
-    VS_TRY(vs_clustering_assign(run, run->metric, false, objective != NULL));
-    return objective ? sum_distances(run, objective) : VOISIN_OK;
+    VS_TRY(label_and_group(run, false, objective != NULL));
+    return read_clusters(run, objective);
 }

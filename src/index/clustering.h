@@ -10,6 +10,7 @@ typedef struct vs_clustering {
     voisin_metric metric;
     voisin_array points, means;     /* Of one type, float32 or float64. */
     voisin_array labels, distances; /* Of the latest assignment; distances only if it measured. */
+    voisin_array spreads;           /* Each cluster's mean distance. */
     voisin_array order, offsets;    /* As vs_group leaves them. */
     voisin_buffer *copy;            /* Behind the points, unless they are borrowed. */
     voisin_buffer *work;            /* Behind the four arrays above. */

@@ -172,7 +172,8 @@ voisin_status vs_store_borrow(vs_store *store, voisin_stream *stream, voisin_arr
     store->borrowed = true;
     store->rows.stored = rows;
     store->rows.capacity = rows.rows;
-    VS_TRY(create_screen(store, stream));
+    if (!store->unscreened)
+        VS_TRY(create_screen(store, stream));
     return vs_store_derive(store, stream, 0);
 }
 

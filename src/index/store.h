@@ -13,8 +13,9 @@
 
 typedef struct vs_store {
     vs_rows rows;
-    bool borrowed; /* `rows.stored` is not the store's to free. */
-    int64_t dead;  /* Rows that have been removed. With any, there is a live set. */
+    bool borrowed;   /* `rows.stored` is not the store's to free. */
+    bool unscreened; /* Borrowed rows are to get no screen. */
+    int64_t dead;    /* Rows that have been removed. With any, there is a live set. */
     vs_live *live;
     voisin_buffer *live_set;
     int64_t queries; /* How many will be searched: INT64_MAX when there is no telling. */

@@ -159,7 +159,7 @@ typedef struct vs_group {
  * ip and cosine the mean is too, unless it is zero. */
 typedef struct vs_average {
     voisin_metric metric;
-    voisin_array points;         /* As in vs_assign. */
+    voisin_array points;         /* As in vs_assign, or the float64 distances from one. */
     voisin_range order, offsets; /* As vs_group leaves them. */
     voisin_array means;          /* Packed, of the points' type; a row for each group. */
 } vs_average;
@@ -200,6 +200,7 @@ typedef struct vs_kernels {
     size_t (*match_bytes)(const voisin_device *device, const vs_match *match);
     voisin_status (*match)(voisin_stream *stream, const vs_match *match, voisin_range scratch);
 
+    bool assign_narrows; /* It makes its own narrow centroids, and reads no screen of theirs. */
     size_t (*assign_bytes)(const voisin_device *device, const vs_assign *assign);
     voisin_status (*assign)(voisin_stream *stream, const vs_assign *assign, voisin_range scratch);
 

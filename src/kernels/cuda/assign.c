@@ -28,9 +28,10 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
     vs_cuda_batch(device, &scan, args);
     args->exact = args->input;
     args->queries = vs_cuda_carve(start, &end, args->count, sizeof(vs_query));
+    args->hinted = is_screened(device, assign);
     vs_cuda_plan_plain(args, 0);
     vs_cuda_carve_slots(start, &end, args, 0);
-    if (!is_screened(device, assign))
+    if (!args->hinted)
         return end;
 
     bool tiled = vs_cuda_matrix_path(device) == VS_PATH_HOPPER;
@@ -41,7 +42,6 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
                                  (size_t)args->base.chunks * VS_CHUNK_BYTES);
     args->pending = vs_cuda_carve(start, &end, args->count, sizeof(uint32_t));
     args->pending_count = vs_cuda_carve(start, &end, 1, sizeof(uint32_t));
-    args->hinted = true;
     return end;
 }
 

@@ -30,7 +30,8 @@ bool vs_cuda_batch(const voisin_device *device, const vs_scan *scan, vs_batch_ar
 void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes)
 {
     args->slot_room = (int32_t)vs_list_room(args->keep, 32);
-    int64_t shortest = 4 * (int64_t)VS_MAX(args->keep, VS_PLAIN_ROWS);
+    /* A slice repays finding its own k-th best, unless a hint has given it that. */
+    int64_t shortest = (args->hinted ? 1 : 4) * (int64_t)VS_MAX(args->keep, VS_PLAIN_ROWS);
     args->most_slices = (int32_t)VS_MAX(VS_MIN(args->base.count / shortest, args->plain_groups), 1);
     size_t spare = (size_t)args->base.count * (size_t)args->base.dim * sizeof(float);
     spare = VS_MAX(VS_MIN(VS_MAX(spare, FEWEST_SPARE_BYTES), MOST_SPARE_BYTES), free_bytes);

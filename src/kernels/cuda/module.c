@@ -109,6 +109,7 @@ static const vs_kernels table = {
               {vs_cuda_lists_scan_bytes, vs_cuda_lists_scan}},
     .match_bytes = vs_cuda_match_bytes,
     .match = vs_cuda_match,
+    .assign_narrows = true,
     .assign_bytes = vs_cuda_assign_bytes,
     .assign = vs_cuda_assign,
     .group_bytes = vs_cuda_group_bytes,
