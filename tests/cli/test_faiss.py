@@ -208,11 +208,13 @@ def test_files_from_opensearch_are_refused_by_name(pattern, name):
 
 @needs_fashion_mnist
 def test_recall_on_fashion_mnist_is_within_a_hundredth_of_its():
-    """On the small sample, recall varies by 0.005 with the seed, so there it is a mean of four."""
+    """On a small sample, recall varies by 0.005 with the seed, so there it is a mean of eight."""
     full = os.environ.get("VOISIN_TEST_FULL_SIZE")
-    rows, queries, lists, seeds = (60000, 10000, 256, 1) if full else (6000, 1000, 32, 4)
+    rows, queries, lists, seeds = (60000, 10000, 256, 1) if full else (6000, 1000, 32, 8)
     nprobes = [1, 2, 4, 8, 16] if full else [2, 4]
     base, queries = fashion_images("train")[:rows], fashion_images("t10k")[:queries]
+    if not full:
+        base, queries = base[:, ::3].copy(), queries[:, ::3].copy()
     truth, _ = neighbours(save("base.npy", base), save("q.npy", queries), "-k", 10)
 
     def recall(ids):
@@ -221,7 +223,7 @@ def test_recall_on_fashion_mnist_is_within_a_hundredth_of_its():
     ours, theirs = np.zeros((2, seeds, len(nprobes)))
     for seed in range(seeds):
         build("base.npy", "--index", f"IVF{lists},Flat", "--seed", seed, "-o", "base.voisin")
-        index = faiss.index_factory(784, f"IVF{lists},Flat")
+        index = faiss.index_factory(base.shape[1], f"IVF{lists},Flat")
         index.cp.seed += seed
         index.train(base)
         index.add(base)
