@@ -4,7 +4,7 @@ add_library(voisin_objects OBJECT
     runtime/array.c runtime/buffer.c runtime/device.c runtime/event.c runtime/image.c runtime/module.c
     runtime/choice.c runtime/share.c runtime/stream.c runtime/cpu/driver.c runtime/vulkan/library.c
     runtime/audit.c runtime/cpu/audit.c
-    kernels/device.c)
+    kernels/device.c kernels/several.c)
 target_include_directories(voisin_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(voisin_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 

@@ -1,8 +1,11 @@
-/* Devices: the CPU, or one GPU. Every call here may be made from any thread. */
+/* Devices: the CPU, one GPU, or several behind one handle. Every call here may be made from any
+ * thread. */
 #ifndef VOISIN_DEVICE_H
 #define VOISIN_DEVICE_H
 
 #include <voisin/status.h>
+
+#define VOISIN_MAX_MEMBERS 64 /* Devices behind one handle. */
 
 typedef enum voisin_device_kind {
     VOISIN_DEVICE_CPU = 0,
@@ -64,6 +67,11 @@ typedef struct voisin_memory_stats {
  * CUDA_VISIBLE_DEVICES hides. NULL means "auto", and the environment's VOISIN_DEVICE replaces it.
  * `params` may be NULL.
  *
+ * A list, such as "cuda:0,cuda:1,cpu", opens each with these parameters and gives one handle for
+ * them. "all" does so for every GPU that "auto" might take, and fails if none opens. Indexes and
+ * searches use all the members: see voisin_split. To buffers, streams, events, modules and
+ * voisin_device_describe, the handle is its first member.
+ *
  * Opening "cpu" starts no GPU driver. Opening a GPU may wait for other work on it. A GPU device and
  * its children do not survive fork(): in the child their calls fail with a message that says so. */
 VOISIN_API voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
@@ -76,7 +84,14 @@ VOISIN_API void voisin_device_release(voisin_device *device);
 /* Valid while the device is open. */
 VOISIN_API const voisin_device_info *voisin_device_describe(const voisin_device *device);
 
-/* Bytes that the device's live buffers hold: what counts against the budget. */
+/* Member `i` of the handle, from 0, or NULL past the last. One device is its own only member. */
+VOISIN_API const voisin_device_info *voisin_device_member(const voisin_device *device, int i);
+
+/* Likewise the GPUs that "all" left out. `problem` says why. */
+VOISIN_API const voisin_device_info *voisin_device_passed_over(const voisin_device *device, int i);
+
+/* Bytes that the device's live buffers hold: what counts against the budget. Here and below,
+ * several members' figures are summed. */
 VOISIN_API size_t voisin_device_memory_used(const voisin_device *device);
 
 /* Waits for no stream. */

@@ -38,6 +38,7 @@ typedef struct voisin_index_params {
      * takes less when less is free, and the index keeps it for the next search, unless one
      * of its own adds or searches needs the memory. */
     size_t scratch_bytes;
+    voisin_split split;
     uint64_t reserved[16];
 } voisin_index_params;
 
@@ -49,13 +50,14 @@ typedef struct voisin_index_info {
     /* What holds its rows and centroids without loss: float32, or float64 once it has been given
      * that in up to 3 dimensions. */
     voisin_type type;
-    bool trained;    /* Rows can be added. Only IVF needs training. */
-    bool positional; /* Each row's id is known to be its position, the oldest being 0. */
-    int64_t lists;   /* 0 unless it is IVF. */
-    int64_t nprobe;  /* For searches that name none; 0 unless it is IVF. */
-    int64_t count;   /* Rows. */
-    int64_t next_id; /* Of the next row that is added without one. */
-    size_t bytes;    /* Of device memory at rest, without search scratch. */
+    bool trained;       /* Rows can be added. Only IVF needs training. */
+    bool positional;    /* Each row's id is known to be its position, the oldest being 0. */
+    int64_t lists;      /* 0 unless it is IVF. */
+    int64_t nprobe;     /* For searches that name none; 0 unless it is IVF. */
+    int64_t count;      /* Rows. */
+    int64_t next_id;    /* Of the next row that is added without one. */
+    size_t bytes;       /* Of device memory at rest, without search scratch. */
+    voisin_split split; /* Replicas or shards, as it is now; VOISIN_SPLIT_AUTO on one device. */
     uint64_t reserved[16];
 } voisin_index_info;
 
@@ -103,6 +105,7 @@ typedef struct voisin_search_params {
 
 typedef struct voisin_copy_params {
     size_t scratch_bytes; /* As in voisin_index_params. 0: the original's. */
+    voisin_split split;
     voisin_progress progress;
     uint64_t reserved[16];
 } voisin_copy_params;

@@ -58,7 +58,8 @@ typedef struct voisin_origin {
 typedef struct voisin_load_params {
     const char *path; /* With `reader`, only a name for messages, and it may be NULL. */
     voisin_reader reader;
-    size_t scratch_bytes;      /* As in voisin_index_params. */
+    size_t scratch_bytes; /* As in voisin_index_params. */
+    voisin_split split;
     voisin_origin *out_origin; /* Optional. After a failure, it has what was learned by then. */
     voisin_progress progress;
     uint64_t reserved[16];

@@ -27,7 +27,8 @@ typedef struct voisin_kmeans_params {
     uint64_t reserved[16];
 } voisin_kmeans_params;
 
-/* Returns with its work done. */
+/* Returns with its work done. Of several devices it uses the one that has the points, or else the
+ * first. */
 VOISIN_API voisin_status voisin_kmeans(voisin_device *device, const voisin_kmeans_params *params);
 
 #endif

@@ -16,7 +16,11 @@
  * GPU, and which has no progress callback, only enqueues: keep the arrays alive until the stream
  * has done it. Every other call returns with its work done. With no stream the library uses one of
  * its own, so inputs on the GPU must be complete before the call. A stream that is capturing a
- * CUDA graph is refused. */
+ * CUDA graph is refused.
+ *
+ * Several devices. With a handle for several, a pointer may be to any of its CUDA GPUs. A `stream`
+ * is the first member's: the call waits for it, and returns with its work done. Inputs on other
+ * members must be complete before the call. */
 #ifndef VOISIN_SEARCH_H
 #define VOISIN_SEARCH_H
 
@@ -31,6 +35,13 @@ typedef enum voisin_metric {
     VOISIN_METRIC_IP = 1,     /* Inner product, descending. */
     VOISIN_METRIC_COSINE = 2, /* Descending; a zero vector has cosine 0. */
 } voisin_metric;
+
+/* How rows are spread over a handle for several devices. One device ignores it. */
+typedef enum voisin_split {
+    VOISIN_SPLIT_AUTO = 0,     /* Replicas for as long as the rows fit every member, then shards. */
+    VOISIN_SPLIT_REPLICAS = 1, /* Each has all the rows, and takes queries as fast as it can. */
+    VOISIN_SPLIT_SHARDS = 2,   /* Each has a share by its free memory, and sees every query. */
+} voisin_split;
 
 /* Called on the caller's thread with the part of the work that is done, from 0 to 1. Returning
  * false stops the call with VOISIN_ERROR_CANCELLED; outputs are then partly written. It must not
@@ -48,6 +59,7 @@ typedef struct voisin_knn_params {
     voisin_array out_distances; /* float32, queries x k. Either output may be absent. */
     voisin_metric metric;
     bool exclude_self; /* With no `queries`: row i is no candidate for query i. Its copies are. */
+    voisin_split split;
     voisin_stream *stream;
     voisin_progress progress;
     uint64_t reserved[16];

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "index/index.h"
+#include "index/team.h"
 #include "runtime/stream.h"
 
 voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number)
@@ -15,17 +16,98 @@ voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number)
     return VOISIN_OK;
 }
 
-/* Scratch that is kept for later searches, and spare room, give way to rows. */
-static voisin_status append_to(vs_member *member, vs_batch batch)
+/* A batch on its way to the members' drafts. */
+typedef struct delivery {
+    voisin_index *index;
+    vs_batch batch;
+    int64_t firsts[VOISIN_MAX_MEMBERS], shares[VOISIN_MAX_MEMBERS];
+    bool full[VOISIN_MAX_MEMBERS];
+} delivery;
+
+static vs_batch share_of(const delivery *plan, int member)
 {
-    batch.rows = vs_operand_for(member->device, batch.rows);
+    vs_batch batch = plan->batch;
+    int64_t first = plan->firsts[member];
+    if (batch.room) {
+        batch.room = plan->shares[member];
+        return batch;
+    }
+    batch.rows = vs_operand_for(plan->index->members[member].device,
+                                vs_operand_slice(batch.rows, first, plan->shares[member]));
+    batch.ids = batch.ids ? batch.ids + first : NULL;
+    batch.lists = batch.lists ? batch.lists + first : NULL;
+    batch.first_id += first;
+    batch.number += first;
+    return batch;
+}
+
+/* Scratch that is kept for later searches, and spare room, give way to rows. */
+static voisin_status append_share(void *context, int i, const vs_meter *meter)
+{
+    delivery *plan = context;
+    vs_member *member = &plan->index->members[i];
+    vs_batch batch = share_of(plan, i);
+    batch.meter = *meter;
     voisin_status status = vs_store_append(&member->draft, member->stream, &batch);
-    if (status != VOISIN_ERROR_MEMORY)
-        return status;
-    vs_store_settle(&member->store, &member->draft, member->stream, false);
-    vs_lanes_reclaim(&member->lanes);
-    batch.tight = true;
-    return vs_store_append(&member->draft, member->stream, &batch);
+    if (status == VOISIN_ERROR_MEMORY) {
+        vs_store_settle(&member->store, &member->draft, member->stream, false);
+        vs_lanes_reclaim(&member->lanes);
+        batch.tight = true;
+        status = vs_store_append(&member->draft, member->stream, &batch);
+    }
+    plan->full[i] = status == VOISIN_ERROR_MEMORY;
+    return status;
+}
+
+/* After a failure, no member has a draft. */
+static voisin_status deliver(delivery *plan)
+{
+    voisin_index *index = plan->index;
+    vs_team team = 0;
+    for (int i = 0; i < index->member_count; i++) {
+        plan->firsts[i] = index->sharded && i ? plan->firsts[i - 1] + plan->shares[i - 1] : 0;
+        plan->full[i] = false;
+        team |= (vs_team)(plan->shares[i] > 0) << i;
+    }
+    voisin_status status = index->member_count == 1
+                               ? append_share(plan, 0, &plan->batch.meter)
+                               : vs_team_run(team, append_share, plan, &plan->batch.meter);
+    return status == VOISIN_OK ? status : vs_change_settle(index, status);
+}
+
+/* Free memory is only an estimate: a member that has less is offered half as much. */
+static voisin_status deliver_to_shards(delivery *plan, int64_t count)
+{
+    voisin_index *index = plan->index;
+    int64_t limits[VOISIN_MAX_MEMBERS];
+    for (int i = 0; i < index->member_count; i++)
+        limits[i] = count;
+    VS_TRY(vs_runs_reserve(&index->runs, index->member_count + 1));
+    for (;;) {
+        VS_TRY(vs_shards_plan(index, plan->batch.type, count, limits, plan->shares));
+        voisin_status status = deliver(plan);
+        if (status != VOISIN_ERROR_MEMORY)
+            return status;
+        for (int i = 0; i < index->member_count; i++)
+            limits[i] = plan->full[i] ? plan->shares[i] / 2 : limits[i];
+    }
+}
+
+static voisin_status draft_append(delivery *plan, int64_t count)
+{
+    voisin_index *index = plan->index;
+    bool may_shard = index->member_count > 1 && index->outline.split != VOISIN_SPLIT_REPLICAS;
+    bool replicate = !index->sharded;
+    if (replicate && may_shard)
+        VS_TRY(vs_replicas_fit(index, plan->batch.type, count, &replicate));
+    if (replicate) {
+        for (int i = 0; i < index->member_count; i++)
+            plan->shares[i] = count;
+        voisin_status status = deliver(plan);
+        if (status != VOISIN_ERROR_MEMORY || !may_shard)
+            return status;
+    }
+    return deliver_to_shards(plan, count);
 }
 
 voisin_status vs_index_append(voisin_index *index, vs_batch batch)
@@ -42,10 +124,14 @@ voisin_status vs_index_append(voisin_index *index, vs_batch batch)
     batch.type = widens ? vs_real_type(&batch.rows.array) : outline->stored;
     batch.scratch_limit = index->scratch_limit;
 
-    voisin_status status = append_to(index->members, batch);
+    delivery plan = {.index = index, .batch = batch};
+    voisin_status status = draft_append(&plan, count + batch.room);
     if (status == VOISIN_OK)
         status = vs_meter_report(&batch.meter, NULL, 1, 1);
     VS_TRY(vs_change_settle(index, status));
+    for (int i = 0; i < index->member_count && index->sharded && count; i++)
+        vs_runs_push(&index->runs, i, vs_store_count(&index->members[i].store) - plan.shares[i],
+                     plan.shares[i]);
     outline->stored = batch.type;
     outline->count += count;
     return VOISIN_OK;

@@ -22,7 +22,8 @@ voisin_status vs_change_begin(voisin_index *index, voisin_stream *stream)
         VS_TRY(vs_stream_obtain(member->device, i ? NULL : stream, &member->stream));
         VS_TRY(vs_lanes_fence(&member->lanes, member->stream));
     }
-    return VOISIN_OK;
+    /* The other members read what the caller's stream may still be writing. */
+    return stream && index->member_count > 1 ? voisin_stream_synchronize(stream) : VOISIN_OK;
 }
 
 voisin_status vs_change_settle(voisin_index *index, voisin_status status)
@@ -40,7 +41,19 @@ void vs_change_end(voisin_index *index, const voisin_stream *stream)
         vs_stream_return(index->members[i].stream, stream);
         index->members[i].stream = NULL;
     }
+    if (index->outline.count == 0) {
+        index->sharded = index->member_count > 1 && index->outline.split == VOISIN_SPLIT_SHARDS;
+        index->runs.count = 0;
+    }
     unlock(index);
+}
+
+bool vs_index_reclaim(voisin_index *index)
+{
+    bool freed = false;
+    for (int i = 0; i < index->member_count; i++)
+        freed |= vs_lanes_reclaim(&index->members[i].lanes);
+    return freed;
 }
 
 void vs_index_empty(voisin_index *index, voisin_type stored)
@@ -65,8 +78,7 @@ voisin_status voisin_index_reset(voisin_index *index)
         vs_index_empty(index, half ? VOISIN_TYPE_F16 : index->members->centroids.rows.stored.type);
         outline->next_id = 0;
         outline->positional = true;
-        for (int i = 0; i < index->member_count; i++)
-            vs_lanes_reclaim(&index->members[i].lanes);
+        vs_index_reclaim(index);
     }
     vs_change_end(index, NULL);
     return status;

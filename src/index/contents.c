@@ -10,7 +10,8 @@
 voisin_status vs_index_read(const voisin_index *index, voisin_stream *stream,
                             const vs_reading *reading)
 {
-    return vs_store_read(&index->members->store, stream, reading);
+    return index->sharded ? vs_shards_read(index, stream, reading)
+                          : vs_store_read(&index->members->store, stream, reading);
 }
 
 voisin_status vs_index_read_centroids(const voisin_index *index, voisin_stream *stream,
@@ -31,7 +32,10 @@ static voisin_status refuse_id(voisin_stream *stream, vs_operand ids, int64_t at
 static voisin_status fetch(const voisin_index *index, voisin_stream *stream, vs_operand ids,
                            vs_operand rows, int32_t *positions)
 {
-    VS_TRY(vs_store_find(&index->members->store, stream, ids, positions));
+    if (index->sharded)
+        VS_TRY(voisin_stream_synchronize(stream));
+    VS_TRY(index->sharded ? vs_shards_find(index, ids, positions)
+                          : vs_store_find(&index->members->store, stream, ids, positions));
     for (int64_t i = 0; i < ids.array.rows; i++)
         if (positions[i] < 0)
             return refuse_id(stream, ids, i);

@@ -31,7 +31,9 @@ voisin_status vs_index_create(voisin_device *device, const vs_outline *outline,
     empty.count = empty.next_id = 0;
     VS_TRY(vs_spec_check(&empty));
 
-    int members = 1;
+    int members = 0;
+    while (voisin_device_member(device, members))
+        members++;
     voisin_index *index = vs_calloc(1, sizeof *index + (size_t)members * sizeof(vs_member));
     if (!index)
         return VOISIN_ERROR_MEMORY;
@@ -42,9 +44,10 @@ voisin_status vs_index_create(voisin_device *device, const vs_outline *outline,
         .gate = FAIR_LOCK,
         .lock = FAIR_LOCK,
         .outline = empty,
+        .sharded = members > 1 && empty.split == VOISIN_SPLIT_SHARDS,
         .member_count = members,
     };
-    for (int i = 0; i < members; i++)
+    for (int i = 0; i < members; i++, device = device->next)
         init_member(&index->members[i], device, &empty);
     *out = index;
     return VOISIN_OK;
@@ -61,7 +64,8 @@ voisin_status voisin_index_create(voisin_device *device, const voisin_index_para
     vs_outline outline = {.dim = params->dim,
                           .metric = params->metric,
                           .routing = params->routing,
-                          .nprobe = params->nprobe};
+                          .nprobe = params->nprobe,
+                          .split = params->split};
     VS_TRY(vs_spec_parse(params->spec, &outline));
     return vs_index_create(device, &outline, params->scratch_bytes, out);
 }
@@ -93,6 +97,7 @@ void voisin_index_release(voisin_index *index)
     voisin_device_release(index->device);
     pthread_rwlock_destroy(&index->gate);
     pthread_rwlock_destroy(&index->lock);
+    free(index->runs.list);
     free(index);
     vs_message_restore(&earlier);
 }
@@ -125,6 +130,8 @@ voisin_status voisin_index_describe(voisin_index *index, voisin_index_info *out)
         .count = outline->count,
         .next_id = outline->next_id,
     };
+    if (index->member_count > 1)
+        out->split = index->sharded ? VOISIN_SPLIT_SHARDS : VOISIN_SPLIT_REPLICAS;
     vs_spec_name(outline, out->spec, sizeof out->spec);
     for (int i = 0; i < index->member_count; i++)
         out->bytes +=

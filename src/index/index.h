@@ -3,6 +3,7 @@
 #define VS_INDEX_INDEX_H
 
 #include "index/lane.h"
+#include "index/runs.h"
 #include "index/spec.h"
 
 /* The index's part on one device. */
@@ -10,6 +11,7 @@ typedef struct vs_member {
     voisin_device *device;
     vs_store store, centroids;
     vs_lanes lanes;
+    _Atomic double pace; /* Of a replica: multiplications a second in its latest search, or 0. */
     /* During a change alone. */
     voisin_stream *stream;
     vs_store draft;
@@ -23,6 +25,8 @@ struct voisin_index {
      * change which waits for a long save holds up no search. */
     pthread_rwlock_t gate, lock;
     vs_outline outline; /* Its dim, metric, routing and lists never change, and need no lock. */
+    bool sharded;       /* Otherwise each member has all the rows. */
+    vs_runs runs;       /* Of shards alone. */
     int member_count;
     vs_member members[];
 };
@@ -67,14 +71,17 @@ voisin_status vs_change_settle(voisin_index *index, voisin_status status);
 
 void vs_change_end(voisin_index *index, const voisin_stream *stream);
 
+/* Frees the scratch that no search is using, and says whether there was any. */
+bool vs_index_reclaim(voisin_index *index);
+
 /* Within a change: empties every member's store, which is then of type `stored`. */
 void vs_index_empty(voisin_index *index, voisin_type stored);
 
-/* add.c. Both are for use within a change, and settle their drafts. */
+/* add.c */
 
 voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number);
 
-/* Keeps the outline's count and type, but not what it says of ids. */
+/* Within a change. Keeps the outline's count and type, but not what it says of ids. */
 voisin_status vs_index_append(voisin_index *index, vs_batch batch);
 
 /* train.c */
@@ -88,5 +95,27 @@ voisin_status vs_index_read(const voisin_index *index, voisin_stream *stream,
                             const vs_reading *reading);
 voisin_status vs_index_read_centroids(const voisin_index *index, voisin_stream *stream,
                                       vs_operand to);
+
+/* replicas.c and shards.c: for several members, with the lock or the gate held. Each returns with
+ * its work done. `lane` and `stream` are the first member's, and the stream is idle. */
+
+voisin_status vs_replicas_search(voisin_index *index, const vs_job *job, vs_lane *lane);
+voisin_status vs_shards_search(voisin_index *index, const vs_job *job, vs_lane *lane,
+                               voisin_stream *stream);
+
+/* As vs_store_find and vs_store_read, with the positions of the whole index. */
+voisin_status vs_shards_find(const voisin_index *index, vs_operand ids, int32_t *positions);
+voisin_status vs_shards_read(const voisin_index *index, voisin_stream *stream,
+                             const vs_reading *reading);
+
+/* shares.c. Within a change, for rows that are to be stored as `type`. */
+
+/* Whether every member seems to have room for `count` more. */
+voisin_status vs_replicas_fit(voisin_index *index, voisin_type type, int64_t count, bool *fit);
+
+/* Shares out `count` more rows by free memory, at most `limits[i]` to member i. Replicas become
+ * shards here, unless even those could not take them. */
+voisin_status vs_shards_plan(voisin_index *index, voisin_type type, int64_t count,
+                             const int64_t *limits, int64_t *shares);
 
 #endif

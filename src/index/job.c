@@ -44,6 +44,15 @@ vs_job vs_job_slice(const vs_job *job, int64_t first, int64_t count)
     return part;
 }
 
+vs_job vs_job_for(const voisin_device *device, vs_job job)
+{
+    job.queries = vs_operand_for(device, job.queries);
+    job.ids = vs_operand_for(device, job.ids);
+    job.distances = vs_operand_for(device, job.distances);
+    job.allow = vs_operand_for(device, job.allow);
+    return job;
+}
+
 /* A job, and what is the same for all its batches. */
 typedef struct search {
     const vs_job *job;
@@ -134,17 +143,17 @@ static layout lay_out(const search *s, int64_t batch)
     return plan;
 }
 
-/* Multiplications that one query is worth. */
-static double query_work(const search *s)
+double vs_job_work(const vs_job *job, const vs_rows *rows, const voisin_device *device)
 {
-    if (s->scanner == &vs_kernels_of(s->device)->trees.scan)
-        return TREE_WORK * (double)s->job->k;
-    double rows = (double)s->rows->stored.rows;
-    if (s->router) {
-        double lists = (double)s->rows->centroids->stored.rows;
-        rows = lists + rows * (double)s->job->nprobe / lists;
+    if (scanner_for(rows, device, job->queries.array.rows, job->k) ==
+        &vs_kernels_of(device)->trees.scan)
+        return TREE_WORK * (double)job->k;
+    double count = (double)rows->stored.rows;
+    if (rows->centroids) {
+        double lists = (double)rows->centroids->stored.rows;
+        count = lists + count * (double)job->nprobe / lists;
     }
-    return rows * (double)s->rows->stored.cols;
+    return count * (double)rows->stored.cols;
 }
 
 /* The fewest batches that fit `limit`, of about equal size; one query at a time if none fits. */
@@ -153,7 +162,7 @@ static layout plan_batches(const search *s, size_t limit)
     const vs_kernels *kernels = vs_kernels_of(s->device);
     int64_t total = s->job->queries.array.rows, granule = kernels->query_granule;
     int64_t most = VS_MIN(total, VS_MAX_BATCH);
-    double work = s->job->meter.progress.report ? query_work(s) : 0;
+    double work = s->job->meter.progress.report ? vs_job_work(s->job, s->rows, s->device) : 0;
     if (work * (double)most > kernels->work_per_report)
         most = VS_MIN(most, vs_round_up((int64_t)(kernels->work_per_report / work) + 1, granule));
 

@@ -36,6 +36,12 @@ static inline bool vs_job_uses_host(const vs_job *job)
 /* The job of queries [first, first + count). */
 vs_job vs_job_slice(const vs_job *job, int64_t first, int64_t count);
 
+/* The job as another device sees it. */
+vs_job vs_job_for(const voisin_device *device, vs_job job);
+
+/* How many multiplications one of its queries is worth. */
+double vs_job_work(const vs_job *job, const vs_rows *rows, const voisin_device *device);
+
 /* Queues the search. `*scratch` is NULL or a buffer that is free for work on `stream`; it is
  * replaced when it is too small. */
 voisin_status vs_job_run(const vs_job *job, const vs_store *store, voisin_stream *stream,

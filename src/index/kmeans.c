@@ -69,10 +69,19 @@ voisin_status voisin_kmeans(voisin_device *device, const voisin_kmeans_params *p
     operands given;
     VS_TRY(check(device, params, &given));
     vs_clustering run = {.metric = params->metric};
-    VS_TRY(vs_stream_obtain(device, params->stream, &run.stream));
+    voisin_stream *stream = params->stream;
+    if (given.points.home && given.points.home != device) {
+        VS_TRY(stream ? voisin_stream_synchronize(stream) : VOISIN_OK);
+        stream = NULL;
+        device = given.points.home;
+        given = (operands){
+            vs_operand_for(device, given.points), vs_operand_for(device, given.start),
+            vs_operand_for(device, given.centroids), vs_operand_for(device, given.labels)};
+    }
+    VS_TRY(vs_stream_obtain(device, stream, &run.stream));
     voisin_status status = vs_stream_settle(run.stream, cluster(&run, params, &given));
     vs_clustering_close(&run);
     voisin_buffer_release(run.means.buffer, run.stream);
-    vs_stream_return(run.stream, params->stream);
+    vs_stream_return(run.stream, stream);
     return status;
 }

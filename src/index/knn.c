@@ -1,7 +1,7 @@
 /* Search without an index. The rows are taken whole where they fit, and otherwise part by part. */
 #include "base/checked.h"
+#include "index/index.h"
 #include "index/merger.h"
-#include "runtime/device.h"
 #include "runtime/stream.h"
 
 /* Rows that must be copied are taken this much at a time, so that a mapped file of bytes does not
@@ -31,9 +31,32 @@ static voisin_status fill(vs_store *store, voisin_stream *stream, vs_operand row
     return vs_store_borrow(store, stream, rows.array);
 }
 
+/* Several devices share the part as they would an index's rows. */
+static voisin_status search_as_index(const knn *call, vs_job job, vs_operand rows, int64_t first)
+{
+    vs_outline outline = {.dim = rows.array.cols,
+                          .metric = call->params->metric,
+                          .stored = VOISIN_TYPE_F32,
+                          .split = call->params->split};
+    voisin_index *index = NULL;
+    VS_TRY(vs_index_create(call->stream->device, &outline, 0, &index));
+    voisin_status status = vs_change_begin(index, call->stream);
+    if (status == VOISIN_OK)
+        status = vs_index_append(index, (vs_batch){.rows = rows, .number = first});
+    vs_change_end(index, call->stream);
+    if (status == VOISIN_OK)
+        status = vs_index_run(index, job, NULL, call->stream, false);
+    voisin_index_release(index);
+    return status;
+}
+
 static voisin_status search_part(const knn *call, vs_job job, int64_t first, int64_t count)
 {
     vs_operand rows = vs_operand_slice(call->base, first, count);
+    job.self = -first;
+    if (call->stream->device->next)
+        return search_as_index(call, job, rows, first);
+
     vs_store store =
         vs_store_empty(call->params->metric, vs_real_type(&rows.array), rows.array.cols, NULL);
     store.queries = job.queries.array.rows;
@@ -41,7 +64,6 @@ static voisin_status search_part(const knn *call, vs_job job, int64_t first, int
     voisin_status status = fill(&store, call->stream, rows, first);
     if (call->params->queries.type == VOISIN_TYPE_NONE && count == call->base.array.rows)
         job.queries = vs_operand_own(store.rows.stored);
-    job.self = -first;
 
     voisin_buffer *scratch = NULL;
     if (status == VOISIN_OK)
@@ -56,15 +78,17 @@ static voisin_status search_part(const knn *call, vs_job job, int64_t first, int
 static voisin_status search_in_parts(const knn *call, int64_t step)
 {
     int64_t total = call->base.array.rows;
-    vs_merger best;
+    vs_merger best = {0}, part = {0};
     voisin_status status = vs_merger_init(&best, &call->job, call->params->metric);
-    vs_job job = vs_merger_redirect(&best, call->stream->device, call->job);
+    if (status == VOISIN_OK)
+        status = vs_merger_init(&part, &call->job, call->params->metric);
+    vs_job job = vs_merger_redirect(&part, call->stream->device, call->job);
     for (int64_t first = 0; first < total && status == VOISIN_OK;) {
         int64_t count = VS_MIN(step, total - first);
         job.meter = vs_meter_part(&call->job.meter, first, count, total);
         status = search_part(call, job, first, count);
         if (status == VOISIN_OK) {
-            vs_merger_take(&best, first);
+            vs_merger_take(&best, &part, first);
             first += count;
         } else if (status == VOISIN_ERROR_MEMORY && count > FEWEST_PART_ROWS) {
             step = vs_div_up(count, 2);
@@ -74,13 +98,14 @@ static voisin_status search_in_parts(const knn *call, int64_t step)
     if (status == VOISIN_OK)
         status = vs_merger_deliver(&best, &call->job, call->stream);
     vs_merger_free(&best);
+    vs_merger_free(&part);
     return status;
 }
 
 static voisin_status search(const knn *call)
 {
     int64_t total = call->base.array.rows, step = VOISIN_MAX_ROWS;
-    if (!can_borrow(call->base))
+    if (!can_borrow(call->base) || call->stream->device->next)
         step = PART_BYTES / (int64_t)sizeof(float) / call->base.array.cols;
     if (total > step)
         return search_in_parts(call, step);
@@ -96,6 +121,7 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
     VS_REQUIRE(params);
     VS_REQUIRE_KNOWN(params);
     VS_TRY(vs_metric_check(params->metric));
+    VS_TRY(vs_split_check(params->split));
     VS_TRY(vs_stream_check(device, params->stream));
     const voisin_array *queries = &params->queries;
     if (vs_array_absent(queries))
@@ -105,17 +131,15 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
             VOISIN_ERROR_INVALID,
             "exclude_self is for searching the rows against themselves: give no queries");
 
-    knn call = {.params = params, .stream = params->stream};
+    knn call = {.params = params};
     VS_TRY(vs_operand_rows(device, &params->base, "base", 0, &call.base));
     VS_TRY(vs_job_check(device, queries, params->base.cols, params->k, &params->out_ids,
                         &params->out_distances, &call.job));
     call.job.exclude_self = params->exclude_self;
     call.job.meter = vs_meter_of(params->progress, "the search");
 
-    if (!params->stream)
-        VS_TRY(voisin_stream_create(device, &call.stream));
+    VS_TRY(vs_stream_obtain(device, params->stream, &call.stream));
     voisin_status status = search(&call);
-    if (!params->stream)
-        voisin_stream_release(call.stream);
+    vs_stream_return(call.stream, params->stream);
     return status;
 }

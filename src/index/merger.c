@@ -1,10 +1,10 @@
 #include "index/merger.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "base/status.h"
 #include "index/mode.h"
 #include "runtime/stream.h"
 
@@ -14,10 +14,8 @@ voisin_status vs_merger_init(vs_merger *best, const vs_job *job, voisin_metric m
         .queries = job->queries.array.rows, .k = job->k, .ascending = metric == VOISIN_METRIC_L2};
     size_t count = vs_size_mul((size_t)best->queries, (size_t)best->k);
     best->ids = vs_calloc(count, sizeof *best->ids);
-    best->part_ids = vs_calloc(count, sizeof *best->part_ids);
     best->scores = vs_calloc(count, sizeof *best->scores);
-    best->part_scores = vs_calloc(count, sizeof *best->part_scores);
-    if (!best->ids || !best->part_ids || !best->scores || !best->part_scores)
+    if (!best->ids || !best->scores)
         return VOISIN_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
         best->ids[i] = -1;
@@ -29,76 +27,88 @@ voisin_status vs_merger_init(vs_merger *best, const vs_job *job, voisin_metric m
 void vs_merger_free(vs_merger *best)
 {
     free(best->ids);
-    free(best->part_ids);
     free(best->scores);
-    free(best->part_scores);
 }
 
-static vs_operand host_table(const vs_merger *best, const voisin_device *device, voisin_type type,
-                             void *data)
+vs_job vs_merger_redirect(const vs_merger *part, const voisin_device *device, vs_job job)
 {
-    return vs_operand_host(device, type, data, best->queries, best->k);
-}
-
-vs_job vs_merger_redirect(const vs_merger *best, const voisin_device *device, vs_job job)
-{
-    job.ids = host_table(best, device, VOISIN_TYPE_I64, best->part_ids);
-    job.distances = host_table(best, device, VOISIN_TYPE_F64, best->part_scores);
+    job.ids = vs_operand_host(device, VOISIN_TYPE_I64, part->ids, part->queries, part->k);
+    job.distances = vs_operand_host(device, VOISIN_TYPE_F64, part->scores, part->queries, part->k);
     return job;
 }
 
-/* A tie goes to the result that is kept already, whose id is lower. Missing ones are infinite. */
-static bool beats(const vs_merger *best, double fresh, double kept)
+typedef struct result {
+    double score;
+    int64_t id;
+} result;
+
+static result result_at(const vs_merger *list, int64_t at, int64_t first)
 {
-    return best->ascending ? fresh < kept : fresh > kept;
+    return (result){list->scores[at], list->ids[at] < 0 ? -1 : list->ids[at] + first};
 }
 
-void vs_merger_take(vs_merger *best, int64_t first)
+/* Missing results are infinite, and no others are. */
+static bool beats(const vs_merger *best, result fresh, result kept)
 {
-    for (int64_t query = 0; query < best->queries; query++) {
-        int64_t *ids = best->ids + query * best->k;
-        double *scores = best->scores + query * best->k;
-        const int64_t *part_ids = best->part_ids + query * best->k;
-        const double *part_scores = best->part_scores + query * best->k;
+    if (fresh.score == kept.score)
+        return fresh.id < kept.id;
+    return best->ascending ? fresh.score < kept.score : fresh.score > kept.score;
+}
 
-        /* Count what each side gives, then merge from the back, in place. */
-        int64_t kept = 0, fresh = 0;
-        while (kept + fresh < best->k) {
-            if (beats(best, part_scores[fresh], scores[kept]))
-                fresh++;
-            else
-                kept++;
-        }
-        while (fresh > 0) {
-            int64_t to = kept + fresh - 1;
-            if (kept > 0 && beats(best, part_scores[fresh - 1], scores[kept - 1])) {
-                kept--;
-                ids[to] = ids[kept];
-                scores[to] = scores[kept];
-            } else {
-                fresh--;
-                ids[to] = part_ids[fresh] + first;
-                scores[to] = part_scores[fresh];
-            }
-        }
+/* Counts what each side gives, then merges from the back, in place. */
+static void merge_query(vs_merger *best, const vs_merger *part, int64_t first, int64_t start)
+{
+    int64_t kept = start, fresh = start;
+    for (int64_t rank = 0; rank < best->k; rank++) {
+        if (beats(best, result_at(part, fresh, first), result_at(best, kept, 0)))
+            fresh++;
+        else
+            kept++;
     }
+    for (int64_t to = start + best->k - 1; fresh > start; to--) {
+        result last = result_at(part, fresh - 1, first);
+        if (kept > start && beats(best, last, result_at(best, kept - 1, 0)))
+            last = result_at(best, --kept, 0);
+        else
+            fresh--;
+        best->ids[to] = last.id;
+        best->scores[to] = last.score;
+    }
+}
+
+void vs_merger_take(vs_merger *best, const vs_merger *part, int64_t first)
+{
+    fenv_t callers;
+    vs_mode_enter(&callers);
+    for (int64_t query = 0; query < best->queries; query++)
+        merge_query(best, part, first, query * best->k);
+    vs_mode_leave(&callers);
+}
+
+/* In place. */
+static void round_scores(vs_merger *best)
+{
+    fenv_t callers;
+    vs_mode_enter(&callers);
+    for (size_t i = 0; i < (size_t)(best->queries * best->k); i++) {
+        float rounded = (float)best->scores[i];
+        memcpy((char *)best->scores + i * sizeof rounded, &rounded, sizeof rounded);
+    }
+    vs_mode_leave(&callers);
 }
 
 voisin_status vs_merger_deliver(vs_merger *best, const vs_job *job, voisin_stream *stream)
 {
-    float *distances = (float *)best->part_scores;
-    fenv_t callers;
-    vs_mode_enter(&callers);
-    for (int64_t i = 0; i < best->queries * best->k; i++)
-        distances[i] = (float)best->scores[i];
-    vs_mode_leave(&callers);
-
+    voisin_type type = job->distances.array.type;
+    if (type == VOISIN_TYPE_F32)
+        round_scores(best);
     voisin_status status = VOISIN_OK;
-    if (job->ids.array.type != VOISIN_TYPE_NONE)
-        status = vs_operand_copy(stream, job->ids,
-                                 host_table(best, stream->device, VOISIN_TYPE_I64, best->ids));
-    if (status == VOISIN_OK && job->distances.array.type != VOISIN_TYPE_NONE)
-        status = vs_operand_copy(stream, job->distances,
-                                 host_table(best, stream->device, VOISIN_TYPE_F32, distances));
+    if (job->ids.array.type)
+        status =
+            vs_operand_copy(stream, job->ids, vs_merger_redirect(best, stream->device, *job).ids);
+    if (status == VOISIN_OK && type)
+        status = vs_operand_copy(
+            stream, job->distances,
+            vs_operand_host(stream->device, type, best->scores, best->queries, best->k));
     return vs_stream_settle(stream, status);
 }

@@ -18,6 +18,25 @@ static bool is_host(const voisin_device *device)
     return device->info.kind == VOISIN_DEVICE_CPU;
 }
 
+/* A GPU refuses memory that is on another, so a refusal counts only if no member has it. */
+static voisin_status find_home(voisin_device *device, const void *pointer, size_t size,
+                               bool written, voisin_device **home)
+{
+    voisin_status refusal = VOISIN_OK;
+    for (; device; device = device->next) {
+        bool reachable = false;
+        voisin_status status = device->driver->locate(device, pointer, size, written, &reachable);
+        if (status == VOISIN_OK && reachable && !is_host(device)) {
+            *home = device;
+            return VOISIN_OK;
+        }
+        if (status != VOISIN_OK && status != VOISIN_ERROR_INVALID)
+            return status;
+        refusal = status == VOISIN_OK ? refusal : status;
+    }
+    return refusal;
+}
+
 static voisin_status resolve(voisin_device *device, const voisin_array *given, const char *name,
                              bool written, vs_operand *out)
 {
@@ -53,12 +72,10 @@ static voisin_status resolve(voisin_device *device, const voisin_array *given, c
         *out = vs_operand_own(array);
         return VOISIN_OK;
     }
-    bool reachable = false;
-    voisin_status status = device->driver->locate(device, array.data, extent, written, &reachable);
+    voisin_status status = find_home(device, array.data, extent, written, &out->home);
     if (status != VOISIN_OK)
         return vs_fail(status, "%s: %s", name, voisin_last_error());
-    out->on_host = !reachable;
-    out->home = reachable && !is_host(device) ? device : NULL;
+    *out = vs_operand_for(device, *out);
     return VOISIN_OK;
 }
 

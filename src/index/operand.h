@@ -1,4 +1,5 @@
-/* A caller's array once it is checked, and found to be on the device or elsewhere. */
+/* A caller's array once it is checked, and found to be on the device or elsewhere. A handle
+ * for several devices sees it as its first member does. */
 #ifndef VS_INDEX_OPERAND_H
 #define VS_INDEX_OPERAND_H
 

@@ -18,6 +18,7 @@ typedef struct vs_outline {
     bool trained;
     bool positional; /* Each row's id is its position. */
     int64_t count, next_id;
+    voisin_split split; /* As it was set. Files do not keep it. */
 } vs_outline;
 
 /* Packed host arrays of `count` rows. */

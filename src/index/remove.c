@@ -1,4 +1,5 @@
 /* Removing rows: they are marked, and their memory is taken back once they are many. */
+#include "base/alloc.h"
 #include "index/index.h"
 #include "runtime/stream.h"
 
@@ -31,37 +32,74 @@ static void compact_if_due(vs_member *member)
     vs_message_restore(&earlier);
 }
 
-/* Leaves in `count` how many rows stay. */
-static voisin_status draft_removal(voisin_index *index, vs_operand ids, bool renumbers,
-                                   int64_t *count)
+/* The runs of shards as the drafts have them. */
+static voisin_status shorten_runs(const voisin_index *index, vs_runs *runs)
 {
-    vs_member *member = index->members;
-    VS_TRY(vs_store_remove(&member->draft, member->stream, ids));
-    *count = vs_store_count(&member->draft);
-    if (renumbers && (*count < index->outline.count || !index->outline.positional))
-        VS_TRY(renumber(member, NULL));
+    VS_TRY(vs_runs_reserve(runs, index->runs.count));
+    for (int64_t i = 0; i < index->runs.count; i++) {
+        vs_run run = index->runs.list[i];
+        const vs_member *member = &index->members[run.member];
+        const vs_live *before = member->store.live, *after = member->draft.live;
+        int64_t first = vs_live_position(after, vs_live_row(before, run.local));
+        int64_t end = vs_live_position(after, vs_live_row(before, run.local + run.count - 1) + 1);
+        vs_runs_push(runs, run.member, first, end - first);
+    }
     return VOISIN_OK;
 }
 
-static bool reclaim(voisin_index *index)
+static voisin_status renumber_shard(vs_member *member, int which, const vs_runs *runs)
 {
-    bool freed = false;
+    int64_t *ids = vs_calloc((size_t)vs_store_count(&member->draft), sizeof *ids);
+    if (!ids)
+        return VOISIN_ERROR_MEMORY;
+    for (const vs_run *run = runs->list; run < runs->list + runs->count; run++)
+        for (int64_t i = 0; i < run->count && run->member == which; i++)
+            ids[run->local + i] = run->first + i;
+    voisin_status status = renumber(member, ids);
+    free(ids);
+    return status;
+}
+
+/* What a removal leaves, besides the drafts. */
+typedef struct leftover {
+    int64_t count;
+    vs_runs runs;
+} leftover;
+
+static voisin_status draft_removal(voisin_index *index, vs_operand ids, bool renumbers,
+                                   leftover *left)
+{
+    left->count = left->runs.count = 0;
+    for (int i = 0; i < index->member_count; i++) {
+        vs_member *member = &index->members[i];
+        VS_TRY(
+            vs_store_remove(&member->draft, member->stream, vs_operand_for(member->device, ids)));
+        left->count += index->sharded || i == 0 ? vs_store_count(&member->draft) : 0;
+    }
+    if (index->sharded)
+        VS_TRY(shorten_runs(index, &left->runs));
+    if (!renumbers || (left->count == index->outline.count && index->outline.positional))
+        return VOISIN_OK;
     for (int i = 0; i < index->member_count; i++)
-        freed |= vs_lanes_reclaim(&index->members[i].lanes);
-    return freed;
+        VS_TRY(index->sharded ? renumber_shard(&index->members[i], i, &left->runs)
+                              : renumber(&index->members[i], NULL));
+    return VOISIN_OK;
 }
 
 static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renumbers,
                                  int64_t *removed)
 {
     vs_outline *outline = &index->outline;
-    int64_t count = 0;
+    leftover left = {0};
     voisin_status status;
     do
-        status = vs_change_settle(index, draft_removal(index, ids, renumbers, &count));
-    while (status == VOISIN_ERROR_MEMORY && reclaim(index));
+        status = vs_change_settle(index, draft_removal(index, ids, renumbers, &left));
+    while (status == VOISIN_ERROR_MEMORY && vs_index_reclaim(index));
+    free(status == VOISIN_OK ? index->runs.list : left.runs.list);
     VS_TRY(status);
 
+    int64_t count = left.count;
+    index->runs = left.runs;
     if (removed)
         *removed = outline->count - count;
     outline->positional = renumbers || (outline->positional && count == outline->count);

@@ -10,7 +10,13 @@ voisin_status vs_index_run(voisin_index *index, vs_job job, vs_lane *lane, voisi
     job.nprobe = job.nprobe ? job.nprobe : vs_spec_nprobe(outline);
     job.nprobe = VS_MIN(job.nprobe, outline->lists);
     vs_member *member = index->members;
-    return vs_lanes_run(&member->lanes, lane, &job, &member->store, stream, may_queue);
+    if (index->member_count == 1)
+        return vs_lanes_run(&member->lanes, lane, &job, &member->store, stream, may_queue);
+    VS_TRY(voisin_stream_synchronize(stream));
+    if (job.queries.array.rows == 0)
+        return VOISIN_OK;
+    return index->sharded ? vs_shards_search(index, &job, lane, stream)
+                          : vs_replicas_search(index, &job, lane);
 }
 
 voisin_status vs_index_search(voisin_index *index, const voisin_search_params *params, vs_seat seat)

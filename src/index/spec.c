@@ -60,10 +60,18 @@ voisin_status vs_nprobe_check(int64_t nprobe)
                    "nprobe is %" PRId64 "; it must be at least 1, or 0 for the default", nprobe);
 }
 
+voisin_status vs_split_check(voisin_split split)
+{
+    if ((unsigned)split <= VOISIN_SPLIT_SHARDS)
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_INVALID, "split %d is not auto, replicas or shards", (int)split);
+}
+
 voisin_status vs_spec_check(vs_outline *outline)
 {
     VS_TRY(vs_metric_check(outline->metric));
     VS_TRY(vs_nprobe_check(outline->nprobe));
+    VS_TRY(vs_split_check(outline->split));
     if (outline->dim < 1 || outline->dim > VOISIN_MAX_DIM)
         return vs_fail(VOISIN_ERROR_INVALID, "dim is %" PRId64 "; it must be 1 to %d", outline->dim,
                        VOISIN_MAX_DIM);

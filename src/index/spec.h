@@ -12,6 +12,7 @@ void vs_spec_name(const vs_outline *outline, char *name, size_t size);
 voisin_status vs_spec_check(vs_outline *outline);
 
 voisin_status vs_nprobe_check(int64_t nprobe);
+voisin_status vs_split_check(voisin_split split);
 
 /* For a search that names none. It may be above the number of lists. */
 int64_t vs_spec_nprobe(const vs_outline *outline);

@@ -79,6 +79,9 @@ static voisin_status train(voisin_index *index, const voisin_train_params *param
         return vs_index_set_centroids(index, given, real);
 
     vs_member *member = index->members;
+    while (given.home && member->device != given.home)
+        member++;
+    given = vs_operand_for(member->device, given);
     vs_lanes_reclaim(&member->lanes);
     vs_clustering run = {.stream = member->stream, .metric = vs_spec_routing(outline)};
     voisin_status status = find_centroids(&run, params, given, real, outline->lists);

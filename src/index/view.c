@@ -124,6 +124,7 @@ voisin_status voisin_index_copy(voisin_index *index, voisin_device *device,
     vs_intake *intake = NULL;
     vs_meter meter = vs_meter_of(params->progress, "the copy");
     VS_TRY(vs_view_open(index, &outline, &view));
+    outline.split = params->split;
     voisin_status status = open_copy(view, &outline, device, params, &intake);
     if (status == VOISIN_OK)
         status = copy_records(view, &outline, intake, &meter);

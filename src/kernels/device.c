@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "kernels/kernels.h"
+#include "kernels/several.h"
 #include "runtime/device.h"
 
 #ifdef VS_HAVE_CUDA
@@ -52,15 +53,9 @@ static voisin_status choose_paths(voisin_device *device)
     return backend ? backend->choose_path(device) : VOISIN_OK;
 }
 
-voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
-                                 voisin_device **out)
+static voisin_status open_one(const char *name, const voisin_device_params *params,
+                              voisin_device **out)
 {
-    static const voisin_device_params defaults;
-    VS_REQUIRE(out);
-    *out = NULL;
-    params = params ? params : &defaults;
-    VS_REQUIRE_KNOWN(params);
-
     voisin_device *device = NULL;
     VS_TRY(vs_device_open(name, params, search_module, &device));
     voisin_status status = choose_paths(device);
@@ -70,6 +65,18 @@ voisin_status voisin_device_open(const char *name, const voisin_device_params *p
     }
     *out = device;
     return VOISIN_OK;
+}
+
+voisin_status voisin_device_open(const char *name, const voisin_device_params *params,
+                                 voisin_device **out)
+{
+    static const voisin_device_params defaults;
+    VS_REQUIRE(out);
+    *out = NULL;
+    params = params ? params : &defaults;
+    VS_REQUIRE_KNOWN(params);
+    const char *several = vs_several_named(name);
+    return several ? vs_several_open(several, params, open_one, out) : open_one(name, params, out);
 }
 
 voisin_status voisin_device_open_twin(const voisin_device *device,

@@ -15,6 +15,7 @@ static void close_device(voisin_device *device)
 {
     vs_module_destroy(device->resident);
     device->driver->close(device);
+    free(device->passed_over);
     free(device);
 }
 
@@ -115,7 +116,7 @@ voisin_status vs_device_open(const char *name, const voisin_device_params *param
         return vs_fail(VOISIN_ERROR_UNAVAILABLE,
                        "%s: this build has no CUDA back end. Build it with nvcc on the PATH", name);
     return vs_fail(VOISIN_ERROR_INVALID,
-                   "%s \"%.40s\" is not one of cpu, cuda:N, vulkan:N and auto", source, name);
+                   "%s \"%.40s\" is not one of cpu, cuda:N, vulkan:N, all and auto", source, name);
 }
 
 voisin_device *vs_device_retain(voisin_device *device)
@@ -126,8 +127,11 @@ voisin_device *vs_device_retain(voisin_device *device)
 
 void voisin_device_release(voisin_device *device)
 {
-    if (device && atomic_fetch_sub(&device->references, 1) == 1)
+    while (device && atomic_fetch_sub(&device->references, 1) == 1) {
+        voisin_device *next = device->next;
         close_device(device);
+        device = next;
+    }
 }
 
 const voisin_device_info *voisin_device_describe(const voisin_device *device)
@@ -135,9 +139,34 @@ const voisin_device_info *voisin_device_describe(const voisin_device *device)
     return device ? &device->info : NULL;
 }
 
+const voisin_device_info *voisin_device_member(const voisin_device *device, int i)
+{
+    for (; device && i; i--)
+        device = device->next;
+    return voisin_device_describe(device);
+}
+
+const voisin_device_info *voisin_device_passed_over(const voisin_device *device, int i)
+{
+    return device && i >= 0 && i < device->passed_over_count ? &device->passed_over[i] : NULL;
+}
+
 size_t voisin_device_memory_used(const voisin_device *device)
 {
-    return device ? atomic_load(&device->used) : 0;
+    size_t used = 0;
+    for (; device; device = device->next)
+        used += atomic_load(&device->used);
+    return used;
+}
+
+voisin_status vs_device_memory(voisin_device *device, voisin_memory_stats *out)
+{
+    *out = (voisin_memory_stats){.used = atomic_load(&device->used),
+                                 .peak = atomic_load(&device->peak),
+                                 .buffers = atomic_load(&device->buffers)};
+    VS_TRY(device->driver->memory_stats(device, out));
+    out->available = VS_MIN(out->available, device->budget - out->used);
+    return VOISIN_OK;
 }
 
 voisin_status voisin_device_memory_stats(voisin_device *device, voisin_memory_stats *out)
@@ -145,12 +174,17 @@ voisin_status voisin_device_memory_stats(voisin_device *device, voisin_memory_st
     VS_REQUIRE(out);
     *out = (voisin_memory_stats){0};
     VS_REQUIRE(device);
-    voisin_memory_stats stats = {.used = atomic_load(&device->used),
-                                 .peak = atomic_load(&device->peak),
-                                 .buffers = atomic_load(&device->buffers)};
-    VS_TRY(device->driver->memory_stats(device, &stats));
-    stats.available = VS_MIN(stats.available, device->budget - stats.used);
-    *out = stats;
+    voisin_memory_stats sum = {0}, one;
+    for (; device; device = device->next) {
+        VS_TRY(vs_device_memory(device, &one));
+        sum.used += one.used;
+        sum.peak += one.peak;
+        sum.held += one.held;
+        sum.available += one.available;
+        sum.buffers += one.buffers;
+        sum.allocations += one.allocations;
+    }
+    *out = sum;
     return VOISIN_OK;
 }
 

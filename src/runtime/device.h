@@ -18,6 +18,9 @@ voisin_status vs_device_list(vs_resident *resident, voisin_device_info *infos, s
 voisin_status vs_device_twin(const voisin_device_info *info, vs_resident *resident,
                              voisin_device_info *twin);
 
+/* voisin_device_memory_stats of this member alone. */
+voisin_status vs_device_memory(voisin_device *device, voisin_memory_stats *out);
+
 voisin_device *vs_device_retain(voisin_device *device);
 
 /* Refuses an object, named by `what`, whose device is `owner` and not `device`. */

@@ -36,6 +36,10 @@ struct voisin_device {
     voisin_module *resident;
     int path;  /* Which of its code paths search takes here; the kernel table gives it meaning. */
     int trees; /* Search uses spatial trees: 1 wherever it can, -1 never, 0 where they pay. */
+    /* A handle for several devices is the first of them, and owns the next. */
+    voisin_device *next;
+    voisin_device_info *passed_over; /* The GPUs that "all" left out. */
+    int passed_over_count;
     void *native;
 };
 

@@ -1,0 +1,125 @@
+/* Searching replicas. Each takes its next queries when it is free, and only as many as it should
+ * finish well before the others have done the rest. */
+#include <time.h>
+
+#include "base/checked.h"
+#include "index/index.h"
+#include "index/team.h"
+
+/* A fair share that takes less than this, in seconds, is not worth cutting in two. */
+#define BRIEF 2e-3
+/* A member's next chunk is at most this many times its last, until it is the fastest. */
+#define RAMP 8
+/* The first guess at a Vulkan device that runs on the CPU, against a real one. */
+#define SOFTWARE_PACE 1e-4
+
+typedef struct dealer {
+    voisin_index *index;
+    const vs_job *job;
+    vs_lane *lane;
+    int hands;            /* The members that started. */
+    pthread_mutex_t lock; /* Guards the rest. */
+    int64_t next;
+    double rates[VOISIN_MAX_MEMBERS]; /* Queries a second; 0 for one that takes no more. */
+} dealer;
+
+static double now(void)
+{
+    struct timespec time = {0};
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static double work_of(const dealer *deal, const vs_member *member)
+{
+    return vs_job_work(deal->job, &member->store.rows, member->device) + 1;
+}
+
+static double guess_rate(const dealer *deal, const vs_member *member)
+{
+    double pace = member->pace;
+    if (pace == 0)
+        pace = vs_kernels_of(member->device)->work_per_report *
+               (member->device->info.software ? SOFTWARE_PACE : 1);
+    return pace / work_of(deal, member);
+}
+
+/* How many queries a member should take now. `last` is how many it took before. */
+static int64_t chunk_for(const dealer *deal, int member, int64_t last)
+{
+    int64_t left = deal->job->queries.array.rows - deal->next;
+    double rate = deal->rates[member], all = 0;
+    bool fastest = true;
+    for (int i = 0; i < deal->index->member_count; i++) {
+        all += deal->rates[i];
+        fastest &= deal->rates[i] < rate || (deal->rates[i] == rate && i >= member);
+    }
+    if (rate >= all)
+        return left;
+    double fair = (double)left * rate / all;
+    int64_t count = (int64_t)(fair < BRIEF * rate ? fair : (fair + 1) / 2);
+    int64_t granule = vs_kernels_of(deal->index->members[member].device)->query_granule;
+    if (fastest)
+        return VS_MIN(vs_round_up(count + 1, granule), left);
+    count = VS_MIN(count, VS_MAX(RAMP * last, granule));
+    return count > granule ? count - count % granule : count;
+}
+
+/* Takes `*count` queries from the one returned. A member that gets none is out, so the last one
+ * that is in takes all that is left. */
+static int64_t claim(dealer *deal, int member, double rate, int64_t *count)
+{
+    pthread_mutex_lock(&deal->lock);
+    deal->rates[member] = rate;
+    int64_t first = deal->next;
+    *count = chunk_for(deal, member, *count);
+    deal->next += *count;
+    deal->rates[member] = *count ? rate : 0;
+    pthread_mutex_unlock(&deal->lock);
+    return first;
+}
+
+static voisin_status serve(void *context, int i, const vs_meter *meter)
+{
+    dealer *deal = context;
+    vs_member *member = &deal->index->members[i];
+    int64_t total = deal->job->queries.array.rows;
+    voisin_stream *stream = NULL;
+    voisin_status status = voisin_stream_create(member->device, &stream);
+    for (int64_t count = 0, done = 0; status == VOISIN_OK; done += count) {
+        int64_t first = claim(deal, i, guess_rate(deal, member), &count);
+        if (count == 0)
+            break;
+        vs_job part = vs_job_for(member->device, vs_job_slice(deal->job, first, count));
+        part.meter = vs_meter_part(meter, done * deal->hands, count * deal->hands, total);
+        double start = now();
+        status = vs_lanes_run(&member->lanes, i ? NULL : deal->lane, &part, &member->store, stream,
+                              false);
+        if (status == VOISIN_OK)
+            member->pace = work_of(deal, member) * (double)count / (now() - start + 1e-6);
+    }
+    voisin_stream_release(stream);
+    if (status != VOISIN_OK) {
+        pthread_mutex_lock(&deal->lock);
+        deal->next = total;
+        pthread_mutex_unlock(&deal->lock);
+    }
+    return status;
+}
+
+voisin_status vs_replicas_search(voisin_index *index, const vs_job *job, vs_lane *lane)
+{
+    dealer deal = {.index = index, .job = job, .lane = lane, .lock = PTHREAD_MUTEX_INITIALIZER};
+    vs_team team = 0;
+    for (int i = 0; i < index->member_count; i++)
+        deal.rates[i] = guess_rate(&deal, &index->members[i]);
+    for (int i = 0; i < index->member_count; i++) {
+        bool joins = chunk_for(&deal, i, 0) > 0;
+        deal.rates[i] = joins ? deal.rates[i] : 0;
+        deal.hands += joins;
+        team |= (vs_team)joins << i;
+    }
+    voisin_status status = vs_team_run(team, serve, &deal, &job->meter);
+    pthread_mutex_destroy(&deal.lock);
+    return status == VOISIN_OK ? vs_meter_report(&job->meter, NULL, 1, 1) : status;
+}
