@@ -5,8 +5,13 @@
 #include "base/checked.h"
 #include "index/index.h"
 
+/* A count that is only claimed is believed once one row in this many has come. Growing all the way
+ * would need twice the index's memory at the end. */
+#define BELIEVED_SHARE 8
+
 struct vs_intake {
     voisin_index *index;
+    int64_t claimed; /* A count that no room has been made for yet, or 0. */
     int64_t next_id;
     bool positional; /* As the outline says. */
     bool given_ids;
@@ -44,6 +49,7 @@ voisin_status vs_intake_open(voisin_device *device, const vs_outline *outline, b
     if (!intake)
         return VOISIN_ERROR_MEMORY;
     *intake = (vs_intake){.next_id = outline->next_id, .positional = outline->positional};
+    intake->claimed = certain || outline->count > VOISIN_MAX_ROWS ? 0 : outline->count;
     voisin_status status = vs_index_create(device, outline, scratch_bytes, &intake->index);
     if (status == VOISIN_OK)
         status = begin(intake->index, outline, certain, centroids);
@@ -86,6 +92,14 @@ voisin_status vs_intake_put(vs_intake *intake, const vs_records *records)
     if (outline->lists)
         VS_TRY(check_lists(records, outline->lists, outline->count));
     intake->given_ids |= records->ids != NULL;
+    int64_t count = outline->count + records->count;
+    if (count <= intake->claimed && count >= intake->claimed / BELIEVED_SHARE) {
+        vs_batch room = {.room = intake->claimed - outline->count, .tight = true};
+        intake->claimed = 0;
+        voisin_status status = vs_index_append(index, room);
+        if (status != VOISIN_ERROR_MEMORY)
+            VS_TRY(status);
+    }
     return vs_index_append(index, batch);
 }
 

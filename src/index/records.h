@@ -49,7 +49,8 @@ voisin_status vs_view_read(vs_view *view, const int32_t *positions, int64_t firs
 typedef struct vs_intake vs_intake;
 
 /* Memory is taken as records come, unless `outline->count` is `certain`: known to be backed by
- * data. Otherwise that count is ignored. `centroids` are for a trained IVF index. */
+ * data. Otherwise that count is only a hint, and may be any. `centroids` are for a trained IVF
+ * index. */
 voisin_status vs_intake_open(voisin_device *device, const vs_outline *outline, bool certain,
                              const void *centroids, size_t scratch_bytes, vs_intake **out);
 

@@ -2,6 +2,7 @@
 #include <voisin/index_file.h>
 
 #include "base/alloc.h"
+#include "index/spec.h"
 #include "io/failure.h"
 #include "io/faiss.h"
 #include "io/target.h"
@@ -138,10 +139,13 @@ voisin_status voisin_index_load(voisin_device *device, const voisin_load_params 
     if (!params->path && !params->reader.read)
         return vs_fail(VOISIN_ERROR_INVALID, "voisin_index_load: give a `path` or a `reader`");
 
+    VS_TRY(vs_split_check(params->split));
+
     vs_loading loading = {
         .source = {.reader = params->reader, .descriptor = -1, .progress = params->progress},
         .device = device,
         .scratch_bytes = params->scratch_bytes,
+        .split = params->split,
     };
     voisin_status status =
         params->reader.read ? VOISIN_OK : vs_source_open(&loading.source, params->path);

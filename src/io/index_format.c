@@ -38,6 +38,7 @@ void vs_order_bytes(void *values, size_t count, size_t width)
 
 voisin_status vs_loading_begin(vs_loading *loading, int64_t batch_rows)
 {
+    loading->outline.split = loading->split;
     VS_TRY(vs_blame_file(vs_intake_open(loading->device, &loading->outline, loading->source.sized,
                                         loading->centroids, loading->scratch_bytes,
                                         &loading->intake)));

@@ -29,6 +29,7 @@ typedef struct vs_loading {
     vs_source source;
     voisin_device *device;
     size_t scratch_bytes;
+    voisin_split split;
     voisin_origin origin;
     vs_outline outline;
     vs_records batch;

@@ -80,6 +80,42 @@ voisin_buffer *upload(voisin_stream *stream, const void *data, size_t size)
     return buffer;
 }
 
+static bool write_bytes(void *user, const void *bytes, size_t size)
+{
+    saved *file = user;
+    if (file->size + size > file->room) {
+        file->room = 2 * (file->size + size);
+        file->bytes = memcpy(allocate(file->room, 1), file->bytes, file->size);
+    }
+    memcpy(file->bytes + file->size, bytes, size);
+    file->size += size;
+    return true;
+}
+
+saved save(voisin_index *index)
+{
+    saved file = {.bytes = allocate(0, 1)};
+    assert_ok(voisin_index_save(index, &(voisin_save_params){.writer = {write_bytes, &file}}));
+    return file;
+}
+
+static int64_t read_bytes(void *user, void *bytes, size_t size)
+{
+    saved *file = user;
+    size = size < file->size - file->read ? size : file->size - file->read;
+    memcpy(bytes, file->bytes + file->read, size);
+    file->read += size;
+    return (int64_t)size;
+}
+
+voisin_index *load(voisin_device *on, saved file, voisin_split split)
+{
+    voisin_index *index;
+    voisin_load_params params = {.reader = {read_bytes, &file}, .split = split};
+    assert_ok(voisin_index_load(on, &params, &index));
+    return index;
+}
+
 bool watch(void *user, double done)
 {
     watcher *seen = user;
@@ -110,7 +146,7 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(i ? argv[i] : "*");
         failed += run_runtime_tests() + run_result_tests() + run_array_tests() + run_index_tests() +
                   run_cloud_tests() + run_ivf_tests() + run_id_tests() + run_radius_tests() +
-                  run_kmeans_tests() + run_model_tests();
+                  run_kmeans_tests() + run_model_tests() + run_device_tests();
     }
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -43,6 +43,15 @@ static inline voisin_status add(voisin_index *index, voisin_array rows)
     return voisin_index_add(index, &(voisin_add_params){.rows = rows});
 }
 
+/* An index file in memory, which lasts as long as allocate's does. */
+typedef struct saved {
+    char *bytes;
+    size_t size, room, read;
+} saved;
+
+saved save(voisin_index *index);
+voisin_index *load(voisin_device *on, saved file, voisin_split split);
+
 /* A progress callback that cancels at call `stop_at`, if that is not 0. */
 typedef struct watcher {
     int calls, stop_at;
@@ -62,5 +71,6 @@ int run_id_tests(void);
 int run_radius_tests(void);
 int run_kmeans_tests(void);
 int run_model_tests(void);
+int run_device_tests(void);
 
 #endif

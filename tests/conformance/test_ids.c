@@ -66,6 +66,18 @@ static void filters_from_no_row_to_all(void **state)
     }
 }
 
+/* A GPU treats few allowed rows and many differently, and large batches differently again. */
+static void sparse_and_dense_filters_on_a_large_batch(void **state)
+{
+    (void)state;
+    model m = model_of("Flat", VOISIN_METRIC_L2, table_normal(48000, 20, 0, 1), NO_IDS);
+    m.every = 10;
+    for (int64_t percent = 1; percent < 40; percent += 35)
+        model_search(&m, (question){table_normal(200, 20, 0, 1), .k = 10,
+                                    .allow = ids_below(480 * percent, 48000)});
+    voisin_index_release(m.index);
+}
+
 /* A threshold that is taken from all the rows would leave no result. */
 static void a_filter_or_a_removal_of_all_the_near_rows(void **state)
 {
@@ -227,6 +239,7 @@ int run_id_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(ties_go_by_id_whatever_the_order_of_the_rows),
         TEST(filters_from_no_row_to_all),
+        TEST(sparse_and_dense_filters_on_a_large_batch),
         TEST(a_filter_or_a_removal_of_all_the_near_rows),
         TEST(removed_rows_give_their_memory_back),
         TEST(a_remove_succeeds_with_no_memory_to_compact),

@@ -75,11 +75,21 @@ static void search_some_radius(trial *t)
     model_search_radius(&t->m, asked);
 }
 
+/* Shards are the harder case. */
+static voisin_split some_split(void)
+{
+    return below(2) ? VOISIN_SPLIT_SHARDS : (voisin_split)below(3);
+}
+
 static void copy_somewhere(trial *t)
 {
     voisin_device *to = t->devices[random_below(t->device_count)];
+    voisin_copy_params params = {.split = some_split()};
     voisin_index *copy;
-    assert_ok(voisin_index_copy(t->m.index, to, NULL, &copy));
+    if (below(2))
+        copy = load(to, save(t->m.index), params.split);
+    else
+        assert_ok(voisin_index_copy(t->m.index, to, &params, &copy));
     model_replace(&t->m, to, copy);
 }
 
@@ -130,6 +140,7 @@ void run_sequences(voisin_device *const *devices, size_t device_count, int first
             .routing = below(4) ? VOISIN_ROUTING_METRIC : (voisin_routing)below(3),
             .nprobe = below(3),
             .scratch_bytes = below(4) ? 0 : 1,
+            .split = some_split(),
         };
         trial t = {model_create(devices[0], params, CAPACITY), devices, device_count, !below(3)};
         voisin_array rows = table_encode(some_rows(&t, 8 + size_up_to(3000)), some_type(), 1);
@@ -143,7 +154,7 @@ void run_sequences(voisin_device *const *devices, size_t device_count, int first
     }
 }
 
-/* A copy moves between the device and the CPU. */
+/* Copies and saved files move between the device and the CPU. */
 static void random_sequences_match_the_reference(void **state)
 {
     (void)state;

@@ -1,6 +1,6 @@
 # The library's objects are linked in, so that the linker can reroute their allocations.
-voisin_test_program(guest voisin_objects faults.c fixture.c operations.c runner.c test_audit.c
-                    test_process.c test_searchers.c test_sweep.c ../support/oracle.c
+voisin_test_program(guest voisin_objects faults.c fixture.c index_operations.c operations.c runner.c
+                    test_audit.c test_process.c test_searchers.c test_sweep.c ../support/oracle.c
                     ../support/table.c)
 foreach(function malloc calloc realloc posix_memalign free pthread_create)
     target_link_options(guest PRIVATE LINKER:--wrap=${function})
@@ -41,7 +41,7 @@ if(VOISIN_HAVE_CUDA)
     target_link_options(test_driver PRIVATE LINKER:-Bsymbolic)
 
     target_sources(guest PRIVATE host.c test_contexts.c test_cuda_audit.c test_driver.c test_gpus.c
-                   test_memory.c test_pointers.c test_streams.c)
+                   test_memory.c test_pointers.c test_several.c test_streams.c)
     add_dependencies(guest test_driver)
     add_dependencies(guest_load test_driver)
     voisin_test(guest.test_driver "guest;test-driver" ${find_driver} VK_ICD_FILENAMES=none.json)

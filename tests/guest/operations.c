@@ -8,6 +8,8 @@ void world_release(world *w)
 {
     voisin_device_release(w->device);
     voisin_index_release(w->index);
+    voisin_index_release(w->other);
+    voisin_matches_release(w->matches);
     voisin_searcher_release(w->searcher);
     voisin_searcher_release(w->clone);
     voisin_buffer_release(w->buffer, w->stream);
@@ -17,10 +19,7 @@ void world_release(world *w)
     *w = (world){.task = w->task};
 }
 
-/* Runs a call that makes a handle, which must be NULL if and only if the call fails. */
-#define MAKE(handle, call) ((handle) = (void *)w, handle_or_failure((call), &(handle)))
-
-static voisin_status handle_or_failure(voisin_status status, const void *handle)
+voisin_status handle_or_failure(voisin_status status, const void *handle)
 {
     void *made;
     memcpy(&made, handle, sizeof made);
@@ -29,7 +28,7 @@ static voisin_status handle_or_failure(voisin_status status, const void *handle)
     return status;
 }
 
-static void with_device(world *w)
+void with_device(world *w)
 {
     w->device = open_target((voisin_device_params){.threads = 2});
 }
@@ -48,7 +47,7 @@ static void with_empty_index(world *w)
                                   &w->index));
 }
 
-static void with_index(world *w)
+void with_index(world *w)
 {
     with_empty_index(w);
     add_up_to(w, 400);
@@ -71,7 +70,7 @@ static void with_searcher(world *w)
 }
 
 /* On the test driver, the searches stay queued until something waits for them. */
-static void with_queued_searches(world *w)
+void with_queued_searches(world *w)
 {
     with_searcher(w);
 #ifdef VS_HAVE_CUDA
@@ -235,21 +234,22 @@ static voisin_status close_all(world *w)
 }
 
 const operation operations[] = {
-    {"open", NULL, open_device, NULL, true},
-    {"create an index", with_device, create_index, NULL, true},
-    {"add the first rows", with_empty_index, add_the_rest, NULL, false},
-    {"add in place", with_roomy_index, add_the_rest, NULL, false},
-    {"add float64 and grow", with_queued_searches, add_the_rest_as_float64, NULL, false},
-    {"search", with_index, search, check_search, false},
-    {"enqueue a search", with_searcher, enqueue, check_enqueued, false},
-    {"enqueue behind others", with_queued_searches, enqueue, check_enqueued, true},
-    {"voisin_knn", with_device, knn, check_knn, false},
-    {"voisin_knn in parts", with_tight_budget, knn_of_float64, check_knn, true},
-    {"clone", with_searcher, clone_searcher, check_clone, true},
-    {"create a pooled buffer", with_device, create_pooled, NULL, true},
-    {"create a dedicated buffer", with_device, create_dedicated, NULL, true},
-    {"create a pinned buffer", with_device, create_pinned, NULL, true},
-    {"audit", with_device, take_audit, NULL, true},
-    {"close", with_a_bit_of_everything, close_all, NULL, false},
+    {"open", NULL, open_device, NULL, .any_shape = true},
+    {"create an index", with_device, create_index, NULL, .any_shape = true},
+    {"add the first rows", with_empty_index, add_the_rest, NULL, .any_shape = false},
+    {"add in place", with_roomy_index, add_the_rest, NULL, .any_shape = false},
+    {"add float64 and grow", with_queued_searches, add_the_rest_as_float64, NULL,
+     .any_shape = false},
+    {"search", with_index, search, check_search, .any_shape = false},
+    {"enqueue a search", with_searcher, enqueue, check_enqueued, .any_shape = false},
+    {"enqueue behind others", with_queued_searches, enqueue, check_enqueued, .any_shape = true},
+    {"voisin_knn", with_device, knn, check_knn, .any_shape = false},
+    {"voisin_knn in parts", with_tight_budget, knn_of_float64, check_knn, .any_shape = true},
+    {"clone", with_searcher, clone_searcher, check_clone, .any_shape = true},
+    {"create a pooled buffer", with_device, create_pooled, NULL, .any_shape = true},
+    {"create a dedicated buffer", with_device, create_dedicated, NULL, .any_shape = true},
+    {"create a pinned buffer", with_device, create_pinned, NULL, .any_shape = true},
+    {"audit", with_device, take_audit, NULL, .any_shape = true},
+    {"close", with_a_bit_of_everything, close_all, NULL, .any_shape = false},
     {0},
 };

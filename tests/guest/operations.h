@@ -10,6 +10,8 @@ typedef struct world {
     int64_t count; /* Rows of the task that the index should hold. */
     voisin_device *device;
     voisin_index *index;
+    voisin_index *other; /* Of any kind: the sweep does not check it. */
+    voisin_matches *matches;
     voisin_searcher *searcher, *clone;
     voisin_stream *stream;
     voisin_buffer *buffer;
@@ -30,10 +32,20 @@ typedef struct operation {
     /* After a success. May be NULL. The sweep itself checks the index, after a failure too. */
     void (*check)(world *w);
     bool any_shape; /* It never looks at the rows, so one shape of them is enough. */
+    bool threaded;  /* Its driver calls come in no fixed order, so only allocations are failed. */
 } operation;
 
-/* Ends with {0}. */
-extern const operation operations[];
+/* Each ends with {0}. */
+extern const operation operations[], index_operations[];
+
+/* Runs a call that makes a handle, which must be NULL if and only if the call fails. */
+#define MAKE(handle, call) ((handle) = (void *)w, handle_or_failure((call), &(handle)))
+voisin_status handle_or_failure(voisin_status status, const void *handle);
+
+/* Preparations. */
+void with_device(world *w);
+void with_index(world *w);
+void with_queued_searches(world *w);
 
 void world_release(world *w);
 

@@ -14,13 +14,14 @@
 
 extern const guest_test audit_tests[], process_tests[], searcher_tests[], sweep_tests[];
 extern const guest_test context_tests[], cuda_audit_tests[], driver_tests[], gpu_tests[];
+extern const guest_test several_tests[];
 extern const guest_test memory_tests[], pointer_tests[], stream_tests[];
 
 static const guest_test *const lists[] = {
     process_tests, audit_tests,      searcher_tests,
 #ifdef VS_HAVE_CUDA
     driver_tests,  cuda_audit_tests, context_tests,  gpu_tests,
-    stream_tests,  memory_tests,     pointer_tests,
+    several_tests, stream_tests,     memory_tests,   pointer_tests,
 #endif
     sweep_tests,
 };

@@ -152,9 +152,10 @@ static void sweep_everything(fault_kind kind, bool trees)
         task.rows.data = keep(task.rows.data, WORLD_ROWS * dim, sizeof(float), &end);
         task.asked.data = keep(task.asked.data, 2 * dim, sizeof(float), &end);
         free_all();
-        for (const operation *op = operations; op->name; op++)
-            if (dim > 3 || !op->any_shape)
-                calls += sweep(op, task, kind);
+        for (int list = 0; list < 2; list++)
+            for (const operation *op = list ? index_operations : operations; op->name; op++)
+                if ((dim > 3 || !op->any_shape) && (kind == HOST_MEMORY || !op->threaded))
+                    calls += sweep(op, task, kind);
     }
     printf("%" PRId64 " calls failed in turn, in %" PRId64 " trials\n", calls, trials);
     assert_true(calls > 50);
