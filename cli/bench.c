@@ -16,7 +16,7 @@
 #define DEFAULT_SECONDS 1
 
 typedef struct bench {
-    cli_options options; /* With the defaults filled in. */
+    cli_options *options; /* With the defaults filled in. */
     cli_job job;
     voisin_file *truth_file;
     voisin_array truth; /* Each query's k true ids, sorted. */
@@ -56,7 +56,7 @@ static double recall_of(int64_t *found, const voisin_array *truth)
 
 static cli_status read_truth(bench *work)
 {
-    const char *path = work->options.text[CLI_TRUTH];
+    const char *path = work->options->text[CLI_TRUTH];
     CLI_TRY(cli_check(voisin_file_open(path, NULL, &work->truth_file)));
     const voisin_array *rows = &voisin_file_describe(work->truth_file)->rows;
     if (rows->type != VOISIN_TYPE_I32 && rows->type != VOISIN_TYPE_I64)
@@ -153,7 +153,7 @@ static cli_status leave_one_thread_to_a_call(cli_job *job)
 static cli_status prepare(bench *work, double *build_seconds)
 {
     cli_job *job = &work->job;
-    const cli_options *options = &work->options;
+    const cli_options *options = work->options;
     CLI_TRY(cli_job_read(job, options, true));
     voisin_array queries = job->queries->rows;
     if (queries.rows == 0)
@@ -180,7 +180,7 @@ static cli_status prepare(bench *work, double *build_seconds)
 
 static cli_status carry_out(bench *work)
 {
-    cli_options *options = &work->options;
+    cli_options *options = work->options;
     double build_seconds;
     CLI_TRY(settle_options(options));
     CLI_TRY(prepare(work, &build_seconds));
@@ -207,7 +207,8 @@ static cli_status carry_out(bench *work)
 
 static cli_status run(const cli_options *options)
 {
-    bench work = {.options = *options};
+    cli_options settled = *options;
+    bench work = {.options = &settled};
     cli_status status = carry_out(&work);
     cli_rig_close(&work.rig);
     free(work.truth.data);

@@ -262,10 +262,11 @@ static cli_status measure(cli_rig *rig, cli_trial *trial, race *shared, runner *
     /* Ids that a trial failed to write must not be the last one's. */
     voisin_stream *stream = voisin_searcher_stream(rig->searcher);
     CLI_TRY(finish(stream, voisin_buffer_fill(stream, range_of(&rig->ids), UINT32_MAX)));
-    for (int64_t i = 0; i < trial->threads; i++) {
-        runners[i].shared = shared;
-        CLI_TRY(prepare(&runners[i]));
-    }
+    runner *next = runners;
+    do {
+        next->shared = shared;
+        CLI_TRY(prepare(next));
+    } while (++next < runners + trial->threads);
     double seconds;
     CLI_TRY(run_all(shared, runners, &seconds));
     CLI_TRY(summarize(trial, runners, seconds));

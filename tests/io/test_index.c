@@ -5,8 +5,10 @@
 #include "io/samples.h"
 #include "io/scratch.h"
 
+typedef const sample *sample_pointer;
+
 #define FOR_EACH_FILE(kind, format)                                                                \
-    for (const sample *kind = samples; (kind)->name; (kind)++)                                     \
+    for (sample_pointer kind = samples; (kind)->name; (kind)++)                                    \
         for (voisin_format format = VOISIN_FORMAT_VOISIN;                                          \
              (format) <= VOISIN_FORMAT_FAISS && sample_suits(kind, format); (format)++)
 
@@ -259,7 +261,9 @@ static void unsound_calls_and_failing_callbacks_are_refused(void **state)
         {VOISIN_ERROR_INVALID, "`format` is 3", {.path = "a", .format = 3}},
         {VOISIN_ERROR_INVALID, "`id_map` is 4", {.path = "a", .id_map = 4}},
         {VOISIN_ERROR_IO, "absent/a: cannot write", {.path = "absent/a", .check_only = true}},
-        {VOISIN_ERROR_IO, "a: cannot write: the writer", {.path = "a", .writer = {refuse_bytes}}},
+        {VOISIN_ERROR_IO,
+         "a: cannot write: the writer",
+         {.path = "a", .writer = {refuse_bytes, NULL}}},
     };
     for (size_t i = 0; i < sizeof saves / sizeof *saves; i++)
         assert_fails(saves[i].status, saves[i].words, voisin_index_save(index, &saves[i].params));

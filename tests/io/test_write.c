@@ -47,6 +47,23 @@ static void each_format_has_its_bytes(void **state)
     assert_int_equal(scratch_count(), 3);
 }
 
+static void offsets_give_each_query_its_own_number_of_lines(void **state)
+{
+    (void)state;
+    int64_t offsets[] = {0, 0, 3, 3, 4, 4};
+    voisin_output output = {.path = "a.csv",
+                            .rows = voisin_array_i64(id_values, 4, 1),
+                            .distances = voisin_array_f32(distance_values, 4, 1),
+                            .offsets = voisin_array_i64(offsets, 6, 1)};
+    assert_ok(write_output(output));
+    assert_file_is("a.csv",
+                   "query,rank,id,distance\n1,0,7,0.1\n1,1,-1,inf\n1,2,258,1\n3,0,0,2.5\n");
+    output.offsets.rows = 4;
+    assert_fails(VOISIN_ERROR_INVALID, "must rise from 0 to the number", write_output(output));
+    output.path = "a.npy";
+    assert_fails(VOISIN_ERROR_INVALID, "for a CSV table", write_output(output));
+}
+
 static void strided_rows_of_each_type_read_back(void **state)
 {
     (void)state;
@@ -226,6 +243,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(each_format_has_its_bytes),
+        scratch_test(offsets_give_each_query_its_own_number_of_lines),
         scratch_test(strided_rows_of_each_type_read_back),
         scratch_test(what_a_format_cannot_hold_is_refused),
         scratch_test(bad_arguments_are_refused),
