@@ -19,6 +19,14 @@ function(voisin_test name program)
     _voisin_add_brief(${name} "${program}" "${ARGN}")
 endfunction()
 
+# Lets a program that has the library's objects fail their allocations: see guest/faults.h.
+function(voisin_plant_faults name)
+    target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/guest/faults.c)
+    foreach(function malloc calloc realloc posix_memalign free pthread_create)
+        target_link_options(${name} PRIVATE LINKER:--wrap=${function})
+    endforeach()
+endfunction()
+
 # voisin_fuzz_target(NAME LIBRARY SOURCE): always compiled, so that it cannot rot, and linked in a
 # build for libFuzzer. docs/building.md says how to run it.
 function(voisin_fuzz_target name library source)

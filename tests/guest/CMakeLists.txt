@@ -1,10 +1,8 @@
 # The library's objects are linked in, so that the linker can reroute their allocations.
-voisin_test_program(guest voisin_objects faults.c fixture.c index_operations.c operations.c runner.c
+voisin_test_program(guest voisin_objects fixture.c index_operations.c operations.c runner.c
                     test_audit.c test_process.c test_searchers.c test_sweep.c ../support/oracle.c
                     ../support/table.c)
-foreach(function malloc calloc realloc posix_memalign free pthread_create)
-    target_link_options(guest PRIVATE LINKER:--wrap=${function})
-endforeach()
+voisin_plant_faults(guest)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
     target_compile_definitions(guest PRIVATE EMULATED)
 endif()

@@ -9,6 +9,10 @@ foreach(part index save)
 endforeach()
 target_compile_definitions(test_io_index PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
+voisin_test_program(test_io_memory voisin_objects test_memory.c samples.c scratch.c)
+voisin_plant_faults(test_io_memory)
+voisin_test(io.memory test_io_memory VOISIN_TEST_DEVICE=cpu)
+
 voisin_test_program(test_io_number voisin_objects test_number.c)
 voisin_test(io.number test_io_number)
 

@@ -14,6 +14,8 @@ typedef struct sample {
     bool float64, with_ids, untrained;
 } sample;
 
+typedef const sample *sample_pointer;
+
 /* It ends with one that has no name. */
 extern const sample samples[];
 
@@ -24,6 +26,12 @@ int device_close(void **state);
 
 voisin_index *sample_create(const sample *kind);
 bool sample_suits(const sample *kind, voisin_format format);
+
+/* Each sample, in each format that suits it. */
+#define FOR_EACH_FILE(kind, format)                                                                \
+    for (sample_pointer kind = samples; (kind)->name; (kind)++)                                    \
+        for (voisin_format format = VOISIN_FORMAT_VOISIN;                                          \
+             (format) <= VOISIN_FORMAT_FAISS && sample_suits(kind, format); (format)++)
 
 /* The same settings, centroids and rows. FAISS's format orders the rows by list and has no next id,
  * so with it only what searches see is compared. */

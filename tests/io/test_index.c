@@ -5,13 +5,6 @@
 #include "io/samples.h"
 #include "io/scratch.h"
 
-typedef const sample *sample_pointer;
-
-#define FOR_EACH_FILE(kind, format)                                                                \
-    for (sample_pointer kind = samples; (kind)->name; (kind)++)                                    \
-        for (voisin_format format = VOISIN_FORMAT_VOISIN;                                          \
-             (format) <= VOISIN_FORMAT_FAISS && sample_suits(kind, format); (format)++)
-
 static const sample *named(const char *name)
 {
     const sample *kind = samples;
