@@ -10,11 +10,17 @@
 #ifdef VS_HAVE_CUDA
 #include "kernels/cuda/module.h"
 #endif
+#ifdef VS_HAVE_VULKAN
+#include "kernels/vulkan/module.h"
+#endif
 
-static const vs_backend *const backends[VOISIN_DEVICE_VULKAN + 1] = {
+static const vs_backend *const backends[] = {
     [VOISIN_DEVICE_CPU] = &vs_cpu_backend,
 #ifdef VS_HAVE_CUDA
     [VOISIN_DEVICE_CUDA] = &vs_cuda_backend,
+#endif
+#ifdef VS_HAVE_VULKAN
+    [VOISIN_DEVICE_VULKAN] = &vs_vulkan_backend,
 #endif
 };
 
@@ -23,6 +29,10 @@ static const voisin_module_params *search_module(voisin_device_kind kind)
 #ifdef VS_HAVE_CUDA
     if (kind == VOISIN_DEVICE_CUDA)
         return &vs_cuda_module;
+#endif
+#ifdef VS_HAVE_VULKAN
+    if (kind == VOISIN_DEVICE_VULKAN)
+        return &vs_vulkan_module;
 #endif
     (void)kind;
     return NULL;
@@ -49,8 +59,7 @@ static voisin_status choose_paths(voisin_device *device)
             return vs_fail(VOISIN_ERROR_INVALID, "VOISIN_TREE \"%.40s\" is not always or never",
                            trees);
     }
-    const vs_backend *backend = backends[device->info.kind];
-    return backend ? backend->choose_path(device) : VOISIN_OK;
+    return backends[device->info.kind]->choose_path(device);
 }
 
 static voisin_status open_one(const char *name, const voisin_device_params *params,

@@ -222,6 +222,7 @@ typedef struct vs_backend {
 
 extern const vs_backend vs_cpu_backend;
 extern const vs_backend vs_cuda_backend;
+extern const vs_backend vs_vulkan_backend;
 
 const vs_kernels *vs_kernels_of(const voisin_device *device);
 

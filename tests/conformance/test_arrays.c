@@ -61,7 +61,7 @@ static void arrays_on_the_device_on_a_stream(void **state)
     voisin_stream *stream;
     assert_ok(voisin_stream_create(device, &stream));
     for (size_t i = 0; i < 4 * COUNT(row_types); i++) {
-        bool by_address = i % 2;
+        bool by_address = i % 2 && voisin_device_describe(device)->kind != VOISIN_DEVICE_VULKAN;
         int64_t dim = i / 2 % 2 ? 2 : 36;
         table base = table_normal(2500, dim, 20, 45), queries = table_normal(67, dim, 20, 45);
         results found = results_create(queries.rows, 4);
@@ -238,7 +238,7 @@ static void unsound_arguments_are_refused_by_name(void **state)
 static void a_gpu_pointer_that_runs_past_its_allocation_is_refused(void **state)
 {
     (void)state;
-    if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU)
+    if (voisin_device_describe(device)->kind != VOISIN_DEVICE_CUDA)
         skip();
     voisin_buffer *buffer;
     voisin_buffer_params params = {.size = 4 << 20, .flags = VOISIN_BUFFER_DEDICATED};

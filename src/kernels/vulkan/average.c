@@ -1,0 +1,74 @@
+/* The means of groups of points. shaders/average.comp explains the chunks. */
+#include "kernels/vulkan/work.h"
+
+#define TERM_WORK 4
+#define CHUNK ((int64_t)1 << VS_CHUNK_BITS)
+
+typedef struct places {
+    size_t weights, partials, sums, bytes;
+} places;
+
+/* The points' weights are done with before the groups' are made. */
+static places find_places(const vs_average *average)
+{
+    int64_t count = average->points.rows, groups = average->means.rows;
+    int64_t weights = VS_MAX(average->metric == VOISIN_METRIC_COSINE ? count : 0, groups);
+    int64_t chunks = count / CHUNK + 2 * (count / CHUNK / CHUNK);
+    size_t row_bytes = (size_t)average->points.cols * VS_QUAD_BYTES;
+    places at = {0};
+    at.weights = vs_size_take(&at.bytes, (size_t)weights, VS_QUAD_BYTES);
+    at.partials = vs_size_take(&at.bytes, (size_t)chunks, row_bytes);
+    at.sums = vs_size_take(&at.bytes, (size_t)groups, row_bytes);
+    return at;
+}
+
+size_t vs_vulkan_average_bytes(const voisin_device *device, const vs_average *average)
+{
+    (void)device;
+    return find_places(average).bytes;
+}
+
+/* Gives each of the rows in `from` the inverse of its length. */
+static void weigh(vs_work *work, struct vs_average_args *args, int64_t rows, vs_u64 weights)
+{
+    args->weights = weights;
+    vs_work_cells(work, VS_SHADER_WEIGH, rows, 1, TERM_WORK * ((int64_t)args->from.cols + 4),
+                  &args->cells, sizeof *args);
+}
+
+voisin_status vs_vulkan_average(voisin_stream *stream, const vs_average *average,
+                                voisin_range scratch)
+{
+    int64_t count = average->points.rows, dim = average->points.cols, groups = average->means.rows;
+    places at = find_places(average);
+    vs_u64 start = vs_address_of(scratch);
+    vs_table sums = {start + at.sums, (vs_u64)dim * VS_QUAD_BYTES, VS_TYPE_REAL, (vs_u32)dim};
+    struct vs_average_args args = {
+        .from = vs_table_of(&average->points),
+        .to = sums,
+        .order = vs_address_of(average->order),
+        .offsets = vs_address_of(average->offsets),
+        .partials = start + at.partials,
+        .count = (vs_u32)count,
+    };
+    vs_work work = vs_work_begin(stream);
+    if (average->metric == VOISIN_METRIC_COSINE)
+        weigh(&work, &args, count, start + at.weights);
+    for (int64_t chunks = count / CHUNK; chunks > 0; chunks /= CHUNK) {
+        args.level++;
+        vs_work_cells(&work, VS_SHADER_SUM, chunks, dim, TERM_WORK * CHUNK, &args.cells,
+                      sizeof args);
+    }
+    int64_t most_terms = 2 * CHUNK * (args.level + 1);
+    args.level = 0;
+    vs_work_cells(&work, VS_SHADER_SUM, groups, dim, TERM_WORK * most_terms, &args.cells,
+                  sizeof args);
+
+    args.from = sums;
+    args.to = vs_table_of(&average->means);
+    if (average->metric != VOISIN_METRIC_L2)
+        weigh(&work, &args, groups, start + at.weights);
+    vs_work_cells(&work, VS_SHADER_SCALE_SUMS, groups, dim, (int64_t)4 * TERM_WORK, &args.cells,
+                  sizeof args);
+    return vs_dispatches_end(&work.series, "average points");
+}

@@ -1,0 +1,120 @@
+/* Vulkan's kernel table. */
+#include "kernels/vulkan/module.h"
+
+#include "base/checked.h"
+#include "kernels/vulkan/args.h"
+#include "search_shaders.h"
+
+/* clang-format off */
+#define SHADER(symbol) {.name = (symbol), .threads = {VS_GROUP_THREADS}}
+/* clang-format on */
+
+static const voisin_kernel shaders[VS_SHADER_COUNT] = {
+    [VS_SHADER_CONVERT] = SHADER("vs_convert"),
+    [VS_SHADER_MARK_FEW] = SHADER("vs_mark_few"),
+    [VS_SHADER_MARK_FEW_ALIGNED] = SHADER("vs_mark_few_aligned"),
+    [VS_SHADER_MARK_MANY] = SHADER("vs_mark_many"),
+    [VS_SHADER_MARK_MANY_ALIGNED] = SHADER("vs_mark_many_aligned"),
+    [VS_SHADER_MARK_MOST_ALIGNED] = SHADER("vs_mark_most_aligned"),
+    [VS_SHADER_COLLECT_BY_THREAD] = SHADER("vs_collect_by_thread"),
+    [VS_SHADER_COLLECT_BY_THREAD_SHORT] = SHADER("vs_collect_by_thread_short"),
+    [VS_SHADER_COLLECT_BY_GROUP] = SHADER("vs_collect_by_group"),
+    [VS_SHADER_COLLECT_BY_GROUP_SHORT] = SHADER("vs_collect_by_group_short"),
+    [VS_SHADER_COLLECT_ALL] = SHADER("vs_collect_all"),
+    [VS_SHADER_COLLECT_ALL_SHORT] = SHADER("vs_collect_all_short"),
+    [VS_SHADER_UNHEAP] = SHADER("vs_unheap"),
+    [VS_SHADER_WRITE_RESULTS] = SHADER("vs_write_results"),
+    [VS_SHADER_MERGE_PAIRS] = SHADER("vs_merge_pairs"),
+    [VS_SHADER_MERGE_ENTRIES] = SHADER("vs_merge_entries"),
+    [VS_SHADER_MERGE_POINTS] = SHADER("vs_merge_points"),
+    [VS_SHADER_MERGE_POINTS_WIDE] = SHADER("vs_merge_points_wide"),
+    [VS_SHADER_MAKE_POINTS] = SHADER("vs_make_points"),
+    [VS_SHADER_MAKE_POINTS_WIDE] = SHADER("vs_make_points_wide"),
+    [VS_SHADER_FIT_BOXES] = SHADER("vs_fit_boxes"),
+    [VS_SHADER_FIT_BOXES_WIDE] = SHADER("vs_fit_boxes_wide"),
+    [VS_SHADER_WALK] = SHADER("vs_walk"),
+    [VS_SHADER_WALK_WIDE] = SHADER("vs_walk_wide"),
+    [VS_SHADER_MAKE_PAIRS] = SHADER("vs_make_pairs"),
+    [VS_SHADER_FIND_GROUPS] = SHADER("vs_find_groups"),
+    [VS_SHADER_CUT_TILES] = SHADER("vs_cut_tiles"),
+    [VS_SHADER_LIST_WANTED] = SHADER("vs_list_wanted"),
+    [VS_SHADER_MATCH_ROWS] = SHADER("vs_match_rows"),
+    [VS_SHADER_FETCH_OLDEST] = SHADER("vs_fetch_oldest"),
+    [VS_SHADER_WEIGH] = SHADER("vs_weigh"),
+    [VS_SHADER_SUM] = SHADER("vs_sum"),
+    [VS_SHADER_SCALE_SUMS] = SHADER("vs_scale_sums"),
+};
+
+const voisin_module_params vs_vulkan_module = {
+    .images = search_shaders,
+    .image_count = VS_COUNT(search_shaders),
+    .kernels = shaders,
+    .kernel_count = VS_COUNT(shaders),
+};
+
+/* Scans read the stored rows. With no screen, `derive` is never called. */
+static size_t screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries)
+{
+    (void)device, (void)rows, (void)queries;
+    return 0;
+}
+
+static vs_scan scan_of(const vs_assign *assign)
+{
+    return (vs_scan){
+        .rows = assign->centroids,
+        .queries = assign->points,
+        .k = 1,
+        .ids = assign->labels,
+        .distances = assign->distances,
+    };
+}
+
+/* Enough for either way, since the centroids may not have their trees yet. */
+static size_t assign_bytes(const voisin_device *device, const vs_assign *assign)
+{
+    vs_scan scan = scan_of(assign);
+    size_t scanning = vs_vulkan_scan_bytes(device, &scan);
+    size_t walking =
+        assign->points.cols <= VS_WIDE_DIM ? vs_vulkan_tree_scan_bytes(device, &scan) : 0;
+    return VS_MAX(scanning, walking);
+}
+
+static voisin_status assign_points(voisin_stream *stream, const vs_assign *assign,
+                                   voisin_range scratch)
+{
+    vs_scan scan = scan_of(assign);
+    return assign->centroids->segment_count ? vs_vulkan_tree_scan(stream, &scan, scratch)
+                                            : vs_vulkan_scan(stream, &scan, scratch);
+}
+
+/* One set of shaders runs on every device. */
+static voisin_status choose_path(voisin_device *device)
+{
+    (void)device;
+    return VOISIN_OK;
+}
+
+static const vs_kernels table = {
+    .query_granule = VS_GROUP_THREADS,
+    .work_per_report = 0x1p39,
+    .store = vs_vulkan_store,
+    .move = vs_vulkan_move,
+    .screen_bytes = screen_bytes,
+    .scan = {vs_vulkan_scan_bytes, vs_vulkan_scan},
+    .tree_pays = vs_vulkan_tree_pays,
+    .trees = {vs_vulkan_tree_bytes,
+              vs_vulkan_tree_build,
+              {vs_vulkan_tree_scan_bytes, vs_vulkan_tree_scan}},
+    .lists = {vs_vulkan_lists_bytes, vs_vulkan_lists_build, {vs_vulkan_scan_bytes, vs_vulkan_scan}},
+    .match_bytes = vs_vulkan_match_bytes,
+    .match = vs_vulkan_match,
+    .assign_bytes = assign_bytes,
+    .assign = assign_points,
+    .group_bytes = vs_vulkan_group_bytes,
+    .group = vs_vulkan_group,
+    .average_bytes = vs_vulkan_average_bytes,
+    .average = vs_vulkan_average,
+};
+
+const vs_backend vs_vulkan_backend = {.kernels = &table, .choose_path = choose_path};

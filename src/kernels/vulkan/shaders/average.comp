@@ -1,0 +1,102 @@
+#version 460
+/* The steps of averaging groups of points, in Reals. The points in the groups' order are summed in
+ * aligned chunks of 64, those in chunks of 64, and so on, with no regard to the groups. A group is
+ * then the sum of the largest chunks that fit in it, so no thread works long, however large it is. */
+#extension GL_GOOGLE_include_directive : require
+#define ARGS vs_average_args
+#include "common.glsl"
+#include "element.glsl"
+#include "real.glsl"
+
+Real load_real(uvec2 reals, uint i)
+{
+    uvec4 quad = QUAD(reals, i);
+    return Real(quad.xy, int(quad.z), quad.w);
+}
+
+void store_real(uvec2 reals, uint i, Real value)
+{
+    QUAD(reals, i) = uvec4(value.mantissa, value.exponent, value.sign);
+}
+
+Real load_from(uint row, uint col)
+{
+    if (args.from.type == VS_TYPE_REAL)
+        return load_real(advance(args.from.data, row, args.from.stride), col);
+    return real_of_double(load_double(args.from, row, col));
+}
+
+#if WEIGHTS
+
+/* A thread finds the inverse of one row's length, two columns at a time to halve its iterations. */
+void work(uint row, uint unused)
+{
+    Real sum = ZERO;
+    uint col = 0;
+    do {
+        Real a = load_from(row, col), b = col + 1 < args.from.cols ? load_from(row, col + 1) : ZERO;
+        sum = add(sum, add(multiply(a, a), multiply(b, b)));
+    } while ((col += 2) < args.from.cols);
+    store_real(args.weights, row, inverse_root(sum));
+}
+
+#elif SUMS
+
+/* The sums of the chunk that begins at `place`. Each level lies after all those above it. */
+uvec2 chunk_at(uint level, uint place)
+{
+    uint bits = VS_CHUNK_BITS * level, first = 2 * (args.count >> bits >> VS_CHUNK_BITS);
+    return advance(args.partials, first + (place >> bits), 16 * args.from.cols);
+}
+
+/* A thread sums one column of one chunk, or of one group. */
+void work(uint row, uint col)
+{
+    uint bits = VS_CHUNK_BITS * args.level;
+    uint first = args.level != 0 ? row << bits : WORD(args.offsets, row);
+    uint end = args.level != 0 ? row + 1 << bits : WORD(args.offsets, row + 1);
+    Real sum = ZERO;
+    for (uint place = first; place < end;) {
+        uint fitting = min(findLSB(place | SIGN), findMSB(end - place)) / VS_CHUNK_BITS;
+        uint level = min(fitting, args.level - 1);
+        Real term;
+        if (level != 0) {
+            term = load_real(chunk_at(level, place), col);
+        } else {
+            uint point = WORD(args.order, place);
+            term = load_from(point, col);
+            if (present(args.weights))
+                term = multiply(term, load_real(args.weights, point));
+        }
+        sum = add(sum, term);
+        place += 1u << VS_CHUNK_BITS * level;
+    }
+    uvec2 sums = args.level != 0 ? chunk_at(args.level, first)
+                                 : advance(args.to.data, row, args.to.stride);
+    store_real(sums, col, sum);
+}
+
+#else
+
+/* A thread scales one column of one group's sum, by its weight or else by its count. */
+void work(uint group, uint col)
+{
+    uint count = WORD(args.offsets, group + 1) - WORD(args.offsets, group);
+    if (count == 0)
+        return;
+    Real scale = present(args.weights) ? load_real(args.weights, group)
+                                       : inverse_root(real_of(multiply32(count, count), 0, 0));
+    uvec2 mean = real_to_double(multiply(load_from(group, col), scale));
+    uint type = args.to.type, narrow = double_to_float(mean);
+    store_bits(address_of(args.to, group, col), type,
+               type == F64 ? mean : uvec2(type == F16 ? float_to_half(narrow) : narrow, 0));
+}
+
+#endif
+
+void main()
+{
+    uint row, col;
+    if (find_cell(args.cells, row, col))
+        work(row, col);
+}

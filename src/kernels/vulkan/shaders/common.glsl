@@ -1,0 +1,84 @@
+/* What every shader starts with. It names its push constants' struct in ARGS. No shader needs an
+ * optional feature: 64-bit addresses, ids and floats are pairs of words, the low one first. */
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_control_flow_attributes : require
+
+#include "kernels/vulkan/args.h"
+
+layout(local_size_x = VS_GROUP_THREADS) in;
+layout(push_constant, std430) uniform Constants { ARGS args; };
+
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Words { uint at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 8) buffer Pairs { uvec2 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer Quads { uvec4 at[]; };
+
+/* The values of voisin_type and voisin_metric. */
+const uint F32 = 1, F64 = 2, F16 = 3, BF16 = 4, U8 = 5, I8 = 6, I32 = 7, I64 = 8;
+const uint L2 = 0, IP = 1, COSINE = 2;
+const uint WIDE_DIM = 3;
+
+const uint NONE = 0xffffffffu, SIGN = 0x80000000u;
+const uint THREADS = VS_GROUP_THREADS;
+
+uvec2 add64(uvec2 a, uvec2 b)
+{
+    uint carry, low = uaddCarry(a.x, b.x, carry);
+    return uvec2(low, a.y + b.y + carry);
+}
+
+uvec2 subtract64(uvec2 a, uvec2 b)
+{
+    return uvec2(a.x - b.x, a.y - b.y - uint(a.x < b.x));
+}
+
+uvec2 multiply32(uint a, uint b)
+{
+    uvec2 product;
+    umulExtended(a, b, product.y, product.x);
+    return product;
+}
+
+bool less64(uvec2 a, uvec2 b)
+{
+    return a.y == b.y ? a.x < b.x : a.y < b.y;
+}
+
+bool present(uvec2 address)
+{
+    return (address.x | address.y) != 0;
+}
+
+/* A driver may work out an array index in 32 bits, so far offsets are added by hand. */
+uvec2 advance(uvec2 address, uint count, uint bytes)
+{
+    return add64(address, multiply32(count, bytes));
+}
+
+uvec2 advance(uvec2 address, uint count, uvec2 bytes)
+{
+    return advance(address, count, bytes.x) + uvec2(0, count * bytes.y);
+}
+
+#define WORD(address, i) Words(advance(address, i, 4u)).at[0]
+#define PAIR(address, i) Pairs(advance(address, i, 8u)).at[0]
+#define QUAD(address, i) Quads(advance(address, i, 16u)).at[0]
+
+bool is_in_set(uvec2 set, uint row)
+{
+    return !present(set) || (WORD(set, row / 32) >> row % 32 & 1) != 0;
+}
+
+uvec2 id_of(uvec2 ids, uint row)
+{
+    return present(ids) ? PAIR(ids, row) : uvec2(row, 0);
+}
+
+/* Whether this thread has a cell, and which. */
+bool find_cell(vs_cells cells, out uint row, out uint col)
+{
+    col = cells.first_col + gl_GlobalInvocationID.x;
+    row = cells.first_row + col / cells.cols;
+    col %= cells.cols;
+    return gl_GlobalInvocationID.x < cells.count;
+}

@@ -1,0 +1,48 @@
+#version 460
+/* Turns the records' lists into results. */
+#extension GL_GOOGLE_include_directive : require
+#define ARGS vs_finish_args
+#include "common.glsl"
+#include "element.glsl"
+#include "entry.glsl"
+
+#if UNHEAP
+
+/* A thread sorts one heap. */
+void main()
+{
+    uint place, unused;
+    if (!find_cell(args.cells, place, unused))
+        return;
+    uvec2 heap = advance(advance(args.records, place, args.record_bytes), args.list_at, 16u);
+    uvec4 top = load_entry(heap, 0);
+    uint size = args.keep - 1;
+    do {
+        uvec4 last = load_entry(heap, size);
+        store_entry(heap, size, top);
+        top = replace_top(heap, size, last);
+    } while (--size != 0);
+}
+
+#else
+
+/* A thread writes one result. */
+void main()
+{
+    uint place, rank;
+    if (!find_cell(args.cells, place, rank))
+        return;
+    uvec2 record = advance(args.records, place, args.record_bytes);
+    uint query = args.shuffled != 0 ? Words(record).at[VS_WORD_QUERY] : place;
+    uvec4 entry = rank < args.keep ? load_entry(advance(record, args.list_at, 16u), rank) : NOTHING;
+    uvec2 value = entry == NOTHING ? uvec2(0, INFINITY64) : from_ordered(entry.zw);
+    value.y ^= args.metric == L2 || value == uvec2(0) ? 0 : SIGN;
+
+    if (present(args.ids.data))
+        store_bits(address_of(args.ids, query, rank), args.ids.type, entry.xy);
+    if (present(args.distances.data))
+        store_bits(address_of(args.distances, query, rank), args.distances.type,
+                   args.distances.type == F64 ? value : uvec2(double_to_float(value), 0));
+}
+
+#endif

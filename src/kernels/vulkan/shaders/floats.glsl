@@ -1,0 +1,89 @@
+/* Floats as bits. A device may flush subnormals and round as it likes, so conversions are done in
+ * integers. All round to nearest, ties to even. */
+
+const uint INFINITY32 = 0x7f800000u, INFINITY64 = 0x7ff00000u, INFINITY16 = 0x7c00u;
+
+/* Forms that order as unsigned integers. */
+uint to_ordered(uint bits)
+{
+    return bits ^ (uint(int(bits) >> 31) | SIGN);
+}
+
+uint from_ordered(uint ordered)
+{
+    return ordered ^ (uint(int(~ordered) >> 31) | SIGN);
+}
+
+uvec2 to_ordered(uvec2 bits)
+{
+    return uvec2(bits.x ^ uint(int(bits.y) >> 31), to_ordered(bits.y));
+}
+
+uvec2 from_ordered(uvec2 ordered)
+{
+    return uvec2(ordered.x ^ uint(int(~ordered.y) >> 31), from_ordered(ordered.y));
+}
+
+/* A finite float32 is its mantissa times 2^(exponent - 150). */
+uint exponent_of(uint bits)
+{
+    return max(bits >> 23 & 0xff, 1);
+}
+
+uint mantissa_of(uint bits)
+{
+    return (bits & ~SIGN) - (exponent_of(bits) - 1 << 23);
+}
+
+bool is_finite(uint bits)
+{
+    return (bits & ~SIGN) < INFINITY32;
+}
+
+/* Packs `mantissa`, which is below 2^31 and has `extra` bits too many, under a biased exponent that
+ * may be too low. A carry out of the mantissa raises the exponent, as it should. */
+uint pack_rounded(uint mantissa, int extra, int exponent, int width)
+{
+    int shift = extra + max(1 - exponent, 0), safe = min(shift, 31);
+    uint rounded = mantissa + (1u << safe - 1) - 1 + (mantissa >> safe & 1) >> safe;
+    return shift > 31 ? 0 : (uint(max(exponent, 1) - 1) << width) + rounded;
+}
+
+uint double_to_float(uvec2 bits)
+{
+    int exponent = min(int(bits.y >> 20 & 0x7ff) - 896, 255);
+    uint mantissa = 1u << 30 | (bits.y & 0xfffff) << 10 | bits.x >> 22 | uint(bits.x << 10 != 0);
+    bool nan = less64(uvec2(0, INFINITY64), uvec2(bits.x, bits.y & ~SIGN));
+    uint size = min(pack_rounded(mantissa, 7, exponent, 23), INFINITY32);
+    return bits.y & SIGN | size | uint(nan) << 22;
+}
+
+uint float_to_half(uint bits)
+{
+    uint size = pack_rounded(mantissa_of(bits), 13, int(exponent_of(bits)) - 112, 10);
+    return bits >> 16 & 0x8000 | min(size, INFINITY16) | uint((bits & ~SIGN) > INFINITY32) << 9;
+}
+
+uvec2 float_to_double(uint bits)
+{
+    uint mantissa = mantissa_of(bits), shift = 23 - findMSB(mantissa);
+    uint exponent = is_finite(bits) ? exponent_of(bits) + 895 - shift : 0x7fe;
+    mantissa <<= shift;
+    uint high = mantissa == 0 ? 0 : (exponent << 20) + (mantissa >> 3);
+    return uvec2(mantissa << 29, bits & SIGN | high);
+}
+
+uint half_to_float(uint bits)
+{
+    uint size = bits & 0x7fff;
+    uint normal = (size << 13) + ((size < INFINITY16 ? 112u : 224u) << 23);
+    return (bits & 0x8000) << 16 | (size < 0x400 ? floatBitsToUint(size / 16777216.0) : normal);
+}
+
+/* The float32 sum of a float16 code and its centroid. A subnormal centroid matters only beside a
+ * code of zero, and no other sum is subnormal. */
+uint decode(uint code, uint centre)
+{
+    precise float sum = uintBitsToFloat(half_to_float(code)) + uintBitsToFloat(centre);
+    return (code & 0x7fff) == 0 && centre << 1 != 0 ? centre : floatBitsToUint(sum);
+}

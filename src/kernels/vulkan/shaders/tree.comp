@@ -1,0 +1,67 @@
+#version 460
+/* The steps of building a tree, before and after its points are sorted. */
+#extension GL_GOOGLE_include_directive : require
+#define ARGS vs_tree_args
+#include "common.glsl"
+#include "element.glsl"
+#include "point.glsl"
+
+#if POINTS
+
+/* A thread makes a point of one row. */
+void main()
+{
+    uint row, unused;
+    if (!find_cell(args.cells, row, unused))
+        return;
+    Point point;
+    point.tag = args.first + row;
+    [[unroll]] for (uint axis = 0; axis < 3; axis++) {
+        uvec2 value = axis < args.from.cols ? load_double(args.from, row, axis) : uvec2(0);
+        bool finite = is_finite(double_to_float(value));
+        value = finite && value != uvec2(0, SIGN) ? value : uvec2(0);
+        point.tag |= finite ? 0 : VOID;
+#if WIDE
+        point.at[axis] = value;
+#else
+        point.at[axis] = double_to_float(value);
+#endif
+    }
+    store_point(args.points, row, point);
+}
+
+#else
+
+/* A thread fits the box of one node of a level: to its leaf's points, or its children's corners. */
+void main()
+{
+    uint place, unused;
+    if (!find_cell(args.cells, place, unused))
+        return;
+    uint node = args.first + place;
+    bool leaf = node >= args.leaves;
+    uint at = leaf ? place * VS_LEAF_SIZE : 4 * node;
+    uint end = leaf ? min(at + VS_LEAF_SIZE, args.count) : at + 4;
+
+    Point low = load_point(args.points, 0), high = low;
+    uvec2 least = uvec2(NONE);
+    for (; at < end; at += leaf ? 1 : 2) {
+        Point lower = load_point(leaf ? args.points : args.boxes, at);
+        Point upper = leaf ? lower : load_point(args.boxes, at + 1);
+        uvec2 id = leaf ? id_of(args.ids, lower.tag) : uvec2(lower.tag, upper.tag);
+        bool first = least.y >= VOID, some = id.y < VOID;
+        [[unroll]] for (uint axis = 0; axis < 3; axis++) {
+            if (some && (first || is_below(lower.at[axis], low.at[axis])))
+                low.at[axis] = lower.at[axis];
+            if (some && (first || is_below(high.at[axis], upper.at[axis])))
+                high.at[axis] = upper.at[axis];
+        }
+        least = less64(id, least) ? id : least;
+    }
+    low.tag = least.x;
+    high.tag = least.y;
+    store_point(args.boxes, 2 * node, low);
+    store_point(args.boxes, 2 * node + 1, high);
+}
+
+#endif
