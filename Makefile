@@ -62,8 +62,7 @@ lint: .venv/ready
 	$(PYTHON) -m mypy
 
 bench: build .venv/ready
-	$(PYTHON) -m pip install --quiet faiss-cpu
-	$(PYTHON) bench/exact.py $(BENCH_FLAGS)
+	$(PYTHON) bench/run.py $(BENCH_FLAGS)
 
 install: build
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -1,7 +1,7 @@
 """As much of libvoisin as the benchmark needs, through ctypes."""
 
 import ctypes as c
-from collections.abc import Callable
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -76,85 +76,63 @@ KmeansParams = struct(
     stream=Pointer,
     progress=Pointer * 2,
 )
-# A call that searches and waits, and one that then fetches the ids.
-Search = tuple[Callable[[], None], Callable[[], NDArray[np.int64]]]
+
+
+def on_host(rows: NDArray[Any]) -> Any:
+    packed = np.ascontiguousarray(rows)
+    array = Array(TYPES[rows.dtype], *rows.shape, data=packed.ctypes.data)
+    array.owner = packed
+    return array
 
 
 class Device:
-    """An open device and one stream. What it creates lasts until the process ends."""
+    """An open device and one stream. A handle is released with its Python object."""
 
     def __init__(self, library: Path, name: str, threads: int) -> None:
         self.library = c.CDLL(str(library.resolve()))
         self.library.voisin_last_error.restype = c.c_char_p
         self.library.voisin_device_memory_used.restype = Size
         self.library.voisin_device_describe.restype = c.POINTER(DeviceInfo)
-        self.handle = self.create(
-            "device_open", name.encode(), c.byref(DeviceParams(threads=threads))
-        )
-        self.stream = self.create("stream_create", self.handle)
+        self.handle = Pointer()
+        params = DeviceParams(threads=threads)
+        self.call("device_open", name.encode(), c.byref(params), c.byref(self.handle))
+        self.stream = self.create("stream", self.handle)
         info = self.library.voisin_device_describe(self.handle).contents
         self.name: str = info.name.decode()
-        self.description = f"{self.name} ({info.model.decode()}, {info.image.decode()})"
+        self.model: str = info.model.decode()
 
     def call(self, function: str, *arguments: Any) -> None:
         if getattr(self.library, f"voisin_{function}")(*arguments):
             raise RuntimeError(self.library.voisin_last_error().decode())
 
-    def create(self, function: str, *arguments: Any) -> c.c_void_p:
+    def create(self, noun: str, *arguments: Any) -> Any:
         handle = Pointer()
-        self.call(function, *arguments, c.byref(handle))
+        self.call(f"{noun}_create", *arguments, c.byref(handle))
+        release = getattr(self.library, f"voisin_{noun}_release")
+        no_stream = [None] if noun == "buffer" else []
+        weakref.finalize(handle, release, Pointer(handle.value), *no_stream)
         return handle
 
     def upload(self, rows: NDArray[Any]) -> Any:
-        buffer = self.create("buffer_create", self.handle, c.byref(BufferParams(rows.nbytes)))
-        whole = Range(buffer, 0, rows.nbytes)
-        self.call("buffer_write", self.stream, whole, Pointer(rows.ctypes.data))
+        host = on_host(rows)
+        if self.name == "cpu":
+            return host
+        buffer = self.create("buffer", self.handle, c.byref(BufferParams(rows.nbytes)))
+        self.call("buffer_write", self.stream, Range(buffer, 0, rows.nbytes), Pointer(host.data))
         self.call("stream_synchronize", self.stream)
-        return Array(TYPES[rows.dtype], *rows.shape, buffer=buffer)
+        array = Array(host.type, *rows.shape, buffer=buffer)
+        array.owner = buffer
+        return array
 
-    def download(self, array: Any, to: NDArray[Any]) -> NDArray[Any]:
-        whole = Range(array.buffer, 0, to.nbytes)
-        self.call("buffer_read", self.stream, Pointer(to.ctypes.data), whole)
+    def download(self, array: Any) -> NDArray[Any]:
+        if not array.buffer:
+            return np.array(array.owner)
+        dtype = next(dtype for dtype, code in TYPES.items() if code == array.type)
+        rows = np.empty((array.rows, array.cols), dtype)
+        whole = Range(array.buffer, 0, rows.nbytes)
+        self.call("buffer_read", self.stream, Pointer(rows.ctypes.data), whole)
         self.call("stream_synchronize", self.stream)
-        return to
-
-    def index(self, rows: Any, metric: str, spec: str = "Flat") -> c.c_void_p:
-        params = IndexParams(dim=rows.cols, spec=spec.encode(), metric=METRICS[metric])
-        index = self.create("index_create", self.handle, c.byref(params))
-        self.call("index_train", index, c.byref(TrainParams(rows, stream=self.stream)))
-        self.call("index_add", index, c.byref(AddParams(rows, stream=self.stream)))
-        return index
-
-    def release(self, index: c.c_void_p) -> None:
-        self.library.voisin_index_release(index)
-
-    def kmeans(self, points: Any, centroids: Any, labels: Any, rounds: int) -> float:
-        objective = c.c_double()
-        params = KmeansParams(points, centroids.rows, rounds, centroids=centroids, labels=labels)
-        params.objective, params.stream = c.pointer(objective), self.stream
-        self.call("kmeans", self.handle, c.byref(params))
-        return objective.value
+        return rows
 
     def memory_used(self) -> int:
         return int(self.library.voisin_device_memory_used(self.handle))
-
-    def prepare(self, function: str, handle: c.c_void_p, params: Any, queries: int) -> Search:
-        ids = np.full((queries, params.k), -1, np.int64)
-        params.ids = self.upload(ids)
-        params.distances = self.upload(np.empty(ids.shape, np.float32))
-        params.stream = self.stream
-
-        def search() -> None:
-            self.call(function, handle, c.byref(params))
-            self.call("stream_synchronize", self.stream)
-
-        return search, lambda: self.download(params.ids, ids)
-
-    def prepare_search(
-        self, index: c.c_void_p, queries: NDArray[Any], k: int, nprobe: int = 0
-    ) -> Search:
-        params = SearchParams(self.upload(queries), k, nprobe=nprobe)
-        return self.prepare("index_search", index, params, len(queries))
-
-    def prepare_self_search(self, rows: NDArray[Any], k: int) -> Search:
-        return self.prepare("knn", self.handle, KnnParams(self.upload(rows), k=k), len(rows))

@@ -1,46 +1,72 @@
-"""The true neighbours, which every timed answer is checked against."""
+"""The true neighbours, which every answer is checked against before it is timed."""
 
-import statistics
+from typing import Any
 
 import numpy as np
+from contender import Ids, Rows, installed
 from numpy.typing import NDArray
-from workloads import Rows
 
-ORACLE_BLOCK = 32768
+SCORES_AT_ONCE = 1 << 26
+
+
+def brute_force(base: Rows, queries: Rows, metric: str, k: int) -> Ids:
+    """In float64, through PyTorch where that has a GPU, and otherwise NumPy."""
+    torch = installed("torch")
+    xp: Any = torch if torch and torch.cuda.is_available() else np
+
+    def wide(rows: Rows) -> Any:
+        return rows.astype(np.float64) if xp is np else xp.tensor(rows, device="cuda").double()
+
+    def best_of(keys: Any) -> Any:
+        kept = min(k, keys.shape[1])
+        if xp is np:
+            return np.argpartition(keys, kept - 1, axis=1)[:, :kept]
+        return keys.topk(kept, largest=False).indices
+
+    take = np.take_along_axis if xp is np else xp.take_along_dim
+    asked, keys, ids = wide(queries), [], []
+    step = max(SCORES_AT_ONCE // max(queries.shape), 1)
+    for first in range(0, len(base), step):
+        rows = wide(base[first : first + step])
+        block = -asked @ rows.T
+        if metric == "l2":
+            block += (rows * rows).sum(1) / 2
+        best = best_of(block)
+        keys.append(take(block, best, 1))
+        ids.append(best + first)
+    found: Any = take(xp.hstack(ids), best_of(xp.hstack(keys)), 1)
+    return np.asarray(found if xp is np else found.cpu())
 
 
 class Oracle:
-    """A float64 brute force. A key is the distance, or minus the inner product."""
+    """Knows the k best keys of each query. A key is the distance, or minus the inner product."""
 
-    def __init__(self, base: Rows, queries: Rows, metric: str, k: int) -> None:
+    def __init__(self, base: Rows, queries: Rows, metric: str, true_ids: Ids) -> None:
         self.base, self.queries, self.l2 = base, queries.astype(np.float64), metric == "l2"
-        best = np.full((len(queries), k), np.inf)
-        for first in range(0, len(base), ORACLE_BLOCK):
-            rows = base[first : first + ORACLE_BLOCK].astype(np.float64)
-            keys = -self.queries @ rows.T
-            if self.l2:
-                keys *= 2
-                keys += (rows**2).sum(axis=1)
-                keys += (self.queries**2).sum(axis=1)[:, None]
-            for kept, line in zip(best, keys, strict=True):
-                kept[:] = np.sort(np.concatenate([kept, line[line < kept[-1]]]))[:k]
-        self.best = best
+        self.best = [
+            np.sort(self.keys(*pair)[0]) for pair in zip(self.queries, true_ids, strict=True)
+        ]
 
-    def recall(self, ids: NDArray[np.int64]) -> float:
-        """The part of the results that are distinct, and as good as the true ones of their rank."""
-        return self._share(ids, by_rank=True)
+    @classmethod
+    def of(
+        cls, base: Rows, queries: Rows, metric: str, k: int, allow: Ids | None = None
+    ) -> "Oracle":
+        found = brute_force(base if allow is None else base[allow], queries, metric, k)
+        return cls(base, queries, metric, found if allow is None else allow[found])
 
-    def share_found(self, ids: NDArray[np.int64]) -> float:
-        """The same for approximate results, which need only be as good as the true k-th."""
-        return self._share(ids, by_rank=False)
+    def keys(self, query: Rows, ids: Ids) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each row's key, and how far off an exact search may take it to be."""
+        rows = self.base[ids].astype(np.float64)
+        keys = ((rows - query) ** 2).sum(axis=1) if self.l2 else -rows @ query
+        scale = keys if self.l2 else np.linalg.norm(rows, axis=1) * np.linalg.norm(query)
+        return keys, (len(query) + 2) * 2.0**-24 * scale
 
-    def _share(self, ids: NDArray[np.int64], by_rank: bool) -> float:
-        right = []
-        for query, found, best in zip(self.queries, ids, self.best, strict=False):
-            rows = self.base[found].astype(np.float64)
-            keys = ((rows - query) ** 2).sum(axis=1) if self.l2 else -rows @ query
-            scale = keys if self.l2 else np.linalg.norm(rows, axis=1) * np.linalg.norm(query)
-            bar = best[: len(found)] if by_rank else best[len(found) - 1]
-            close = keys <= bar + (len(query) + 2) * 2.0**-24 * scale
-            right.append(len(set(found[close & (found >= 0)])) / len(found))
-        return statistics.fmean(right)
+    def recall(self, ids: Ids) -> float:
+        """The part of the results that are distinct, and as good as the true k-th."""
+        right = total = 0
+        for query, row, best in zip(self.queries, ids, self.best, strict=False):
+            found = row[: len(best)]
+            keys, slack = self.keys(query, found)
+            right += len(set(found[(keys <= best[len(found) - 1] + slack) & (found >= 0)]))
+            total += len(found)
+        return right / total

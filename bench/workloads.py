@@ -4,7 +4,8 @@ Each distribution is fixed, and `seed` picks the sample.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,10 +66,32 @@ def cloud(count: int, seed: int) -> Rows:
     return points.astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Workload:
-    make: Callable[[int, int], Rows]
-    metric: str
+def in_parts(count: int, dim: int, seed: int) -> Rows:
+    """Like the descriptors, in any dimension, and drawn by many threads."""
+    rows = np.empty((count, dim), dtype=np.float32)
+
+    def draw(first: int) -> None:
+        part = rows[first : first + DRAWN_AT_ONCE // 4]
+        part[:] = clustered(len(part), dim, min(dim, 32), seed * 2**32 + first)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw, range(0, count, DRAWN_AT_ONCE // 4)))
+    return rows
 
 
-WORKLOADS = {"descriptors": Workload(descriptors, "l2"), "embeddings": Workload(embeddings, "ip")}
+def replace_some(points: Rows, share: float, change: Callable[[Rows], Any]) -> Rows:
+    chosen = np.random.default_rng(0).random(len(points)) < share
+    changed = points.copy()
+    changed[chosen] = change(points[chosen])
+    return changed
+
+
+CLOUD_SHAPES: dict[str, Callable[[Rows], NDArray[Any]]] = {
+    "scan": lambda points: points,
+    "half identical": lambda points: replace_some(points, 0.5, lambda some: some[0]),
+    "far outliers": lambda points: replace_some(points, 0.001, lambda some: some * 1e25),
+    "survey": lambda points: points + np.array([596700.0, 5243000.0, 80.0]),
+    "plane": lambda points: points * np.array([1, 1, 0], np.float32),
+    "line": lambda points: points[:, :1] * np.array([1, -0.7, 0.2], np.float32),
+    "uniform": lambda points: np.random.default_rng(0).random(points.shape, np.float32),
+}

@@ -1,0 +1,117 @@
+"""Times Voisin beside whichever peers are installed, and checks each answer before it times it.
+
+    python bench/run.py --device cuda:0
+    python bench/run.py --device cpu --only descriptors exact ivf
+    python bench/run.py --hdf5 glove-100-angular.hdf5
+
+docs/performance.md describes the suites and the method.
+"""
+
+import argparse
+import json
+import os
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import charts
+import peers
+import sources
+import suites
+from binding import Device
+from contender import installed
+from ours import Voisin
+from race import Race
+
+CPU_BATCH = 2000
+FEWEST_ROWS = 1000
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("suites", nargs="*", help=f"{', '.join(suites.SUITES)}. Default: all but the sweep")
+    add("--hdf5", type=Path, action="append", default=[], help="an ann-benchmarks file")
+    add("--fashion-mnist", type=Path, nargs="?", const=sources.FASHION_MNIST, metavar="FOLDER")
+    add("--only", default="", metavar="REGEX", help="the cases to run")
+    add("--peers", nargs="*", choices=peers.NAMES, default=peers.NAMES)
+    add("--device", default="auto")
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rows", type=int, default=1_000_000)
+    add("--checked", type=int, default=2000, help="queries that get a recall")
+    add("--seconds", type=float, default=0.5, help="to spend on each timing")
+    add("--library", type=Path, default="build/release/lib/libvoisin.so")
+    add("--out", type=Path, default="build/bench", help="the folder for results and charts")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(suites.SUITES):
+        parser.error(f"no suite is named {min(unknown)}; there are {', '.join(suites.SUITES)}")
+    if options.rows < FEWEST_ROWS or options.checked < 1 or options.threads < 1:
+        parser.error(f"--rows is at least {FEWEST_ROWS}, and --checked and --threads at least 1")
+    try:
+        options.only = re.compile(options.only, re.IGNORECASE)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if not (options.suites or options.hdf5 or options.fashion_mnist):
+        options.suites = [name for name in suites.SUITES if name != "sweep"]
+    if "cloud" in options.suites and not installed("scipy"):
+        parser.error("clouds are checked against SciPy: pip install scipy")
+    return options
+
+
+def read_files(options: argparse.Namespace) -> list[sources.Data]:
+    readers = [(sources.ann_benchmarks, path) for path in options.hdf5]
+    readers += [(sources.fashion_mnist, path) for path in [options.fashion_mnist] if path]
+    sets = []
+    for read, path in readers:
+        try:
+            sets.append(read(path))
+        except (OSError, ValueError) as error:
+            sys.exit(f"{path}: {error}")
+    return sets
+
+
+def main() -> int:
+    options = parse_arguments()
+    files = read_files(options)
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+        device = Device(options.library, options.device, options.threads)
+    except (OSError, RuntimeError) as error:
+        sys.exit(str(error))
+    on_cpu = device.name == "cpu"
+    machine = f"{device.model}, " + (f"{options.threads} threads" if on_cpu else device.name)
+    rivals = peers.find_peers(options.peers, device.name, options.threads)
+    print(f"{machine}. Peers: {', '.join(peer.name for peer in rivals) or 'none'}")
+    print(f"{'Case':50} {'Library':17} {'ms':>10} {'Recall':>7} {'Ratio':>7}")
+
+    race = Race([Voisin(device), *rivals], options.seconds, options.checked, options.only)
+    sizes = suites.Sizes(options.rows, CPU_BATCH if on_cpu else sources.QUERIES)
+    try:
+        for race.suite in options.suites:
+            suites.SUITES[race.suite](race, sizes)
+        race.suite = "files"
+        for data in files:
+            suites.real(race, data, sizes.batch)
+    finally:
+        record = {"machine": machine, "results": [asdict(result) for result in race.results]}
+        if race.results:
+            (options.out / "results.json").write_text(json.dumps(record, indent=1))
+
+    if installed("matplotlib"):
+        for path in charts.draw(race.results, machine, options.out):
+            print(f"Drew {path}")
+    else:
+        print("The charts need matplotlib: pip install matplotlib")
+    problems = [f"Voisin is not exact in {wrong}" for wrong in race.wrong]
+    if not race.results and not problems:
+        problems.append("No case matches --only")
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
