@@ -6,7 +6,9 @@ BUILD := build/release
 VOISIN := $(BUILD)/bin/voisin
 PYTHON := .venv/bin/python
 INSTALL_PACKAGES := scripts/install-packages
-TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg locales-all
+VULKAN_PACKAGES := glslang-tools libvulkan-dev
+TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg locales-all \
+    $(VULKAN_PACKAGES) mesa-vulkan-drivers vulkan-validationlayers
 
 CHECKS := asan tsan arm
 # Some tests fill a GPU, so there they take turns.
@@ -16,7 +18,7 @@ PYTEST_FLAGS ?= $(if $(VOISIN_TEST_DEVICE),,--numprocesses $(JOBS) --dist loadfi
 
 build:
 	@command -v cmake >/dev/null && command -v $(CC) >/dev/null || \
-	    $(INSTALL_PACKAGES) cmake gcc g++ libc6-dev
+	    $(INSTALL_PACKAGES) cmake gcc g++ libc6-dev $(VULKAN_PACKAGES)
 	cmake --preset release $(CMAKE_FLAGS)
 	cmake --build $(BUILD) --parallel $(JOBS)
 

@@ -9,7 +9,7 @@
 typedef struct cli_machine {
     voisin_device_info *devices; /* The CPU's `image` is its instruction-set level. */
     size_t device_count;
-    int driver; /* The newest CUDA that the driver supports, as in 12080; 0 without one. */
+    int driver; /* The newest CUDA that the driver supports, as in 12080; 0 without a GPU. */
 } cli_machine;
 
 /* Free `devices` whether or not this succeeds. */

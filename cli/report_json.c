@@ -16,6 +16,19 @@ static void print_version(const char *before, const char *key, int major, int mi
     print_text(before, key, text);
 }
 
+/* As nvidia-smi and vulkaninfo write it. Null where there is none. */
+static void print_uuid(const uint8_t uuid[16])
+{
+    char text[40] = "";
+    bool any = false;
+    for (size_t i = 0, used = 0; i < 16; i++) {
+        used += (size_t)snprintf(text + used, sizeof text - used, "%s%02x",
+                                 i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", uuid[i]);
+        any = any || uuid[i];
+    }
+    print_text(", ", "uuid", any ? text : "");
+}
+
 static void begin(const cli_machine *machine)
 {
     print_text("{\n  ", "version", voisin_version());
@@ -28,6 +41,12 @@ static void begin(const cli_machine *machine)
         print_version(", ", "capability", device->capability / 10, device->capability % 10);
         printf(", \"units\": %d, \"memory\": %zu, \"usable\": %s", device->units, device->memory,
                *device->problem ? "false" : "true");
+        printf(", \"automatic\": %s, \"software\": %s", device->automatic ? "true" : "false",
+               device->software ? "true" : "false");
+        print_uuid(device->uuid);
+        print_version(", ", "api_version", device->api_version / 1000,
+                      device->api_version % 1000 / 10);
+        print_text(", ", "driver", device->driver);
         print_text(", ", "image", device->image);
         print_text(", ", "problem", device->problem);
         putchar('}');

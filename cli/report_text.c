@@ -2,7 +2,7 @@
 
 #include "report.h"
 
-#define INDENT 10
+#define INDENT 12
 #define LINE_WIDTH 80
 
 static void put(const char *text)
@@ -18,7 +18,23 @@ static const char *without_subject(const voisin_device_info *device)
     return named && colon ? colon + 2 : device->problem;
 }
 
-static void print_device(const voisin_device_info *device)
+/* Why "auto" and "all" pass over a usable Vulkan device. */
+static void print_why_not_automatic(const cli_machine *machine, const voisin_device_info *device)
+{
+    printf("%*sonly by name: ", INDENT, "");
+    if (device->software) {
+        puts("it is software, and slower than cpu");
+        return;
+    }
+    for (const voisin_device_info *other = machine->devices; other < device; other++)
+        if (other->automatic && memcmp(other->uuid, device->uuid, sizeof device->uuid) == 0) {
+            printf("it is the same card as %s\n", other->name);
+            return;
+        }
+    puts("CUDA_VISIBLE_DEVICES may hide it");
+}
+
+static void print_device(const cli_machine *machine, const voisin_device_info *device)
 {
     printf("  %-*s", INDENT - 2, device->name);
     double gib = (double)device->memory / (1 << 30);
@@ -29,10 +45,18 @@ static void print_device(const voisin_device_info *device)
         put(device->model);
         printf(", capability %d.%d, %.1f GiB\n%*s", device->capability / 10,
                device->capability % 10, gib, INDENT, "");
+    } else if (device->kind == VOISIN_DEVICE_VULKAN && device->api_version) {
+        put(device->model);
+        printf(", %.1f GiB\n%*sVulkan %d.%d%s", gib, INDENT, "", device->api_version / 1000,
+               device->api_version % 1000 / 10, *device->driver ? ", " : "");
+        put(device->driver);
+        printf("\n%*s", INDENT, "");
     }
     fputs(*device->problem ? "unusable: " : "runs ", stdout);
     put(*device->problem ? without_subject(device) : device->image);
     putchar('\n');
+    if (device->kind == VOISIN_DEVICE_VULKAN && !*device->problem && !device->automatic)
+        print_why_not_automatic(machine, device);
 }
 
 static void begin(const cli_machine *machine)
@@ -43,7 +67,7 @@ static void begin(const cli_machine *machine)
                machine->driver % 1000 / 10);
     putchar('\n');
     for (size_t i = 0; i < machine->device_count; i++)
-        print_device(&machine->devices[i]);
+        print_device(machine, &machine->devices[i]);
 }
 
 static void print_images(const cli_holdings *holdings, bool ptx)

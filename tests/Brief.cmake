@@ -21,7 +21,7 @@ elseif(CMAKE_CROSSCOMPILING_EMULATOR)
         "io.(binary|text|write|index)")
 else()
     # Everything, but the conformance suite at one level: cpu.kernels.* cover the others' code.
-    set(brief_rows "conformance.(cpu.(reference|avx512vnni|neondot)|vulkan.*) -" ".*")
+    set(brief_rows "conformance.cpu.(reference|avx512vnni|neondot) -" ".*vulkan.* -" ".*")
 endif()
 
 add_custom_target(brief)

@@ -27,6 +27,18 @@ function(voisin_plant_faults name)
     endforeach()
 endfunction()
 
+# voisin_lavapipe_test(NAME PROGRAM [VARIABLE=VALUE...]): runs on Mesa's software Vulkan device, and
+# fails if the validation layer says anything. Without lavapipe it is skipped.
+find_file(VOISIN_LAVAPIPE NAMES lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json lvp_icd.json
+          PATH_SUFFIXES share/vulkan/icd.d)
+function(voisin_lavapipe_test name program)
+    set(checks VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT)
+    voisin_test(${name} "${program}" VOISIN_TEST_DEVICE=vulkan:0 VK_ICD_FILENAMES=${VOISIN_LAVAPIPE}
+                VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_ENABLES=${checks} ${ARGN})
+    set_tests_properties(${name} PROPERTIES
+                         FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance)")
+endfunction()
+
 # voisin_fuzz_target(NAME LIBRARY SOURCE): always compiled, so that it cannot rot, and linked in a
 # build for libFuzzer. docs/building.md says how to run it.
 function(voisin_fuzz_target name library source)

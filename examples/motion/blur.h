@@ -2,6 +2,11 @@
 #ifndef MOTION_BLUR_H
 #define MOTION_BLUR_H
 
+#ifdef VULKAN /* GLSL, which has no pointers, and so takes only the first half of this file. */
+#define int32_t int
+#define uint32_t uint
+#define MOTION_INLINE
+#else
 #include <stdint.h>
 
 #ifdef __CUDACC__
@@ -10,16 +15,19 @@
 #define MOTION_INLINE static inline
 #endif
 
+typedef struct motion_constants motion_constants;
+#endif
+
 /* One group works on one tile. A tile's differences add up to less than 2^32. */
 #define MOTION_TILE_WIDTH 128
 #define MOTION_TILE_HEIGHT 16
-#define MOTION_THREADS 256
+#define MOTION_THREADS 128 /* The most that every Vulkan device takes. */
 #define MOTION_RADIUS 2
 
-typedef struct motion_constants {
+struct motion_constants {
     int32_t width, height;
     uint32_t tiles_across, tile_count;
-} motion_constants;
+};
 
 /* The sample that stands in for position `at` of `size`. As in FFmpeg's vmafmotion, the first
  * sample is not repeated and the last is: "c b | a b c ... x y z | z y". Any `at` gives a valid
@@ -37,6 +45,17 @@ MOTION_INLINE uint32_t motion_weigh(uint32_t a, uint32_t b, uint32_t c, uint32_t
     return 3571 * (a + e) + 16004 * (b + d) + 26386 * c;
 }
 
+MOTION_INLINE uint32_t motion_scale_vertical(uint32_t weighed)
+{
+    return (weighed + 128) >> 8;
+}
+
+MOTION_INLINE uint32_t motion_scale_horizontal(uint32_t weighed)
+{
+    return (weighed + 32768) >> 16;
+}
+
+#ifndef VULKAN
 /* The vertical blur at (x, y), in 256ths of a luma level. */
 MOTION_INLINE uint16_t motion_blur_down(const uint8_t *luma, motion_constants c, int32_t x,
                                         int32_t y)
@@ -45,16 +64,18 @@ MOTION_INLINE uint16_t motion_blur_down(const uint8_t *luma, motion_constants c,
     uint32_t s[2 * MOTION_RADIUS + 1];
     for (int32_t tap = 0; tap <= 2 * MOTION_RADIUS; tap++)
         s[tap] = column[(int64_t)motion_mirror(y + tap - MOTION_RADIUS, c.height) * c.width];
-    return (uint16_t)((motion_weigh(s[0], s[1], s[2], s[3], s[4]) + 128) >> 8);
+    return (uint16_t)motion_scale_vertical(motion_weigh(s[0], s[1], s[2], s[3], s[4]));
 }
 
 /* Blurs five results of motion_blur_down across, in place of the previous frame's `*pixel`. Returns
  * how far the pixel moved. */
 MOTION_INLINE uint32_t motion_replace(uint16_t *pixel, const uint16_t *s)
 {
-    uint32_t before = *pixel, now = (motion_weigh(s[0], s[1], s[2], s[3], s[4]) + 32768) >> 16;
+    uint32_t before = *pixel,
+             now = motion_scale_horizontal(motion_weigh(s[0], s[1], s[2], s[3], s[4]));
     *pixel = (uint16_t)now;
     return now > before ? now - before : before - now;
 }
+#endif
 
 #endif

@@ -4,6 +4,9 @@
 #ifdef MOTION_HAVE_CUDA
 #include "motion_images.h"
 #endif
+#ifdef MOTION_HAVE_VULKAN
+#include "motion_shaders.h"
+#endif
 
 static void compare(void *const *ranges, const void *constants, const uint32_t group[3])
 {
@@ -42,11 +45,24 @@ static const voisin_kernel kernels[MOTION_KERNEL_COUNT] = {
     [MOTION_TOTAL] = {.name = "motion_total", .cpu = total, .threads = {MOTION_THREADS}},
 };
 
-const voisin_module_params motion_module = {
+voisin_module_params motion_module(voisin_device_kind kind)
+{
+    voisin_module_params module = {.kernels = kernels, .kernel_count = MOTION_KERNEL_COUNT};
+    switch (kind) {
 #ifdef MOTION_HAVE_CUDA
-    .images = motion_images,
-    .image_count = sizeof motion_images / sizeof *motion_images,
+    case VOISIN_DEVICE_CUDA:
+        module.images = motion_images;
+        module.image_count = sizeof motion_images / sizeof *motion_images;
+        break;
 #endif
-    .kernels = kernels,
-    .kernel_count = MOTION_KERNEL_COUNT,
-};
+#ifdef MOTION_HAVE_VULKAN
+    case VOISIN_DEVICE_VULKAN:
+        module.images = motion_shaders;
+        module.image_count = sizeof motion_shaders / sizeof *motion_shaders;
+        break;
+#endif
+    default:
+        break;
+    }
+    return module;
+}

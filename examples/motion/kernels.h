@@ -2,6 +2,7 @@
 #ifndef MOTION_KERNELS_H
 #define MOTION_KERNELS_H
 
+#include <voisin/device.h>
 #include <voisin/module.h>
 
 #include "blur.h"
@@ -15,6 +16,6 @@ enum {
     MOTION_KERNEL_COUNT,
 };
 
-extern const voisin_module_params motion_module;
+voisin_module_params motion_module(voisin_device_kind kind);
 
 #endif

@@ -34,7 +34,7 @@ static const char help[] =
     "\n"
     "  --format F  " MOTION_FORMATS "\n"
     "              (default: yuv420p)\n"
-    "  --device D  cpu, cuda:N or auto (default: $VOISIN_DEVICE, else auto)\n"
+    "  --device D  cpu, cuda:N, vulkan:N or auto (default: $VOISIN_DEVICE, else auto)\n"
     "\n"
     "Example:\n"
     "  ffmpeg -i clip.mp4 -f rawvideo -pix_fmt yuv420p - | motion - 1920x1080\n";

@@ -25,7 +25,8 @@ voisin_status motion_scorer_open(motion_scorer *scorer, voisin_device *device, i
     size_t pixels = (size_t)width * (size_t)height;
     *scorer = (motion_scorer){.constants = {width, height, across, tiles}};
 
-    TRY(voisin_module_load(device, &motion_module, &scorer->module));
+    voisin_module_params module = motion_module(voisin_device_describe(device)->kind);
+    TRY(voisin_module_load(device, &module, &scorer->module));
     TRY(voisin_stream_create(device, &scorer->stream));
     TRY(create(device, pixels, 0, &scorer->luma));
     /* Whole words, which is what a fill takes. */

@@ -37,7 +37,7 @@ typedef struct voisin_range {
     size_t size;
 } voisin_range;
 
-/* The memory is aligned to 256 bytes. */
+/* The memory is aligned to 256 bytes. A shader may read the whole word that holds its last byte. */
 VOISIN_API voisin_status voisin_buffer_create(voisin_device *device,
                                               const voisin_buffer_params *params,
                                               voisin_buffer **out);

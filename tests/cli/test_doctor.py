@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from lavapipe import on_lavapipe
 from libraries import CUOBJDUMP, NOBITS, NVCC, cuobjdump_images, elf, fatbin, library
 from support import DEVICE, voisin
 
@@ -71,7 +72,27 @@ def test_an_unusable_device_has_its_reason():
     assert cuda["problem"].startswith("cuda: ")
     text = voisin("doctor", env=environment).stdout
     assert f"unusable: {cpu['problem']}" in text
-    assert f"cuda    unusable: {cuda['problem'].removeprefix('cuda: ')}" in text
+    assert f"cuda      unusable: {cuda['problem'].removeprefix('cuda: ')}" in text
+
+
+def test_a_software_vulkan_device_is_usable_by_name_alone():
+    environment = on_lavapipe()
+    device = doctor(env=environment)["devices"][-1]
+    assert (device["name"], device["usable"], device["image"]) == ("vulkan:0", True, "spirv")
+    assert (device["software"], device["automatic"]) == (True, False)
+    assert device["driver"].startswith("llvmpipe Mesa")
+    assert voisin("doctor", env=environment).stdout.endswith(
+        f"  vulkan:0  {device['model']}, {device['memory'] / 2**30:.1f} GiB\n"
+        f"            Vulkan {device['api_version']}, {device['driver']}\n"
+        "            runs spirv\n"
+        "            only by name: it is software, and slower than cpu\n"
+    )
+
+
+def test_without_a_driver_vulkan_is_one_entry_with_the_remedy():
+    device = doctor(env=os.environ | {"VK_ICD_FILENAMES": "none"})["devices"][-1]
+    assert (device["name"], device["usable"], device["uuid"]) == ("vulkan", False, None)
+    assert "Install" in device["problem"] or "Build it" in device["problem"]
 
 
 @needs_nvcc
@@ -143,8 +164,8 @@ def test_images_are_counted_over_all_fatbins_and_sorted():
     assert (
         "many.so\n"
         "  2 fatbins\n"
-        "    cubin sm_75 (2), sm_90 (1), sm_90a (1), sm_120f (1)\n"
-        "    PTX   compute_90a (1)\n"
+        "    cubin   sm_75 (2), sm_90 (1), sm_90a (1), sm_120f (1)\n"
+        "    PTX     compute_90a (1)\n"
     ) in voisin("doctor", "many.so").stdout
 
 

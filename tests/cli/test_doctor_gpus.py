@@ -19,7 +19,7 @@ def on():
     def run(gpus, *arguments):
         settings = {"LD_PRELOAD": str(preload), "ASAN_OPTIONS": "verify_asan_link_order=0"}
         # A real driver that is on the path would be found before the test driver.
-        settings |= {"LD_LIBRARY_PATH": "", "PRETEND_GPUS": gpus}
+        settings |= {"LD_LIBRARY_PATH": "", "PRETEND_GPUS": gpus, "VK_ICD_FILENAMES": "none"}
         return voisin(*arguments, env=os.environ | settings)
 
     return run
@@ -34,15 +34,17 @@ def verdicts(on):
 
 
 def test_an_unusable_gpu_has_its_reason_and_hides_no_other(on):
-    _, old, lost, good = json.loads(on("35 -1 0", "doctor", "--json").stdout)["devices"]
+    _, old, lost, good, _ = json.loads(on("35 -1 0", "doctor", "--json").stdout)["devices"]
     assert (old["capability"], old["usable"], old["image"]) == ("3.5", False, None)
     assert (lost["name"], lost["usable"]) == ("cuda:1", False)
     assert (good["model"], good["memory"], good["usable"]) == ("Test GPU 2", 2 << 30, True)
     assert good["image"].rstrip("a") == f"sm_{good['capability'].replace('.', '')}"
     text = on("35 -1 0", "doctor").stdout
-    assert "Test GPU 0, capability 3.5, 2.0 GiB\n          unusable: no kernel image; this" in text
-    assert "cuda:1  unusable: describing the GPU: CUDA_ERROR_UNKNOWN" in text
-    assert text.endswith(f"runs {good['image']}\n")
+    assert "Test GPU 0, capability 3.5, 2.0 GiB\n            unusable: no kernel image;" in text
+    assert "cuda:1    unusable: describing the GPU: CUDA_ERROR_UNKNOWN" in text
+    assert f"runs {good['image']}\n  vulkan    unusable: " in text
+    assert [gpu["automatic"] for gpu in (old, lost, good)] == [False, False, True]
+    assert good["uuid"] == "a2a2a2a2-a2a2-a2a2-a2a2-a2a2a2a2a2a2"
 
 
 def test_no_context_is_made(on):
@@ -85,13 +87,13 @@ def test_each_fatbin_is_judged_by_itself(on, verdicts):
         ["cuda:3", "none", 0, 0, 3],
     ]
     assert on("86 -1 90 61", "doctor", path).stdout.endswith(
-        "  cuda:0  can run it\n"
-        "          1 through PTX, which the driver must first compile\n"
-        "  cuda:2  can run only 2 of its 3 fatbins\n"
-        "          2 through PTX, which the driver must first compile\n"
-        "          1 with no image for capability 9.0: a fault only if it launches those\n"
-        "  cuda:3  cannot run it\n"
-        "          3 with no image for capability 6.1: rebuild it for that\n"
+        "  cuda:0    can run it\n"
+        "            1 through PTX, which the driver must first compile\n"
+        "  cuda:2    can run only 2 of its 3 fatbins\n"
+        "            2 through PTX, which the driver must first compile\n"
+        "            1 with no image for capability 9.0: a fault only if it launches those\n"
+        "  cuda:3    cannot run it\n"
+        "            3 with no image for capability 6.1: rebuild it for that\n"
     )
 
 
@@ -118,11 +120,11 @@ def test_the_remedy_for_new_ptx_is_a_driver_that_runs_every_fatbin(on):
     path = library("a.so", *(fatbin("compute_80", ptx_version=(20, minor)) for minor in (1, 3, 2)))
     assert on("90", "doctor", path).stdout.endswith(
         "cannot run it\n"
-        "          3 with PTX that is too new: update the driver to one for CUDA 24.3\n"
+        "            3 with PTX that is too new: update the driver to one for CUDA 24.3\n"
     )
 
 
 def test_without_a_gpu_there_is_no_verdict(on):
     text = on("", "doctor", library("a.so", fatbin("sm_80"))).stdout
-    assert "cuda    unusable: the driver finds no GPU" in text
+    assert "cuda      unusable: the driver finds no GPU" in text
     assert text.endswith("no CUDA GPU was found to check it against\n")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lavapipe import on_lavapipe
 from motion import expected_table, motion, noise
 from support import DEVICE
 
@@ -67,6 +68,15 @@ def test_black_to_white_scores_255_though_the_sum_passes_32_bits():
     assert score_gray(frames) == (
         b"frame,score\n0,0.000000\n1,255.000000\n2,0.000000\n3,255.000000\nmean,127.500000\n"
     )
+
+
+@pytest.mark.parametrize("size", ["1x1", "3x2", "127x15", "129x17", "401x301", "2x2100"])
+def test_the_shaders_equal_the_oracle_on_the_least_of_vulkan_devices(size):
+    frames = noise(5, *map(int, size.split("x")))
+    frames[1], frames[2] = 0, 255  # At 401x301 this sum passes 32 bits.
+    environment = on_lavapipe(VOISIN_DEVICE="vulkan:0", VOISIN_VULKAN_LIMITS="minimum")
+    done = motion("-", size, "--format", "gray", input=frames.tobytes(), env=environment)
+    assert (done.stdout, done.stderr) == (expected_table(frames), "")
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 200])

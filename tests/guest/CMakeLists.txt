@@ -1,7 +1,7 @@
 # The library's objects are linked in, so that the linker can reroute their allocations.
 voisin_test_program(guest voisin_objects fixture.c index_operations.c operations.c runner.c
-                    test_audit.c test_process.c test_searchers.c test_sweep.c ../support/oracle.c
-                    ../support/table.c)
+                    test_audit.c test_process.c test_searchers.c test_sweep.c usage.c
+                    ../support/oracle.c ../support/table.c)
 voisin_plant_faults(guest)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
     target_compile_definitions(guest PRIVATE EMULATED)
@@ -39,11 +39,27 @@ if(VOISIN_HAVE_CUDA)
     target_link_options(test_driver PRIVATE LINKER:-Bsymbolic)
 
     target_sources(guest PRIVATE host.c test_contexts.c test_cuda_audit.c test_driver.c test_gpus.c
-                   test_memory.c test_pointers.c test_several.c test_streams.c)
+                   test_imports.c test_memory.c test_pointers.c test_several.c test_streams.c)
     add_dependencies(guest test_driver)
     add_dependencies(guest_load test_driver)
     voisin_test(guest.test_driver "guest;test-driver" ${find_driver} VK_ICD_FILENAMES=none.json)
     # These read the card's free memory, and fill it.
     voisin_test(guest.cuda "guest;cuda")
     set_tests_properties(guest.cuda PROPERTIES RUN_SERIAL ON)
+endif()
+
+if(VOISIN_HAVE_VULKAN)
+    target_sources(guest PRIVATE vulkan/kit.c vulkan/operations.c vulkan/spy.c
+                   vulkan/test_allocator.c vulkan/test_cards.c vulkan/test_exports.c
+                   vulkan/test_queues.c)
+    voisin_embed_glsl(guest ramp_shaders "ramp vulkan/ramp.comp" "best vulkan/ramp.comp WIDE"
+                      "best vulkan/ramp.comp" "wide vulkan/ramp.comp WIDE")
+    voisin_lavapipe_test(guest.vulkan "guest;vulkan;!(every_*_fail*|*_may_exit_*)")
+    voisin_lavapipe_test(guest.vulkan.sweep "guest;vulkan;every_*_fail*")
+    # The layer's own memory grows, and it does not outlive the start of an exit.
+    voisin_lavapipe_test(guest.vulkan.bare "guest;vulkan;@(cycles_*|*_may_exit_*)"
+                         VK_INSTANCE_LAYERS= VOISIN_TEST_CYCLES=100)
+    if(VOISIN_HAVE_CUDA)
+        voisin_lavapipe_test(guest.vulkan.twins "guest;twins" ${find_driver})
+    endif()
 endif()

@@ -4,20 +4,38 @@
 
 #include "guest/guest.h"
 
+const char *target_name(void)
+{
+    const char *named = getenv("VOISIN_TEST_DEVICE");
+    if (target == ON_VULKAN)
+        return named && strncmp(named, "vulkan", 6) == 0 ? named : "vulkan:0";
+    return target == ON_CPU ? "cpu" : "cuda:0";
+}
+
 voisin_device *open_target(voisin_device_params params)
 {
     voisin_device *device;
     params.threads = params.threads ? params.threads : 3;
-    assert_ok(voisin_device_open(target == ON_CPU ? "cpu" : "cuda:0", &params, &device));
+    assert_ok(voisin_device_open(target_name(), &params, &device));
     return device;
+}
+
+static bool is_loaded(const char *name)
+{
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (library)
+        dlclose(library);
+    return library != NULL;
 }
 
 bool driver_is_loaded(void)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (library)
-        dlclose(library);
-    return library != NULL;
+    return is_loaded("libcuda.so.1");
+}
+
+bool vulkan_is_loaded(void)
+{
+    return is_loaded("libvulkan.so.1");
 }
 
 bool flush_denormals(void)

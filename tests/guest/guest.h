@@ -13,8 +13,10 @@ typedef enum target_set {
     ON_CPU = 1 << 0,
     ON_TEST_DRIVER = 1 << 1,
     ON_GPU = 1 << 2,
+    ON_VULKAN = 1 << 3,
+    ON_TWINS = 1 << 4, /* The test driver, and a Vulkan device that poses as one of its cards. */
     ON_CUDA = ON_TEST_DRIVER | ON_GPU,
-    ON_ALL = ON_CPU | ON_CUDA,
+    ON_ALL = ON_CPU | ON_CUDA | ON_VULKAN,
 } target_set;
 
 typedef struct guest_test {
@@ -35,9 +37,14 @@ extern target_set target;
 /* Runs `body` in a fork, which must end with status 0, and then goes on. */
 void in_child(void (*body)(void));
 
-/* fixture.c */
+/* Ends the test as skipped. */
+_Noreturn void skip_because(const char *reason);
+
+/* fixture.c. On Vulkan, VOISIN_TEST_DEVICE may name another device than the first. */
+const char *target_name(void);
 voisin_device *open_target(voisin_device_params params);
-bool driver_is_loaded(void);
+bool driver_is_loaded(void); /* CUDA's. */
+bool vulkan_is_loaded(void);
 
 /* Does what fast-math start-up code does, and says whether this processor can. */
 bool flush_denormals(void);

@@ -61,7 +61,7 @@ void host_load(void)
     if (!library)
         fail_with("%s", dlerror());
     controls = dlsym(library, "test_driver_controls");
-    if (!controls == (target == ON_TEST_DRIVER))
+    if (!controls == (target != ON_GPU))
         fail_with("the test driver must be on LD_LIBRARY_PATH for its target, and only then");
 #define BIND(field, declared, exported) bind(&cu.field, exported);
     VS_CUDA_SYMBOLS(BIND)

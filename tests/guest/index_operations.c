@@ -1,6 +1,8 @@
 /* The sweep's operations on ids, IVF, k-means and several devices. */
 #include "guest/operations.h"
 
+#include <stdio.h>
+
 #define LISTS 3
 #define FIRST_ROWS 60
 
@@ -211,8 +213,10 @@ static void check_nothing_is_held(world *w)
 
 static voisin_status open_two(world *w)
 {
-    return MAKE(w->device, voisin_device_open(target == ON_CPU ? "cpu,cpu" : "cuda:0,cuda:0",
-                                              &(voisin_device_params){.threads = 1}, &w->device));
+    char names[80];
+    snprintf(names, sizeof names, "%s,%s", target_name(), target_name());
+    return MAKE(w->device,
+                voisin_device_open(names, &(voisin_device_params){.threads = 1}, &w->device));
 }
 
 static void create_split(world *w, voisin_split split)

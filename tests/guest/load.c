@@ -42,7 +42,8 @@ static int entries_in(const char *path)
 
 static bool driver_is_loaded(void)
 {
-    return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != NULL;
+    return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) ||
+           dlopen("libvulkan.so.1", RTLD_LAZY | RTLD_NOLOAD);
 }
 
 static void *fail_then_unload(void *unused)

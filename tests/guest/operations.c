@@ -15,6 +15,8 @@ void world_release(world *w)
     voisin_buffer_release(w->buffer, w->stream);
     voisin_buffer_release(w->search.buffer, w->stream);
     voisin_stream_release(w->stream);
+    voisin_event_release(w->event);
+    voisin_module_release(w->module);
     voisin_audit_release(w->audit);
     *w = (world){.task = w->task};
 }
@@ -94,8 +96,8 @@ static void with_a_bit_of_everything(world *w)
 
 static voisin_status open_device(world *w)
 {
-    return MAKE(w->device, voisin_device_open(target == ON_CPU ? "cpu" : "cuda:0",
-                                              &(voisin_device_params){.threads = 2}, &w->device));
+    return MAKE(w->device, voisin_device_open(target_name(), &(voisin_device_params){.threads = 2},
+                                              &w->device));
 }
 
 static voisin_status create_index(world *w)

@@ -15,6 +15,8 @@ typedef struct world {
     voisin_searcher *searcher, *clone;
     voisin_stream *stream;
     voisin_buffer *buffer;
+    voisin_event *event;
+    voisin_module *module;
     voisin_audit *audit;
     resident search;
     results found;
@@ -35,8 +37,8 @@ typedef struct operation {
     bool threaded;  /* Its driver calls come in no fixed order, so only allocations are failed. */
 } operation;
 
-/* Each ends with {0}. */
-extern const operation operations[], index_operations[];
+/* Each ends with {0}. The last has the runtime's calls as Vulkan makes them. */
+extern const operation operations[], index_operations[], vulkan_operations[];
 
 /* Runs a call that makes a handle, which must be NULL if and only if the call fails. */
 #define MAKE(handle, call) ((handle) = (void *)w, handle_or_failure((call), &(handle)))

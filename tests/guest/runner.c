@@ -9,19 +9,23 @@
 #include "guest/host.h"
 #endif
 
-/* A test that hangs is ended after this long. */
+/* A test that hangs is ended after this long, unless it was asked for more cycles. */
 #define MOST_SECONDS 300
 
 extern const guest_test audit_tests[], process_tests[], searcher_tests[], sweep_tests[];
 extern const guest_test context_tests[], cuda_audit_tests[], driver_tests[], gpu_tests[];
+extern const guest_test memory_tests[], pointer_tests[], stream_tests[], import_tests[];
 extern const guest_test several_tests[];
-extern const guest_test memory_tests[], pointer_tests[], stream_tests[];
+extern const guest_test allocator_tests[], card_tests[], export_tests[], queue_tests[];
 
 static const guest_test *const lists[] = {
     process_tests, audit_tests,      searcher_tests,
 #ifdef VS_HAVE_CUDA
-    driver_tests,  cuda_audit_tests, context_tests,  gpu_tests,
-    several_tests, stream_tests,     memory_tests,   pointer_tests,
+    driver_tests,  cuda_audit_tests, context_tests,  gpu_tests,    several_tests,
+    stream_tests,  memory_tests,     pointer_tests,  import_tests,
+#endif
+#ifdef VS_HAVE_VULKAN
+    card_tests,    allocator_tests,  queue_tests,    export_tests,
 #endif
     sweep_tests,
 };
@@ -35,7 +39,7 @@ static int status_of(int (*body)(void))
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
-        alarm(MOST_SECONDS);
+        alarm(getenv("VOISIN_TEST_CYCLES") ? 0 : MOST_SECONDS);
         exit(body());
     }
     int status = 0;
@@ -61,6 +65,14 @@ void in_child(void (*body)(void))
     assert_int_equal(status_of(run_child), EXIT_SUCCESS);
 }
 
+void skip_because(const char *reason)
+{
+    printf("skipped: %s\n", reason);
+    free_all();
+    skip();
+    abort();
+}
+
 static void run_and_check(void **state)
 {
     (void)state;
@@ -68,9 +80,9 @@ static void run_and_check(void **state)
     running->run();
     free_all();
     if (target == ON_CPU)
-        assert_false(driver_is_loaded());
+        assert_false(driver_is_loaded() || vulkan_is_loaded());
 #ifdef VS_HAVE_CUDA
-    else
+    else if (target != ON_VULKAN)
         host_finish();
 #endif
 }
@@ -84,9 +96,10 @@ static int run_one(void)
 static int look_for_a_gpu(void)
 {
     voisin_device *device;
-    voisin_status status = voisin_device_open("cuda:0", NULL, &device);
+    const char *name = target == ON_TWINS ? "vulkan:0" : target_name();
+    voisin_status status = voisin_device_open(name, NULL, &device);
     if (status == VOISIN_OK)
-        printf("cuda:0 (%s)\n", voisin_device_describe(device)->model);
+        printf("%s (%s)\n", name, voisin_device_describe(device)->model);
     else
         printf("%s: %s\n", status == VOISIN_ERROR_UNAVAILABLE ? "skipped" : "failed",
                voisin_last_error());
@@ -100,12 +113,14 @@ int main(int argc, char **argv)
     target = !strcmp(name, "cpu")           ? ON_CPU
              : !strcmp(name, "test-driver") ? ON_TEST_DRIVER
              : !strcmp(name, "cuda")        ? ON_GPU
+             : !strcmp(name, "vulkan")      ? ON_VULKAN
+             : !strcmp(name, "twins")       ? ON_TWINS
                                             : 0;
     if (!target) {
-        fputs("usage: guest cpu|test-driver|cuda [PATTERN]\n", stderr);
+        fputs("usage: guest cpu|test-driver|cuda|vulkan|twins [PATTERN]\n", stderr);
         return 2;
     }
-    int absent = target == ON_GPU ? status_of(look_for_a_gpu) : 0;
+    int absent = target & (ON_GPU | ON_VULKAN | ON_TWINS) ? status_of(look_for_a_gpu) : 0;
     if (absent)
         return absent;
 

@@ -11,9 +11,11 @@ static void the_audit_sees_no_change_after_a_life_cycle(void)
     findings found = findings_since(before);
     assert_string_equal(found.changes, "");
     assert_int_equal(found.change_count, 0);
-    assert_string_equal(found.notes, target == ON_CPU
-                                         ? ""
-                                         : "cuda: the driver was not started and is now started\n");
+    const char *started = target == ON_VULKAN ? "Vulkan was not loaded and is now loaded\n"
+                          : target == ON_CPU
+                              ? ""
+                              : "cuda: the driver was not started and is now started\n";
+    assert_string_equal(found.notes, started);
 }
 
 static void the_audit_names_changed_floating_point_bits(void)

@@ -1,14 +1,12 @@
 /* Voisin and the process around it: loading, forks, process-wide state, cycles and exit. */
-#include <dirent.h>
 #include <fenv.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "guest/faults.h"
 #include "guest/guest.h"
+#include "guest/usage.h"
 
 #ifdef VS_HAVE_CUDA
 #include <dlfcn.h>
@@ -149,29 +147,14 @@ static void the_callers_floating_point_mode_is_kept_and_changes_no_bit(void)
     }
 }
 
-typedef struct usage {
-    int64_t allocations, files, threads, heap, gpu_free, handles;
-} usage;
+typedef struct holdings {
+    usage host;
+    int64_t gpu_free, handles;
+} holdings;
 
-static int64_t entries_in(const char *path)
+static holdings measure_holdings(void)
 {
-    DIR *folder = opendir(path);
-    if (!folder)
-        fail_with("cannot list %s", path);
-    int64_t count = 0;
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
-static usage measure_usage(void)
-{
-    usleep(50000); /* A thread that was joined stays listed for a moment. */
-    usage now = {.allocations = live_allocations(),
-                 .files = entries_in("/proc/self/fd"),
-                 .threads = entries_in("/proc/self/task"),
-                 .heap = (int64_t)mallinfo2().uordblks};
+    holdings now = {.host = measure_usage()};
 #ifdef VS_HAVE_CUDA
     if (target != ON_CPU) {
         now.gpu_free = (int64_t)host_free_memory();
@@ -189,10 +172,10 @@ static void a_thousand_cycles_grow_nothing(void)
 #endif
     task = problem_create(300, 8, 4, 3);
     results first = results_create(4, 3), found = results_create(4, 3);
-    usage start = {0};
+    holdings start = {0};
     for (int cycle = -20; cycle < 1000; cycle++) {
         if (cycle == 0)
-            start = measure_usage();
+            start = measure_holdings();
         device = open_target((voisin_device_params){.threads = 2});
         held_index = index_on(device, task.rows);
         voisin_search_params params = search_into(task, cycle < 0 ? first : found);
@@ -201,17 +184,18 @@ static void a_thousand_cycles_grow_nothing(void)
         voisin_index_release(held_index);
         voisin_device_release(device);
     }
-    usage end = measure_usage();
+    holdings end = measure_holdings();
     printf("the heap grew by %lld bytes, and free GPU memory fell by %lld\n",
-           (long long)(end.heap - start.heap), (long long)(start.gpu_free - end.gpu_free));
+           (long long)(end.host.heap - start.host.heap),
+           (long long)(start.gpu_free - end.gpu_free));
     assert_solved(task, found);
-    assert_int_equal(end.allocations, start.allocations);
-    assert_int_equal(end.files, start.files);
-    assert_int_equal(end.threads, start.threads);
+    assert_int_equal(end.host.allocations, start.host.allocations);
+    assert_int_equal(end.host.files, start.host.files);
+    assert_int_equal(end.host.threads, start.host.threads);
     assert_int_equal(end.handles, start.handles);
     assert_true(end.gpu_free >= start.gpu_free);
     /* Less than one smallest block a cycle: the driver and the C library keep caches. */
-    assert_true(end.heap - start.heap < 32000);
+    assert_true(end.host.heap - start.host.heap < 32000);
 }
 
 static void exit_with_work_queued(void)
@@ -233,13 +217,12 @@ static void a_process_may_exit_with_live_handles(void)
     in_child(release_in_an_exit_handler);
 }
 
-#ifdef VS_HAVE_CUDA
 static void live_a_default_life(void)
 {
     live_a_life((voisin_device_params){0});
 }
 
-static void a_fork_can_start_cuda_after_cpu_use(void)
+static void a_fork_can_start_a_gpu_after_cpu_use(void)
 {
     assert_ok(voisin_device_open("cpu", &(voisin_device_params){.threads = 1}, &device));
     use_everything(device, NULL);
@@ -247,10 +230,13 @@ static void a_fork_can_start_cuda_after_cpu_use(void)
     in_child(live_a_default_life);
 }
 
-static void find_cuda_gone(void)
+static void find_the_gpu_gone(void)
 {
-    assert_fails(VOISIN_ERROR_UNAVAILABLE, "forked", voisin_device_open("cuda:0", NULL, &device));
-    assert_ok(voisin_device_open("auto", &(voisin_device_params){.threads = 1}, &device));
+    assert_fails(VOISIN_ERROR_UNAVAILABLE, "forked",
+                 voisin_device_open(target_name(), NULL, &device));
+    /* A fork of a process that used only Vulkan may still start CUDA. */
+    assert_ok(voisin_device_open(target == ON_VULKAN ? "cpu" : "auto",
+                                 &(voisin_device_params){.threads = 1}, &device));
     assert_string_equal(voisin_device_describe(device)->name, "cpu");
     use_everything(device, NULL);
     voisin_device_release(device);
@@ -274,30 +260,36 @@ static void use_inherited_gpu_handles(void)
                  voisin_buffer_create(device, &(voisin_buffer_params){.size = 1}, &buffer));
     assert_fails(gone, "forked", voisin_stream_synchronize(search.params.stream));
     release_handles();
-    find_cuda_gone();
+    find_the_gpu_gone();
+#ifdef VS_HAVE_CUDA
     assert_true(!controls || !controls->take_misuse());
+#endif
 }
 
 static void an_inherited_gpu_handle_fails_clearly(void)
 {
-    host_load();
+#ifdef VS_HAVE_CUDA
+    if (target != ON_VULKAN)
+        host_load();
+#endif
     open_handles(0);
     in_child(use_inherited_gpu_handles);
     assert_index_solves(held_index, task);
     release_handles();
 }
 
+#ifdef VS_HAVE_CUDA
 static void a_fork_of_a_host_that_started_cuda_is_told_so(void)
 {
     host_start();
-    in_child(find_cuda_gone);
+    in_child(find_the_gpu_gone);
 }
 
 static bool forked_in_init;
 
 static void fork_now(void)
 {
-    in_child(find_cuda_gone);
+    in_child(find_the_gpu_gone);
     forked_in_init = true;
 }
 
@@ -314,11 +306,8 @@ static void the_cuda_runtimes_last_error_stays_as_it_was(void)
     char name[32];
     snprintf(name, sizeof name, "libcudart.so.%d", CUDA_VERSION / 1000);
     void *runtime = dlopen(name, RTLD_NOW);
-    if (!runtime) {
-        printf("skipped: %s\n", dlerror());
-        skip();
-        return;
-    }
+    if (!runtime)
+        skip_because(dlerror());
     int (*set_device)(int) = (int (*)(int))dlsym(runtime, "cudaSetDevice");
     int (*take_error)(void) = (int (*)(void))dlsym(runtime, "cudaGetLastError");
     assert_int_equal(set_device(0), 0);
@@ -336,12 +325,12 @@ const guest_test process_tests[] = {
     TEST(cpu_search_works_on_both_sides_of_a_fork, ON_CPU),
     TEST(signals_and_the_environment_stay_as_they_were, ON_ALL),
     TEST(worker_threads_take_no_signals, ON_CPU),
-    TEST(the_callers_floating_point_mode_is_kept_and_changes_no_bit, ON_CPU | ON_GPU),
-    TEST(a_thousand_cycles_grow_nothing, ON_ALL),
+    TEST(the_callers_floating_point_mode_is_kept_and_changes_no_bit, ON_CPU | ON_GPU | ON_VULKAN),
+    TEST(a_thousand_cycles_grow_nothing, ON_CPU | ON_CUDA),
     TEST(a_process_may_exit_with_live_handles, ON_ALL),
+    TEST(a_fork_can_start_a_gpu_after_cpu_use, ON_CUDA | ON_VULKAN),
+    TEST(an_inherited_gpu_handle_fails_clearly, ON_CUDA | ON_VULKAN),
 #ifdef VS_HAVE_CUDA
-    TEST(a_fork_can_start_cuda_after_cpu_use, ON_CUDA),
-    TEST(an_inherited_gpu_handle_fails_clearly, ON_CUDA),
     TEST(a_fork_of_a_host_that_started_cuda_is_told_so, ON_CUDA),
     TEST(a_fork_while_the_driver_starts_does_not_hang, ON_TEST_DRIVER),
     TEST(the_cuda_runtimes_last_error_stays_as_it_was, ON_GPU),

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "guest/guest.h"
+#include "runtime/driver.h"
 
 #define THREADS 16
 
@@ -36,8 +37,7 @@ static void a_clone_has_its_own_stream_and_scratch(void)
     assert_ok(voisin_searcher_clone(first, &clone));
     voisin_stream *streams[] = {voisin_searcher_stream(first), voisin_searcher_stream(clone)};
     assert_ptr_not_equal(streams[0], streams[1]);
-    assert_true(target == ON_CPU ||
-                voisin_stream_native(streams[0]) != voisin_stream_native(streams[1]));
+    assert_true(target == ON_CPU || streams[0]->native != streams[1]->native);
     assert_searcher_solves(clone, task);
     assert_int_equal(voisin_device_memory_used(device), at_rest + 2 * scratch);
     voisin_searcher_release(first);
@@ -116,7 +116,7 @@ static void shuffle(int *order, int count)
 static void handles_are_released_in_any_order(void)
 {
     problem task = problem_create(600, 8, 4, 3);
-    for (int round = 0; round < (target == ON_GPU ? 8 : 60); round++) {
+    for (int round = 0; round < (target & (ON_GPU | ON_VULKAN) ? 8 : 60); round++) {
         voisin_device *device = open_target((voisin_device_params){0});
         voisin_index *index = index_on(device, task.rows);
         voisin_searcher *searchers[2] = {searcher_of(index, 0)};
@@ -292,7 +292,7 @@ static void kept_scratch_gives_way_within_a_budget(void)
 
 const guest_test searcher_tests[] = {
     TEST(a_clone_has_its_own_stream_and_scratch, ON_ALL),
-    TEST(a_searcher_sees_later_rows, ON_CPU | ON_GPU),
+    TEST(a_searcher_sees_later_rows, ON_CPU | ON_GPU | ON_VULKAN),
     TEST(unsound_uses_of_a_searcher_are_refused, ON_CPU),
     TEST(handles_are_released_in_any_order, ON_ALL),
     TEST(sixteen_threads_clone_search_and_release, ON_ALL),

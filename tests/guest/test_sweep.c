@@ -10,11 +10,15 @@
 #ifdef VS_HAVE_CUDA
 #include "guest/host.h"
 #endif
+#ifdef VS_HAVE_VULKAN
+#include "guest/vulkan/spy.h"
+#endif
 
 typedef enum fault_kind {
     HOST_MEMORY,
     DRIVER_ERROR,
     DRIVER_MEMORY,
+    DEVICE_LOST,
 } fault_kind;
 
 typedef struct fault {
@@ -50,7 +54,7 @@ static outcome run_on_failing_host(const operation *op, world *w, fault planted)
 
 #ifdef VS_HAVE_CUDA
 /* Later calls fail with another code, so that a message which is not the first failure's shows. */
-static outcome run_on_failing_driver(const operation *op, world *w, fault planted)
+static outcome run_on_failing_cuda(const operation *op, world *w, fault planted)
 {
     bool full = planted.kind == DRIVER_MEMORY;
     CUresult later = full ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_LAUNCH_FAILED;
@@ -65,7 +69,7 @@ static outcome run_on_failing_driver(const operation *op, world *w, fault plante
     return result;
 }
 
-static int live_handles(void)
+static int cuda_handles(void)
 {
     const char *misuse = controls ? controls->take_misuse() : NULL;
     if (misuse)
@@ -73,13 +77,65 @@ static int live_handles(void)
     return controls ? controls->report().handles : 0;
 }
 #else
-#define run_on_failing_driver run_on_failing_host
-#define live_handles() 0
+#define run_on_failing_cuda run_on_failing_host
+#define cuda_handles() 0
 #endif
+
+#ifdef VS_HAVE_VULKAN
+static outcome run_on_failing_vulkan(const operation *op, world *w, fault planted)
+{
+    static const VkResult codes[][2] = {
+        [DRIVER_ERROR] = {VK_ERROR_UNKNOWN, VK_ERROR_INITIALIZATION_FAILED},
+        [DRIVER_MEMORY] = {VK_ERROR_OUT_OF_DEVICE_MEMORY, VK_ERROR_OUT_OF_DEVICE_MEMORY},
+        [DEVICE_LOST] = {VK_ERROR_DEVICE_LOST, VK_ERROR_DEVICE_LOST},
+    };
+    spy_fail_call(planted.nth, codes[planted.kind][0],
+                  planted.persist ? codes[planted.kind][1] : VK_SUCCESS);
+    outcome result = {.status = op->run(w)};
+    result.reached = spy_look().failures > 0;
+    result.call = spy_look().failed;
+    spy_fail_call(0, VK_SUCCESS, VK_SUCCESS);
+    return result;
+}
+
+#define vulkan_handles() spy_look().handles
+#else
+#define run_on_failing_vulkan run_on_failing_host
+#define vulkan_handles() 0
+#endif
+
+static outcome run_with(const operation *op, world *w, fault planted)
+{
+    if (planted.kind == HOST_MEMORY)
+        return run_on_failing_host(op, w, planted);
+    if (target == ON_VULKAN)
+        return run_on_failing_vulkan(op, w, planted);
+    return run_on_failing_cuda(op, w, planted);
+}
+
+static int live_handles(void)
+{
+    int handles = cuda_handles();
+    return handles + vulkan_handles();
+}
+
+/* After a failure the objects are as they were, and the same call succeeds. */
+static void check_recovery(const operation *op, world *w, bool failed)
+{
+    if (failed && w->index)
+        assert_index_solves(w->index, problem_prefix(w->task, w->count));
+    if (failed)
+        expect(op->run(w) == VOISIN_OK);
+    if (op->check)
+        op->check(w);
+    if (w->index)
+        assert_index_solves(w->index, problem_prefix(w->task, w->count));
+}
 
 static outcome try_once(const operation *op, problem task, fault planted)
 {
-    static const char *const kinds[] = {"host allocation", "driver call", "driver allocation"};
+    static const char *const kinds[] = {"host allocation", "driver call", "driver allocation",
+                                        "loss at call"};
     snprintf(trial, sizeof trial, "%s, %" PRId64 " dimensions, %s %" PRId64 "%s", op->name,
              task.rows.cols, kinds[planted.kind], planted.nth, planted.persist ? " onward" : "");
     trials++;
@@ -89,21 +145,16 @@ static outcome try_once(const operation *op, problem task, fault planted)
     if (op->prepare)
         op->prepare(&w);
 
-    outcome result = planted.kind == HOST_MEMORY ? run_on_failing_host(op, &w, planted)
-                                                 : run_on_failing_driver(op, &w, planted);
+    outcome result = run_with(op, &w, planted);
     if (result.status != VOISIN_OK) {
+        bool full = planted.kind == HOST_MEMORY || planted.kind == DRIVER_MEMORY;
         snprintf(result.message, sizeof result.message, "%s", voisin_last_error());
         expect(result.reached);
-        expect(result.status ==
-               (planted.kind == DRIVER_ERROR ? VOISIN_ERROR_DEVICE : VOISIN_ERROR_MEMORY));
-        if (w.index)
-            assert_index_solves(w.index, problem_prefix(task, w.count));
-        expect(op->run(&w) == VOISIN_OK);
+        expect(result.status == (full ? VOISIN_ERROR_MEMORY : VOISIN_ERROR_DEVICE));
     }
-    if (op->check)
-        op->check(&w);
-    if (w.index)
-        assert_index_solves(w.index, problem_prefix(task, w.count));
+    /* A lost device can only be released. The next trial opens it again. */
+    if (planted.kind != DEVICE_LOST)
+        check_recovery(op, &w, result.status != VOISIN_OK);
     world_release(&w);
     free_all();
     expect(live_allocations() == allocations);
@@ -114,7 +165,7 @@ static outcome try_once(const operation *op, problem task, fault planted)
 /* Returns how many calls the operation makes. */
 static int64_t sweep(const operation *op, problem task, fault_kind kind)
 {
-    const char *cause = kind == HOST_MEMORY ? "out of " : "(999)";
+    const char *cause = kind == HOST_MEMORY ? "out of " : target == ON_VULKAN ? "(-13)" : "(999)";
     for (int64_t nth = 1;; nth++) {
         outcome once = try_once(op, task, (fault){kind, nth, false});
         if (!once.reached)
@@ -126,6 +177,8 @@ static int64_t sweep(const operation *op, problem task, fault_kind kind)
             try_once(op, task, (fault){DRIVER_MEMORY, nth, false});
             try_once(op, task, (fault){DRIVER_MEMORY, nth, true});
         }
+        if (once.call && (strstr(once.call, "vkQueueSubmit") || strstr(once.call, "vkWait")))
+            try_once(op, task, (fault){DEVICE_LOST, nth, true});
     }
 }
 
@@ -137,11 +190,15 @@ static void *keep(const void *data, int64_t count, size_t size, char **end)
     return kept;
 }
 
+static const operation *const of_search[] = {operations, index_operations, NULL};
+
 /* A scan's shape, and with `trees` a tree's too. */
-static void sweep_everything(fault_kind kind, bool trees)
+static void sweep_everything(const operation *const *lists, fault_kind kind, bool trees)
 {
     static double memory[WORLD_ROWS * 64];
     int64_t calls = 0;
+    /* The spy gives every Vulkan device the same queue. */
+    bool threads = kind == HOST_MEMORY && target != ON_VULKAN;
     voisin_audit_take(NULL); /* The thread's message has its memory from here on. */
     setenv("VOISIN_TREE", "always", 1);
     for (int64_t dim = 32; dim; dim = dim > 3 && trees ? 3 : 0) {
@@ -152,13 +209,13 @@ static void sweep_everything(fault_kind kind, bool trees)
         task.rows.data = keep(task.rows.data, WORLD_ROWS * dim, sizeof(float), &end);
         task.asked.data = keep(task.asked.data, 2 * dim, sizeof(float), &end);
         free_all();
-        for (int list = 0; list < 2; list++)
-            for (const operation *op = list ? index_operations : operations; op->name; op++)
-                if ((dim > 3 || !op->any_shape) && (kind == HOST_MEMORY || !op->threaded))
+        for (const operation *const *list = lists; *list; list++)
+            for (const operation *op = *list; op->name; op++)
+                if ((dim > 3 || !op->any_shape) && (threads || !op->threaded))
                     calls += sweep(op, task, kind);
     }
     printf("%" PRId64 " calls failed in turn, in %" PRId64 " trials\n", calls, trials);
-    assert_true(calls > 50);
+    assert_true(calls > (lists == of_search ? 50 : 20));
 }
 
 static void every_host_allocation_may_fail(void)
@@ -167,7 +224,7 @@ static void every_host_allocation_may_fail(void)
     if (target != ON_CPU)
         host_start();
 #endif
-    sweep_everything(HOST_MEMORY, true);
+    sweep_everything(of_search, HOST_MEMORY, true);
 }
 
 static void *fail_with_no_memory(void *messages)
@@ -198,7 +255,7 @@ static void a_threads_first_message_may_find_no_memory(void)
 static void every_driver_call_may_fail(void)
 {
     host_start();
-    sweep_everything(DRIVER_ERROR, true);
+    sweep_everything(of_search, DRIVER_ERROR, true);
 }
 
 static void every_call_may_fail_on_a_gpu_without_pools(void)
@@ -206,17 +263,48 @@ static void every_call_may_fail_on_a_gpu_without_pools(void)
     host_load();
     controls->set_gpus(&(test_gpu){.no_pools = true}, 1);
     host_start();
-    sweep_everything(HOST_MEMORY, false);
-    sweep_everything(DRIVER_ERROR, false);
+    sweep_everything(of_search, HOST_MEMORY, false);
+    sweep_everything(of_search, DRIVER_ERROR, false);
+}
+#endif
+
+#ifdef VS_HAVE_VULKAN
+static void sweep_vulkan(const operation *const *lists, fault_kind kind)
+{
+    spy_start();
+    spy_recycle();
+    sweep_everything(lists, kind, true);
+}
+
+static void every_call_of_the_vulkan_runtime_may_fail(void)
+{
+    const operation *const of_runtime[] = {vulkan_operations, NULL};
+    sweep_vulkan(of_runtime, DRIVER_ERROR);
+    sweep_everything(of_runtime, HOST_MEMORY, false);
+}
+
+static void every_host_allocation_may_fail_on_vulkan(void)
+{
+    sweep_vulkan(of_search, HOST_MEMORY);
+}
+
+static void every_vulkan_call_may_fail(void)
+{
+    sweep_vulkan(of_search, DRIVER_ERROR);
 }
 #endif
 
 const guest_test sweep_tests[] = {
-    TEST(every_host_allocation_may_fail, ON_ALL),
+    TEST(every_host_allocation_may_fail, ON_CPU | ON_CUDA),
     TEST(a_threads_first_message_may_find_no_memory, ON_CPU),
 #ifdef VS_HAVE_CUDA
     TEST(every_driver_call_may_fail, ON_TEST_DRIVER),
     TEST(every_call_may_fail_on_a_gpu_without_pools, ON_TEST_DRIVER),
+#endif
+#ifdef VS_HAVE_VULKAN
+    TEST(every_call_of_the_vulkan_runtime_may_fail, ON_VULKAN),
+    TEST(every_host_allocation_may_fail_on_vulkan, ON_VULKAN),
+    TEST(every_vulkan_call_may_fail, ON_VULKAN),
 #endif
     {0},
 };
