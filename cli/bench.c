@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "bench_report.h"
 #include "command.h"
@@ -137,8 +136,7 @@ static cli_status settle_options(cli_options *options)
 /* Callers on a CPU bring the threads themselves, so each call is to have only its own. */
 static cli_status leave_one_thread_to_a_call(cli_job *job)
 {
-    const voisin_device_info *info = voisin_device_describe(job->device);
-    if (strcmp(info->name, "cpu") != 0 || info->units == 1)
+    if (!cli_device_is_cpu(job->device) || voisin_device_describe(job->device)->units == 1)
         return CLI_DONE;
     cli_options narrow = *job->options;
     narrow.threads = 1;
@@ -229,10 +227,10 @@ const cli_command cli_bench = {
                 "  voisin bench base.fbin q.fbin --index IVF1024,Flat --truth gt.ibin --json\n"
                 "  voisin bench base.voisin q.npy --mode throughput --threads 1,4,16 --nprobe 32\n",
     .options = CLI_TAKES(CLI_K) | CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_INDEX) |
-               CLI_TAKES(CLI_MODE) | CLI_TAKES(CLI_NPROBES) | CLI_TAKES(CLI_BATCHES) |
-               CLI_TAKES(CLI_THREAD_COUNTS) | CLI_TAKES(CLI_TRUTH) | CLI_TAKES(CLI_SECONDS) |
-               CLI_TAKES(CLI_COLUMNS) | CLI_TAKES(CLI_DEVICE) | CLI_TAKES(CLI_MEMORY) |
-               CLI_TAKES(CLI_JSON),
+               CLI_TAKES(CLI_SPLIT) | CLI_TAKES(CLI_MODE) | CLI_TAKES(CLI_NPROBES) |
+               CLI_TAKES(CLI_BATCHES) | CLI_TAKES(CLI_THREAD_COUNTS) | CLI_TAKES(CLI_TRUTH) |
+               CLI_TAKES(CLI_SECONDS) | CLI_TAKES(CLI_COLUMNS) | CLI_TAKES(CLI_DEVICE) |
+               CLI_TAKES(CLI_MEMORY) | CLI_TAKES(CLI_JSON),
     .most_files = 2,
     .run = run,
 };

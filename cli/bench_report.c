@@ -13,14 +13,27 @@ static void print_member(const char *name, const char *text)
     puts(",");
 }
 
+/* As it turned out. NULL on one device. */
+static const char *split_of(const cli_job *job)
+{
+    voisin_index_info info;
+    return voisin_index_describe(job->index, &info) == VOISIN_OK ? cli_split_name(info.split)
+                                                                 : NULL;
+}
+
 static void begin_json(const cli_job *job, double build_seconds)
 {
     const cli_options *options = job->options;
-    const voisin_device_info *device = voisin_device_describe(job->device);
     puts("{");
     print_member("version", voisin_version());
-    print_member("device", device->name);
-    print_member("model", device->model);
+    const voisin_device_info *device;
+    for (int i = 0; (device = voisin_device_member(job->device, i)); i++) {
+        printf("%s{\"name\": \"%s\", \"model\": ", i ? ", " : "  \"devices\": [", device->name);
+        cli_json_text(device->model);
+        putchar('}');
+    }
+    puts("],");
+    print_member("split", split_of(job));
     print_member("mode", options->throughput ? "throughput" : "latency");
     print_member("index", job->spec);
     print_member("metric", cli_metric_name(job->metric));
@@ -38,10 +51,16 @@ static void begin_json(const cli_job *job, double build_seconds)
 
 static void begin_table(const cli_job *job, double build_seconds)
 {
-    const voisin_device_info *device = voisin_device_describe(job->device);
-    printf("%s, %s, on %s (", job->spec, cli_metric_name(job->metric), device->name);
-    cli_put_text(stdout, device->model, strlen(device->model));
-    printf(")\n%" PRId64 " rows x %" PRId64 ", %" PRId64 " queries, k = %" PRId64,
+    const char *split = split_of(job);
+    printf("%s, %s, %s%son ", job->spec, cli_metric_name(job->metric), split ? split : "",
+           split ? " " : "");
+    const voisin_device_info *device;
+    for (int i = 0; (device = voisin_device_member(job->device, i)); i++) {
+        printf("%s%s (", i ? ", " : "", device->name);
+        cli_put_text(stdout, device->model, strlen(device->model));
+        putchar(')');
+    }
+    printf("\n%" PRId64 " rows x %" PRId64 ", %" PRId64 " queries, k = %" PRId64,
            job->base->rows.rows, job->base->rows.cols, job->queries->rows.rows, job->options->k);
     if (!job->as_saved)
         printf(", built in %.3f s", build_seconds);

@@ -57,9 +57,9 @@ const cli_command cli_build = {
     .examples = "  voisin build base.npy --index IVF1024,Flat -o base.voisin\n"
                 "  voisin build base.fbin --index IVF4096,SQfp16 --metric ip -o base.faiss\n"
                 "  voisin build old.faiss -o new.voisin\n",
-    .options = CLI_TAKES(CLI_INDEX) | CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_NPROBE) |
-               CLI_TAKES(CLI_SEED) | CLI_TAKES(CLI_INDEX_OUTPUT) | CLI_TAKES(CLI_COLUMNS) |
-               CLI_TAKES_DEVICE,
+    .options = CLI_TAKES(CLI_INDEX) | CLI_TAKES(CLI_SPLIT) | CLI_TAKES(CLI_METRIC) |
+               CLI_TAKES(CLI_NPROBE) | CLI_TAKES(CLI_SEED) | CLI_TAKES(CLI_INDEX_OUTPUT) |
+               CLI_TAKES(CLI_COLUMNS) | CLI_TAKES_DEVICE,
     .most_files = 1,
     .run = run,
 };

@@ -12,7 +12,11 @@ static cli_status open_named(const cli_options *options, const char *name, voisi
     voisin_status status = voisin_device_open(name, &params, out);
     if (status == VOISIN_ERROR_INVALID)
         return cli_misuse("%s", voisin_last_error());
-    return cli_check(status);
+    CLI_TRY(cli_check(status));
+    const voisin_device_info *gpu;
+    for (int i = 0; (gpu = voisin_device_passed_over(*out, i)); i++)
+        cli_say("not using %s (%s): %s", gpu->name, gpu->model, gpu->problem);
+    return CLI_DONE;
 }
 
 bool cli_device_named(const cli_options *options)
@@ -36,6 +40,12 @@ cli_status cli_device_open(const cli_options *options, double core_seconds, vois
         return CLI_DONE;
     voisin_device_release(*out);
     return open_named(options, "auto", out);
+}
+
+bool cli_device_is_cpu(const voisin_device *device)
+{
+    return voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU &&
+           !voisin_device_member(device, 1);
 }
 
 /* What a core with AVX2 needs, to within a few times: it prepares each row, screens each pair, and

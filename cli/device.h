@@ -12,6 +12,9 @@ cli_status cli_device_open(const cli_options *options, double core_seconds, vois
 
 cli_status cli_device_open_cpu(const cli_options *options, voisin_device **out);
 
+/* The CPU, and nothing else. */
+bool cli_device_is_cpu(const voisin_device *device);
+
 /* That guess for finding the k nearest of `rows` for each of `queries`. */
 double cli_scan_seconds(double rows, double queries, double dim, double k);
 

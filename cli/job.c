@@ -28,6 +28,8 @@ static cli_status settle_kind(cli_job *job)
 
 cli_status cli_job_read(cli_job *job, const cli_options *options, bool searching)
 {
+    if (options->split && !cli_device_named(options))
+        return cli_misuse("--split is for several devices; name them, as in --device all");
     job->options = options;
     job->base = &job->inputs[0];
     job->queries = &job->inputs[options->file_count - 1];
@@ -67,7 +69,10 @@ static double guess_core_seconds(const cli_job *job, double queries, double k)
 static cli_status build_index(cli_job *job)
 {
     const cli_input *base = job->base;
-    voisin_index_params params = {.dim = base->rows.cols, .spec = job->spec, .metric = job->metric};
+    voisin_index_params params = {.dim = base->rows.cols,
+                                  .spec = job->spec,
+                                  .metric = job->metric,
+                                  .split = job->options->split};
     CLI_TRY(cli_check(voisin_index_create(job->device, &params, &job->index)));
     if (job->lists) {
         voisin_train_params training = {.rows = base->rows,
@@ -94,10 +99,11 @@ cli_status cli_job_make_index(cli_job *job, int64_t queries, int64_t k)
     if (!job->as_saved) {
         voisin_index_release(saved);
         status = build_index(job);
-    } else if (job->loaded_there || strcmp(voisin_device_describe(job->device)->name, "cpu") == 0) {
+    } else if (job->loaded_there || cli_device_is_cpu(job->device)) {
         job->index = saved;
     } else {
-        voisin_copy_params params = {.progress = cli_progress_start("copying")};
+        voisin_copy_params params = {.split = job->options->split,
+                                     .progress = cli_progress_start("copying")};
         status = cli_check(voisin_index_copy(saved, job->device, &params, &job->index));
         voisin_index_release(saved);
     }

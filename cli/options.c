@@ -66,10 +66,14 @@ static const option_spec specs[CLI_OPTION_COUNT] = {
                      "the columns to read from each text file, counted from 1,\n"
                      "as in 1-128, 1-3,7 or 2- (default: those with numbers)"},
     [CLI_DEVICE] = {"--device", NULL, "D", NULL,
-                    "cpu, cuda:N, vulkan:N or auto (default: $VOISIN_DEVICE,\n"
-                    "else cpu for a small job and auto for a large one)"},
+                    "cpu, cuda:N, vulkan:N, auto, all (every GPU) or a list\n"
+                    "such as cuda:0,cuda:1 (default: $VOISIN_DEVICE, else\n"
+                    "cpu for a small job and auto for a large one)"},
+    [CLI_SPLIT] = {"--split", NULL, "HOW", cli_parse_split,
+                   "over several devices: replicas (each has all the rows)\n"
+                   "or shards (default: replicas if the rows fit)"},
     [CLI_MEMORY] = {"--memory", NULL, "SIZE", cli_parse_memory,
-                    "the most memory to take on the device, as in 700M or 1.5G"},
+                    "the most memory to take on a device, as in 700M or 1.5G"},
     [CLI_THREADS] = {"--threads", NULL, "N", cli_parse_threads,
                      "CPU threads (default: one per core)"},
     [CLI_JSON] = {"--json", NULL, NULL, NULL, "print one JSON object instead of text"},

@@ -30,6 +30,7 @@ typedef enum cli_option {
     CLI_LABELS,
     CLI_COLUMNS,
     CLI_DEVICE,
+    CLI_SPLIT,
     CLI_MEMORY,
     CLI_THREADS,
     CLI_JSON,
@@ -61,6 +62,7 @@ typedef struct cli_options {
     double seconds;
     int64_t rounds;
     uint64_t seed;
+    voisin_split split;
     size_t memory;
     int threads;
 } cli_options;

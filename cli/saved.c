@@ -19,6 +19,7 @@ cli_status cli_saved_open(const cli_options *options, voisin_device *device, cli
     if (!device)
         CLI_TRY(cli_device_open_cpu(options, &cpu));
     voisin_load_params params = {.path = input->path,
+                                 .split = options->split,
                                  .out_origin = &input->origin,
                                  .progress = cli_progress_start("loading")};
     voisin_status status = voisin_index_load(device ? device : cpu, &params, &input->index);

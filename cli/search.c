@@ -67,6 +67,7 @@ static cli_status search_rows(search *work)
         .out_distances = work->found.distances,
         .metric = job->metric,
         .exclude_self = work->exclude_self,
+        .split = job->options->split,
         .progress = cli_progress_start("searching"),
     };
     return cli_check_rows(job->base->path, voisin_knn(job->device, &params));
@@ -216,8 +217,8 @@ const cli_command cli_search = {
         "    voisin search base.fbin q.fbin -k 100 -o gt.ibin --device cuda --memory 700M\n",
     .options = CLI_TAKES(CLI_K) | CLI_TAKES(CLI_RADIUS) | CLI_TAKES(CLI_NPROBE) |
                CLI_TAKES(CLI_METRIC) | CLI_TAKES(CLI_EXCLUDE_SELF) | CLI_TAKES(CLI_INDEX) |
-               CLI_TAKES(CLI_OUTPUT) | CLI_TAKES(CLI_DISTANCES) | CLI_TAKES(CLI_COLUMNS) |
-               CLI_TAKES_DEVICE,
+               CLI_TAKES(CLI_SPLIT) | CLI_TAKES(CLI_OUTPUT) | CLI_TAKES(CLI_DISTANCES) |
+               CLI_TAKES(CLI_COLUMNS) | CLI_TAKES_DEVICE,
     .most_files = 2,
     .run = run,
 };

@@ -55,6 +55,11 @@ const char *cli_metric_name(voisin_metric metric)
     return metric == VOISIN_METRIC_L2 ? "l2" : metric == VOISIN_METRIC_IP ? "ip" : "cosine";
 }
 
+const char *cli_split_name(voisin_split split)
+{
+    return split == VOISIN_SPLIT_AUTO ? NULL : split == VOISIN_SPLIT_SHARDS ? "shards" : "replicas";
+}
+
 cli_status cli_parse_k(const char *text, cli_options *options)
 {
     return parse_count("-k", text, INT64_MAX, &options->k);
@@ -139,6 +144,15 @@ cli_status cli_parse_seed(const char *text, cli_options *options)
     CLI_TRY(parse_whole("--seed", text, (int)strlen(text), 0, INT64_MAX, &seed));
     options->seed = (uint64_t)seed;
     return CLI_DONE;
+}
+
+cli_status cli_parse_split(const char *text, cli_options *options)
+{
+    for (options->split = VOISIN_SPLIT_REPLICAS; options->split <= VOISIN_SPLIT_SHARDS;
+         options->split++)
+        if (strcasecmp(text, cli_split_name(options->split)) == 0)
+            return CLI_DONE;
+    return cli_misuse("--split is replicas or shards, not '%s'", text);
 }
 
 cli_status cli_parse_threads(const char *text, cli_options *options)

@@ -115,6 +115,8 @@ def test_a_small_job_looks_for_no_gpu_driver(monkeypatch):
         ("search a.csv --radius nan", "takes a number"),
         ("search a.csv -k 1 --nprobe 2", "is for an index with lists"),
         ("search a.csv -k 1 --index IVF1,Flat --nprobe 1,2", "whole number"),
+        ("search a.csv -k 1 --split halves", "replicas or shards"),
+        ("search a.csv -k 1 --split shards", "--device all"),
         ("build a.csv --index Flat", "needs -o"),
         ("build a.csv -o a.voisin", "needs --index"),
         ("build a.csv --index Flat -o b.npy", "taken for a file of vectors"),
