@@ -26,7 +26,14 @@ DeviceInfo = struct(name=c.c_char * 32, model=c.c_char * 128, image=c.c_char * 3
 DeviceParams = struct(8, memory_budget=Size, threads=c.c_int, native_context=Pointer)
 BufferParams = struct(4, size=Size, flags=c.c_uint32, stream=Pointer)
 IndexParams = struct(
-    16, dim=Count, spec=c.c_char_p, metric=c.c_int, routing=c.c_int, nprobe=Count, scratch=Size
+    16,
+    dim=Count,
+    spec=c.c_char_p,
+    metric=c.c_int,
+    routing=c.c_int,
+    nprobe=Count,
+    scratch=Size,
+    split=c.c_int,
 )
 AddParams = struct(16, rows=Array, ids=Array, stream=Pointer, progress=Pointer * 2)
 SearchParams = struct(
@@ -49,6 +56,7 @@ KnnParams = struct(
     distances=Array,
     metric=c.c_int,
     exclude_self=c.c_bool,
+    split=c.c_int,
     stream=Pointer,
     progress=Pointer * 2,
 )

@@ -1,0 +1,88 @@
+"""The benchmark runs, checks what it times, and says what is wrong with its input."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import h5py
+import numpy as np
+import pytest
+
+BENCH = Path(__file__).parents[2] / "bench"
+BUILD = Path(os.environ.get("VOISIN_BIN", "build/release/bin/voisin")).resolve().parents[1]
+DEVICE = os.environ.get("VOISIN_TEST_DEVICE", "cpu")
+
+
+def run(folder, *arguments):
+    command = [sys.executable, BENCH / "run.py", "--library", BUILD / "lib/libvoisin.so"]
+    command += ["--device", DEVICE, "--rows", "1000", "--seconds", "0", "--checked", "20"]
+    command += ["--threads", "1", "--out", folder, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())["results"]
+
+
+def write_hdf5(path, distance, **tables):
+    with h5py.File(path, "w") as file:
+        file.attrs["distance"] = distance
+        for name, rows in tables.items():
+            file[name] = rows
+    return path
+
+
+def test_every_suite_checks_and_times_voisin_beside_a_peer(tmp_path):
+    only = "descriptors.*(100 queries|nprobe (1|32)$|add|rounds)|of 1,000, scan|^1,000 x 128, 1 q"
+    done = run(tmp_path, "--only", only, "exact", "ivf", "kmeans", "cloud", "sweep")
+    assert done.returncode == 0, done.stderr
+    ours = {r["case"]: r for r in results(tmp_path) if r["contender"] == "Voisin"}
+    assert {r["suite"] for r in ours.values()} == {"exact", "ivf", "kmeans", "cloud", "sweep"}
+    for case, result in ours.items():
+        assert result["ms"] > 0
+        if case.endswith("nprobe 1"):
+            assert 0 < result["recall"] < 1
+        elif not case.endswith("add"):
+            assert result["recall"] == 1, case
+    if DEVICE == "cpu":
+        assert {r["case"] for r in results(tmp_path) if r["contender"] != "Voisin"} == set(ours)
+        assert {path.stem for path in tmp_path.glob("*.svg")} == {"recall", "speed-up", "sweep"}
+
+
+def test_an_ann_benchmarks_file_is_searched_and_its_name_stays_text(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((320, 12)) * np.arange(320)[:, None]
+    path = write_hdf5(tmp_path / "$x_<b>$.hdf5", "angular", train=rows[:300], test=rows[300:])
+    done = run(tmp_path, "--hdf5", path)
+    assert done.returncode == 0, done.stderr
+    assert {r["recall"] for r in results(tmp_path) if r["case"].endswith("nprobe 16")} == {1}
+    assert "IVF, $x_<b>$" in ElementTree.parse(tmp_path / "recall.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize(
+    ("distance", "tables", "words"),
+    [
+        ("hamming", {"train": np.ones((4, 2)), "test": np.ones((1, 2))}, "hamming, is not one of"),
+        ("euclidean", {"train": np.ones((4, 2))}, 'no table of rows named "test"'),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, distance, tables, words):
+    done = run(tmp_path, "--hdf5", write_hdf5(tmp_path / "set.hdf5", distance, **tables))
+    assert done.returncode == 1
+    assert "set.hdf5: " in done.stderr
+    assert words in done.stderr
+
+
+def test_the_check_counts_wrong_repeated_and_missing_neighbours():
+    program = """
+import numpy as np
+from oracle import Oracle
+line = np.arange(10.0)[:, None]
+oracle = Oracle.of(line, np.zeros((1, 1)), "l2", 4)
+for ids in [0, 1, 2, 3], [0, 1, 2, 4], [0, 1, 1, 1], [0, -1, -1, -1]:
+    print(oracle.recall(np.array([ids])))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=BENCH, text=True)
+    assert printed.split() == ["1.0", "0.75", "0.5", "0.25"]
