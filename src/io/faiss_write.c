@@ -8,6 +8,7 @@
 
 /* The rows of an IVF index, list by list. */
 typedef struct grouping {
+    int64_t lists;      /* 0 where all are empty: an untrained index may name millions. */
     int64_t *starts;    /* List l is elements starts[l] to starts[l + 1] - 1... */
     int32_t *positions; /* ...of these... */
     int64_t *ids;       /* ...and of these. */
@@ -114,7 +115,8 @@ static voisin_status write_flat(vs_saving *saving)
 static voisin_status group_rows(vs_saving *saving, grouping *groups)
 {
     const vs_outline *outline = &saving->outline;
-    groups->starts = vs_calloc((size_t)outline->lists + 2, sizeof *groups->starts);
+    groups->lists = outline->count ? outline->lists : 0;
+    groups->starts = vs_calloc((size_t)groups->lists + 2, sizeof *groups->starts);
     groups->positions = vs_calloc((size_t)outline->count, sizeof *groups->positions);
     groups->ids = vs_calloc((size_t)outline->count, sizeof *groups->ids);
     if (!groups->starts || !groups->positions || !groups->ids)
@@ -127,7 +129,7 @@ static voisin_status group_rows(vs_saving *saving, grouping *groups)
         for (int64_t row = 0; row < part.count; row++)
             groups->starts[part.lists[row] + 2]++;
     }
-    for (int64_t list = 2; list <= outline->lists; list++)
+    for (int64_t list = 2; list <= groups->lists; list++)
         groups->starts[list] += groups->starts[list - 1];
 
     part.ids = saving->id_map == VOISIN_ID_MAP_NONE ? saving->batch.ids : NULL;
@@ -167,7 +169,7 @@ static voisin_status write_lists(vs_saving *saving, const grouping *groups)
     vs_sink *sink = &saving->sink;
     vs_records part = {.rows = saving->batch.rows};
     int64_t first = 0; /* Of the batch. */
-    for (int64_t list = 0; list < outline->lists; list++) {
+    for (int64_t list = 0; list < groups->lists; list++) {
         int64_t start = groups->starts[list], end = groups->starts[list + 1];
         for (int64_t at = start, rows; at < end; at += rows) {
             VS_TRY(sink->status);
@@ -216,7 +218,7 @@ static voisin_status write_ivf(vs_saving *saving, const grouping *groups)
     vs_sink_bytes(sink, "ilar", VS_TAG_BYTES);
     write_size(sink, outline->lists);
     write_size(sink, (int64_t)vs_row_bytes(outline));
-    write_sizes(sink, groups->starts, outline->lists);
+    write_sizes(sink, groups->starts, groups->lists);
     return write_lists(saving, groups);
 }
 
