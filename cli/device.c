@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* About what starting a GPU's driver and making a context take. */
 #define GPU_OPEN_SECONDS 0.5
@@ -14,8 +15,12 @@ static cli_status open_named(const cli_options *options, const char *name, voisi
         return cli_misuse("%s", voisin_last_error());
     CLI_TRY(cli_check(status));
     const voisin_device_info *gpu;
-    for (int i = 0; (gpu = voisin_device_passed_over(*out, i)); i++)
-        cli_say("not using %s (%s): %s", gpu->name, gpu->model, gpu->problem);
+    for (int i = 0; (gpu = voisin_device_passed_over(*out, i)); i++) {
+        if (strncmp(gpu->problem, gpu->name, strlen(gpu->name)) == 0)
+            cli_say("not using %s", gpu->problem);
+        else
+            cli_say("not using %s (%s): %s", gpu->name, gpu->model, gpu->problem);
+    }
     return CLI_DONE;
 }
 

@@ -50,7 +50,7 @@ def test_an_unusable_gpu_has_its_reason_and_hides_no_other(on):
 def test_all_says_which_gpus_it_passes_over(on):
     Path("a.csv").write_text("1,2\n")
     message = on("0 35 0", "search", "a.csv", "-k1", "--device=all").stderr
-    assert "not using cuda:1 (Test GPU 1): no kernel image" in message
+    assert "not using cuda:1 (Test GPU 1, capability 3.5): no kernel image" in message
     assert "contexts made: 2" in message
 
 
