@@ -11,7 +11,7 @@ typedef struct vs_member {
     voisin_device *device;
     vs_store store, centroids;
     vs_lanes lanes;
-    _Atomic double pace; /* Of a replica: multiplications a second in its latest search, or 0. */
+    _Atomic double pace; /* Of a replica: multiplications a second when last measured, or 0. */
     /* During a change alone. */
     voisin_stream *stream;
     vs_store draft;

@@ -6,10 +6,12 @@
 #include "index/index.h"
 #include "index/team.h"
 
-/* A fair share that takes less than this, in seconds, is not worth cutting in two. */
+/* Seconds. Work that takes less tells nothing of a member's pace, and is not worth cutting up. */
 #define BRIEF 2e-3
-/* A member's next chunk is at most this many times its last, until it is the fastest. */
+/* A member's next chunk is at most this many times its last, unless it is known to be fastest. */
 #define RAMP 8
+/* A member that sits out a search is thought this much faster for the next. */
+#define FORGIVING 1.02
 /* The first guess at a Vulkan device that runs on the CPU, against a real one. */
 #define SOFTWARE_PACE 1e-4
 
@@ -35,13 +37,23 @@ static double work_of(const dealer *deal, const vs_member *member)
     return vs_job_work(deal->job, &member->store.rows, member->device) + 1;
 }
 
+static double first_guess(const voisin_device *device)
+{
+    return vs_kernels_of(device)->work_per_report * (device->info.software ? SOFTWARE_PACE : 1);
+}
+
 static double guess_rate(const dealer *deal, const vs_member *member)
 {
     double pace = member->pace;
-    if (pace == 0)
-        pace = vs_kernels_of(member->device)->work_per_report *
-               (member->device->info.software ? SOFTWARE_PACE : 1);
-    return pace / work_of(deal, member);
+    return (pace > 0 ? pace : first_guess(member->device)) / work_of(deal, member);
+}
+
+/* One stall must not keep a member out for ever. */
+static void forgive(vs_member *member)
+{
+    double pace = member->pace;
+    if (pace < first_guess(member->device))
+        member->pace = pace * FORGIVING;
 }
 
 /* How many queries a member should take now. `last` is how many it took before. */
@@ -59,9 +71,10 @@ static int64_t chunk_for(const dealer *deal, int member, int64_t last)
     double fair = (double)left * rate / all;
     int64_t count = (int64_t)(fair < BRIEF * rate ? fair : (fair + 1) / 2);
     int64_t granule = vs_kernels_of(deal->index->members[member].device)->query_granule;
+    if (!fastest || deal->index->members[member].pace == 0)
+        count = VS_MIN(count, VS_MAX(RAMP * last, granule));
     if (fastest)
-        return VS_MIN(vs_round_up(count + 1, granule), left);
-    count = VS_MIN(count, VS_MAX(RAMP * last, granule));
+        return VS_MIN(vs_round_up(VS_MAX(count, 1), granule), left);
     return count > granule ? count - count % granule : count;
 }
 
@@ -95,8 +108,9 @@ static voisin_status serve(void *context, int i, const vs_meter *meter)
         double start = now();
         status = vs_lanes_run(&member->lanes, i ? NULL : deal->lane, &part, &member->store, stream,
                               false);
-        if (status == VOISIN_OK)
-            member->pace = work_of(deal, member) * (double)count / (now() - start + 1e-6);
+        double seconds = now() - start;
+        if (status == VOISIN_OK && seconds >= BRIEF)
+            member->pace = work_of(deal, member) * (double)count / seconds;
     }
     voisin_stream_release(stream);
     if (status != VOISIN_OK) {
@@ -117,6 +131,8 @@ voisin_status vs_replicas_search(voisin_index *index, const vs_job *job, vs_lane
         bool joins = chunk_for(&deal, i, 0) > 0;
         deal.rates[i] = joins ? deal.rates[i] : 0;
         deal.hands += joins;
+        if (!joins)
+            forgive(&index->members[i]);
         team |= (vs_team)joins << i;
     }
     voisin_status status = vs_team_run(team, serve, &deal, &job->meter);
