@@ -35,6 +35,7 @@ typedef struct operation {
     void (*check)(world *w);
     bool any_shape; /* It never looks at the rows, so one shape of them is enough. */
     bool threaded;  /* Its driver calls come in no fixed order, so only allocations are failed. */
+    bool computed;  /* It fails unless kernels compute, so it is not for the test driver. */
 } operation;
 
 /* Each ends with {0}. The last has the runtime's calls as Vulkan makes them. */

@@ -147,6 +147,36 @@ static void a_search_only_enqueues_on_the_callers_stream(void)
     voisin_device_release(device);
 }
 
+/* It allows the first 3,000 rows, of which the last 1,000 have been removed. */
+static void a_filtered_ivf_search_only_enqueues(void)
+{
+    voisin_device *device = open_beside_the_host();
+    voisin_stream *stream = wrap_host_stream(device);
+    problem task = problem_create(5000, 24, 40, 5);
+    int64_t *ids = allocate(3000, sizeof *ids);
+    for (int64_t i = 0; i < 3000; i++)
+        ids[i] = i;
+    voisin_index *index;
+    voisin_index_params kind = {.dim = 24, .spec = "IVF8,Flat", .nprobe = 8};
+    voisin_remove_params removal = {.ids = voisin_array_i64(ids + 2000, 1000, 1)};
+    assert_ok(voisin_index_create(device, &kind, &index));
+    assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = task.rows}));
+    assert_ok(voisin_index_add(index, &(voisin_add_params){.rows = task.rows}));
+    assert_ok(voisin_index_remove(index, &removal, NULL));
+    resident search = resident_create(device, task, stream);
+    search.params.allow = voisin_array_i64(host_upload(ids, 3000 * sizeof *ids), 3000, 1);
+
+    long_kernel_start(LONG_SECONDS);
+    assert_ok(voisin_index_search(index, &search.params));
+    expect_no_wait("a filtered IVF search");
+    assert_none_waited();
+    assert_solved(problem_prefix(task, 2000), resident_finish(search, stream));
+    assert_cuda(cu.free((CUdeviceptr)search.params.allow.data));
+    voisin_index_release(index);
+    voisin_stream_release(stream);
+    voisin_device_release(device);
+}
+
 typedef enum route {
     BY_INDEX,
     BY_SEARCHER,
@@ -348,6 +378,7 @@ const guest_test stream_tests[] = {
     TEST(large_copies_and_a_pool_that_grows_and_shrinks_do_not_wait, ON_CUDA),
     TEST(many_indexes_and_events_do_not_wait, ON_CUDA),
     TEST(a_search_only_enqueues_on_the_callers_stream, ON_CUDA),
+    TEST(a_filtered_ivf_search_only_enqueues, ON_CUDA),
     TEST(releases_do_not_wait_for_a_queued_search_which_still_finishes, ON_CUDA),
     TEST(an_add_is_ordered_after_every_queued_search, ON_CUDA),
     TEST(a_searchers_searches_run_in_order_and_hold_up_no_clone, ON_CUDA),
