@@ -33,7 +33,7 @@ static void all_with_no_usable_gpu_says_why(void)
 static void use_rows_on_another_gpu(voisin_device *device, voisin_split split, problem task,
                                     const float *on_gpu, CUcontext callers)
 {
-    voisin_index *index, *copy;
+    voisin_index *index;
     voisin_array rows = voisin_array_f32(on_gpu, task.rows.rows, task.rows.cols);
     voisin_index_params params = {.dim = rows.cols, .spec = "IVF4,Flat", .split = split};
     assert_ok(voisin_index_create(device, &params, &index));
@@ -47,9 +47,10 @@ static void use_rows_on_another_gpu(voisin_device *device, voisin_split split, p
     assert_ok(voisin_index_search(index, &search));
     voisin_export_params into_gpu = {.count = rows.rows, .out_rows = rows};
     assert_ok(voisin_index_export(index, &into_gpu));
-    assert_ok(voisin_index_copy(index, device, NULL, &copy));
     voisin_index_release(index);
-    voisin_index_release(copy);
+    voisin_knn_params direct = {
+        .base = rows, .k = task.k, .out_ids = search.out_ids, .split = split};
+    assert_ok(voisin_knn(device, &direct));
     assert_ok(voisin_kmeans(device, &(voisin_kmeans_params){.points = rows, .k = 3, .rounds = 1}));
     assert_ptr_equal(host_current(), callers);
     assert_int_equal(voisin_device_memory_used(device), 0);

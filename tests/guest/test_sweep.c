@@ -211,7 +211,8 @@ static void sweep_everything(const operation *const *lists, fault_kind kind, boo
         free_all();
         for (const operation *const *list = lists; *list; list++)
             for (const operation *op = *list; op->name; op++)
-                if ((dim > 3 || !op->any_shape) && (threads || !op->threaded))
+                if ((dim > 3 || !op->any_shape) && (threads || !op->threaded) &&
+                    (target != ON_TEST_DRIVER || !op->computed))
                     calls += sweep(op, task, kind);
     }
     printf("%" PRId64 " calls failed in turn, in %" PRId64 " trials\n", calls, trials);
