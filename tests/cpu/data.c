@@ -67,6 +67,8 @@ static double draw(data_kind kind, int64_t column, double size, double sign)
     case DATA_HALFWAY:
         /* The first value sets the scale to 1 for a limit of 127, or of 90. */
         return sign * (column ? (double)data_between(0, 2) + 0.499 : size > 1 ? 127 : 90);
+    case DATA_CLUSTERS:
+        return 1000 * sign + data_normal();
     default:
         return data_normal();
     }

@@ -16,6 +16,7 @@ typedef enum data_kind {
     DATA_SPARSE,     /* Many rows are zero. */
     DATA_INTEGERS,   /* Ties abound. */
     DATA_HALFWAY,    /* Every value loses half a code in the same direction. */
+    DATA_CLUSTERS,   /* Three tight ones, far apart: a screen keeps a third of the rows. */
     DATA_KINDS
 } data_kind;
 

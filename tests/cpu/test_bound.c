@@ -1,4 +1,4 @@
-/* The int8 bound, in the format of every level. The reference screen stands in for a level that
+/* The int8 bound, in the format of every level. The reference stands in for a level that
  * this processor cannot run. */
 #include <math.h>
 
@@ -10,7 +10,6 @@
 /* One panel of rows, and one query. */
 typedef struct bench {
     vs_frame frame;
-    vs_screen_kernel *screen;
     int64_t depth;
     vs_panel *panel;
     int8_t *codes;
@@ -22,9 +21,11 @@ static bench open_bench(const vs_level *level, voisin_metric metric, int64_t dim
                         const float *centre, double scale)
 {
     int64_t depth = vs_round_up(dim, VS_STEP);
+    static vs_level running;
+    running = level->usable() ? *level : vs_level_reference;
+    running.format = level->format;
     return (bench){
-        .frame = {&level->format, metric, dim, centre, scale},
-        .screen = level->usable() ? level->screen : vs_level_reference.screen,
+        .frame = {&running, metric, dim, centre, scale},
         .depth = depth,
         .panel = data_alloc(vs_panel_bytes(depth)),
         .codes = data_alloc((size_t)depth),
@@ -48,9 +49,9 @@ static void check_format(const bench *on, const uint8_t *codes, size_t stride, i
         if (j % VS_SPAN == 0)
             lanes[0] = lanes[1] = 0;
         lanes[j % VS_STEP / 2] += code * code;
-        if (abs(code) > (j < on->frame.dim ? on->frame.format->limit : 0))
+        if (abs(code) > (j < on->frame.dim ? on->frame.level->format.limit : 0))
             fail_with("code %d of %d is %d", (int)j, (int)on->frame.dim, code);
-        if (on->frame.format->short_lanes && VS_MAX(lanes[0], lanes[1]) > INT16_MAX)
+        if (on->frame.level->format.short_lanes && VS_MAX(lanes[0], lanes[1]) > INT16_MAX)
             fail_with("a lane is too long at code %d of %d", (int)j, (int)on->frame.dim);
     }
 }
@@ -61,7 +62,7 @@ static void set_rows(bench *on, const float *rows)
     for (int r = 0; r < VS_PANEL_ROWS; r++) {
         vs_narrow_row(&on->frame, (vs_row){.values = rows + r * on->frame.dim}, on->panel, r);
         check_format(on, on->panel->codes + (size_t)r * VS_STEP, VS_STEP_BYTES,
-                     on->frame.format->zero);
+                     on->frame.level->format.zero);
     }
 }
 
@@ -75,9 +76,18 @@ static bool survives(const bench *on, int row, double cutoff)
 {
     vs_probe probe = on->bound.probe;
     probe.margin = vs_bound_margin(&on->bound, cutoff);
-    vs_tile tile = {on->frame.format, on->depth, on->panel, 1, 1, &probe, on->codes, on->starts};
+    vs_tile tile = {&on->frame.level->format,
+                    on->depth,
+                    on->panel,
+                    1,
+                    1,
+                    &probe,
+                    on->codes,
+                    on->starts,
+                    NULL,
+                    0};
     vs_masks masks;
-    on->screen(&tile, &masks);
+    on->frame.level->screen(&tile, &masks);
     return masks.panel[0] >> row & 1;
 }
 
@@ -90,7 +100,7 @@ static void check_kept(bench *on, const float *rows, const float *query)
         double key = data_key(frame->metric, query, rows + r * frame->dim, frame->dim);
         if (!survives(on, r, key) || !survives(on, r, INFINITY))
             fail_with("a row with key %a is ruled out: metric %d, %d dimensions, limit %d", key,
-                      (int)frame->metric, (int)frame->dim, frame->format->limit);
+                      (int)frame->metric, (int)frame->dim, frame->level->format.limit);
     }
 }
 
@@ -128,10 +138,10 @@ static void no_row_is_ruled_out_at_its_own_key(void **state)
     data_seed(1);
     for (int i = 0; i < 3 * vs_level_count; i++) {
         for (int pair = 0; pair < DATA_KINDS * DATA_KINDS; pair++)
-            check_kinds(vs_levels[i / 3], i % 3, data_between(VS_LONG_DIM, pair % 3 ? 40 : 300),
+            check_kinds(vs_levels[i / 3], i % 3, data_between(VS_STEP, pair % 3 ? 40 : 300),
                         pair / DATA_KINDS, pair % DATA_KINDS);
         for (int turn = 0; turn < 10 * DATA_KINDS; turn++)
-            check_kinds(vs_levels[i / 3], i % 3, data_between(VS_LONG_DIM, 140), turn % DATA_KINDS,
+            check_kinds(vs_levels[i / 3], i % 3, data_between(VS_STEP, 140), turn % DATA_KINDS,
                         turn % DATA_KINDS);
     }
 }

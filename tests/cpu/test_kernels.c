@@ -96,8 +96,8 @@ static problem draw_problem(operands kind, int64_t depth, int panels, int querie
         .rows = data_alloc(rows * (size_t)depth),
         .starts = data_alloc(count * (size_t)vs_start_count(depth) * sizeof(uint16_t)),
     };
-    made.tile = (vs_tile){&level->format, depth,       made.panels,  panels,
-                          queries,        made.probes, made.queries, made.starts};
+    made.tile = (vs_tile){&level->format, depth,        made.panels, panels, queries,
+                          made.probes,    made.queries, made.starts, NULL,   0};
     for (size_t row = 0; row < rows; row++)
         draw_row(&made, kind, (int64_t)row);
     for (int q = 0; q < queries; q++)
@@ -189,6 +189,81 @@ static void the_screen_is_exact_for_every_shape_of_tile(void **state)
     }
 }
 
+static void the_screen_writes_its_sums_when_asked_and_nothing_else(void **state)
+{
+    (void)state;
+    enum {
+        STRIDE = (VS_BLOCK_PANELS + 1) * VS_PANEL_ROWS
+    };
+    data_seed(6);
+    for (int turn = 0; turn < 30; turn++) {
+        problem made =
+            draw_problem(RANDOM, VS_STEP * data_between(1, 40),
+                         (int)data_between(1, VS_BLOCK_PANELS), 1 + turn % level->tile_queries);
+        float *sums = data_alloc(sizeof(float[VS_TILE_QUERIES][STRIDE]));
+        made.tile.sums = sums;
+        made.tile.sums_stride = STRIDE;
+        assert_false(level->screen(&made.tile, NULL));
+        for (int i = 0; i < VS_TILE_QUERIES * STRIDE; i++) {
+            if (i / STRIDE < made.tile.queries && i % STRIDE < made.tile.panels * VS_PANEL_ROWS)
+                assert_true(sums[i] == screen_sum(&made, i / STRIDE, i % STRIDE));
+            else
+                assert_int_equal(*(uint8_t *)&sums[i], DATA_POISON);
+        }
+        free(sums);
+        free_problem(&made);
+    }
+}
+
+/* A tenth of the values are struck out. */
+static void a_seed_is_reached_by_enough_values_and_the_sieve_finds_them(void **state)
+{
+    (void)state;
+    data_seed(7);
+    for (int turn = 0; turn < 300; turn++) {
+        int count = VS_SIEVE_STEP * (int)data_between(1, 40);
+        int wanted = turn % 3 ? (int)data_between(1, count / 2) : 1;
+        float *values = data_rows(turn % 2 ? DATA_FAR : DATA_NORMAL, 1, count);
+        float *room = data_alloc((size_t)count * sizeof *room);
+        uint16_t *places = data_alloc((size_t)count * sizeof *places);
+        for (int i = 0; i < count / 10; i++)
+            values[data_between(0, count - 1)] = -INFINITY;
+        float floor = level->seed(values, count, wanted, room);
+        int found = level->sieve(values, count, floor, places), reached = 0;
+        for (int i = 0; i < count; i++) {
+            if (values[i] >= floor)
+                assert_int_equal(places[reached++], i);
+        }
+        assert_int_equal(found, reached);
+        assert_in_range(found, wanted, 2 * wanted + 8);
+        free(values);
+        free(room);
+        free(places);
+    }
+}
+
+static void an_estimate_never_passes_the_key_and_comes_close_to_it(void **state)
+{
+    (void)state;
+    data_seed(8);
+    for (int turn = 0; turn < 3000; turn++) {
+        voisin_metric metric = turn % 3;
+        data_kind kind = turn / 3 % DATA_KINDS;
+        int64_t dim = turn < 6 ? VOISIN_MAX_DIM : data_between(VS_LONG_DIM, 200);
+        float *pair = data_rows(kind, 2, dim);
+        vs_estimate row = {.query = pair, .row = pair + dim};
+        level->estimate(metric == VOISIN_METRIC_L2, dim, 1, &row);
+        double norm = sqrt(-data_key(VOISIN_METRIC_IP, pair, pair, dim));
+        double key = data_key(metric, pair, row.row, dim),
+               least = vs_least_key(metric, &row, norm, dim);
+        assert_true(least <= key);
+        double size = metric == VOISIN_METRIC_COSINE ? 1 : 4 * (double)dim;
+        if (kind == DATA_NORMAL)
+            assert_true(least > key - size * (double)dim * 0x1p-22);
+        free(pair);
+    }
+}
+
 static void the_screen_does_not_overflow_at_the_largest_dimension(void **state)
 {
     (void)state;
@@ -261,14 +336,11 @@ static void the_measure_has_the_same_bits_and_the_right_value(void **state)
     data_seed(5);
     for (int turn = 0; turn < 3000; turn++) {
         voisin_metric metric = turn % 3;
-        int64_t dim = data_between(VS_LONG_DIM, 300);
+        int64_t dim = data_between(VS_STEP, 300);
         /* The row comes second, so that it is often unaligned and always ends its allocation. */
         float *pair = data_rows(turn / 3 % DATA_KINDS, 2, dim), *row = pair + dim;
-        double *query = data_alloc((size_t)dim * sizeof *query);
-        for (int64_t j = 0; j < dim; j++)
-            query[j] = pair[j];
-        double got = level->measure(metric, query, row, dim);
-        double want = vs_level_reference.measure(metric, query, row, dim);
+        double got = level->measure(metric, pair, row, dim);
+        double want = vs_level_reference.measure(metric, pair, row, dim);
         assert_memory_equal(&got, &want, sizeof got);
 
         double query_norm = sqrt(-data_key(VOISIN_METRIC_IP, pair, pair, dim));
@@ -280,7 +352,6 @@ static void the_measure_has_the_same_bits_and_the_right_value(void **state)
             size = query_norm;
         }
         assert_true(fabs(got - key) <= size * 0x1p-40);
-        free(query);
         free(pair);
     }
 }
@@ -299,6 +370,9 @@ int main(void)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_screen_is_exact_for_every_shape_of_tile),
+        cmocka_unit_test(the_screen_writes_its_sums_when_asked_and_nothing_else),
+        cmocka_unit_test(a_seed_is_reached_by_enough_values_and_the_sieve_finds_them),
+        cmocka_unit_test(an_estimate_never_passes_the_key_and_comes_close_to_it),
         cmocka_unit_test(the_screen_does_not_overflow_at_the_largest_dimension),
         cmocka_unit_test(the_screen_keeps_all_or_none_at_the_extreme_margins),
         cmocka_unit_test(the_sift_cuts_at_the_last_bit),

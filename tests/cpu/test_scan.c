@@ -220,7 +220,7 @@ static void the_best_are_found_in_any_order_of_offers(void **state)
     }
 }
 
-static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
+static void sizes_grow_with_the_queries_up_to_a_limit_and_stick_on_overflow(void **state)
 {
     (void)state;
     voisin_stream stream = open_stream(0, 12);
@@ -228,12 +228,14 @@ static void sizes_grow_with_the_queries_and_stick_on_overflow(void **state)
     for (int64_t queries = 1; queries < 3000; queries++)
         assert_true(scratch_bytes(stream.device, &rows, queries, 10) <=
                     scratch_bytes(stream.device, &rows, queries + 1, 10));
+    assert_true(scratch_bytes(stream.device, &rows, INT64_MAX, 1) < 16 << 20);
+    voisin_device_release(stream.device);
+    stream = open_stream(0, 64);
     assert_true(scratch_bytes(stream.device, &rows, 1 << 30, INT64_MAX) == SIZE_MAX);
-    assert_true(scratch_bytes(stream.device, &rows, INT64_MAX, 1) == SIZE_MAX);
     voisin_device_release(stream.device);
 }
 
-static void a_screen_adds_less_than_three_fifths_to_the_rows(void **state)
+static void a_screen_adds_three_fifths_to_long_rows_and_37_bytes_to_short_ones_at_most(void **state)
 {
     (void)state;
     voisin_stream stream = open_stream(0, 1);
@@ -241,8 +243,9 @@ static void a_screen_adds_less_than_three_fifths_to_the_rows(void **state)
         for (int64_t rows = 1; rows <= VOISIN_MAX_ROWS; rows += 1 + rows / 3) {
             vs_rows shape = {.stored = packed(VOISIN_TYPE_F32, NULL, 0, dim), .capacity = rows};
             size_t bytes = kernels->screen_bytes(stream.device, &shape, INT64_MAX);
-            assert_true((double)bytes < 0.6 * (double)(rows * dim * 4));
-            assert_true(bytes > 0 || dim < VS_LONG_DIM || rows < 200);
+            assert_true((double)bytes <
+                        (double)rows * (dim < VS_LONG_DIM ? 37 : 0.6 * (double)dim * 4));
+            assert_true(bytes > 0 || dim <= VS_WIDE_DIM || rows < 200);
             assert_int_equal(kernels->screen_bytes(stream.device, &shape, 1), 0);
         }
     }
@@ -288,8 +291,9 @@ int main(void)
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing),
         cmocka_unit_test(keys_round_to_24_bits_with_ties_to_even_at_any_exponent),
         cmocka_unit_test(the_best_are_found_in_any_order_of_offers),
-        cmocka_unit_test(sizes_grow_with_the_queries_and_stick_on_overflow),
-        cmocka_unit_test(a_screen_adds_less_than_three_fifths_to_the_rows),
+        cmocka_unit_test(sizes_grow_with_the_queries_up_to_a_limit_and_stick_on_overflow),
+        cmocka_unit_test(
+            a_screen_adds_three_fifths_to_long_rows_and_37_bytes_to_short_ones_at_most),
         cmocka_unit_test(store_reports_the_lowest_bad_row_of_all_its_tasks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

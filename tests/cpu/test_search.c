@@ -191,10 +191,11 @@ static int draw_percent(void)
 
 static shape draw_shape(int turn)
 {
-    static const data_kind kinds[] = {DATA_NORMAL, DATA_INTEGERS, DATA_SPARSE, DATA_MIXED_ROWS};
+    static const data_kind kinds[] = {DATA_NORMAL, DATA_INTEGERS, DATA_SPARSE, DATA_MIXED_ROWS,
+                                      DATA_CLUSTERS};
     static const int64_t id_ranges[] = {0, 0, 1, 20, 1000000};
-    shape form = {.metric = turn % 3, .kind = kinds[turn / 3 % 4]};
-    form.count = data_between(1, turn % 5 ? 1500 : 40);
+    shape form = {.metric = turn % 3, .kind = kinds[(size_t)turn / 3 % VS_COUNT(kinds)]};
+    form.count = data_between(1, turn % 11 == 0 ? 40 : turn % 4 ? 1500 : 7000);
     form.dim = data_between(1, data_between(0, 2) ? 40 : turn % 7 ? 15 : 200);
     form.half = data_between(0, 2) == 0;
     form.unscreened = data_between(0, 5) == 0;
@@ -267,6 +268,18 @@ static void identical_points_stay_cheap_whatever_their_ids(void **state)
     form.trees = true;
     form.id_range = 1000000;
     check_search(form, 30000, 3, 100, 14999);
+}
+
+/* Too few queries to mark the trees at once, and then enough. With no allowed row, each of those
+ * would otherwise visit every point. */
+static void trees_pass_over_what_has_no_allowed_row(void **state)
+{
+    (void)state;
+    data_seed(7);
+    shape form = {.count = 20000, .dim = 2, .trees = true, .level = best_level(), .threads = 2};
+    for (int percent = 0; percent < 100; percent = 2 + 20 * percent)
+        check_search(form, 70, 3, percent, 23);
+    check_search(form, 100000, 1, 0, 49999);
 }
 
 static void check_labels(const collection *centroids, const vs_assign *assign)
@@ -347,6 +360,7 @@ int main(void)
         cmocka_unit_test(trees_keep_to_the_allowed_rows_and_break_ties_by_id),
         cmocka_unit_test(threads_that_share_a_query_lose_none_of_its_rows),
         cmocka_unit_test(identical_points_stay_cheap_whatever_their_ids),
+        cmocka_unit_test(trees_pass_over_what_has_no_allowed_row),
         cmocka_unit_test(each_point_gets_its_nearest_centroid_or_one_nearly_as_near),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

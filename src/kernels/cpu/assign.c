@@ -1,35 +1,28 @@
-/* Giving each point its nearest centroid. */
+/* Giving each point its nearest centroid: a search with k = 1. Its opening measures one or two
+ * centroids for each point, so rough labels would be no cheaper; and narrowing a point takes about
+ * as long as fetching a narrow copy would, so nothing is kept from call to call. */
 #include "base/checked.h"
 #include "kernels/cpu/tree.h"
 
-#define BATCH_POINTS 8192
-
-static vs_scan batch_at(const vs_assign *assign, int64_t first)
+static vs_scan search_for(const vs_assign *assign)
 {
-    int64_t count = VS_MIN(assign->points.rows - first, BATCH_POINTS);
-    return (vs_scan){
-        .rows = assign->centroids,
-        .queries = vs_array_slice(assign->points, first, count),
-        .k = 1,
-        .ids = vs_array_slice(assign->labels, first, count),
-        .distances = vs_array_slice(assign->distances, first, count),
-    };
+    return (vs_scan){.rows = assign->centroids,
+                     .queries = assign->points,
+                     .k = 1,
+                     .ids = assign->labels,
+                     .distances = assign->distances};
 }
 
 size_t vs_cpu_assign_bytes(const voisin_device *device, const vs_assign *assign)
 {
-    vs_scan scan = batch_at(assign, 0);
-    return VS_MAX(vs_cpu_scan_bytes(device, &scan), vs_cpu_tree_scan_bytes(device, &scan));
+    vs_scan scan = search_for(assign);
+    size_t trees = assign->points.cols <= VS_WIDE_DIM ? vs_cpu_tree_scan_bytes(device, &scan) : 0;
+    return VS_MAX(vs_cpu_scan_bytes(device, &scan), trees);
 }
 
 voisin_status vs_cpu_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch)
 {
-    for (int64_t first = 0; first < assign->points.rows; first += BATCH_POINTS) {
-        vs_scan scan = batch_at(assign, first);
-        if (assign->centroids->segment_count)
-            vs_cpu_tree_scan(stream, &scan, scratch);
-        else
-            vs_cpu_scan(stream, &scan, scratch);
-    }
-    return VOISIN_OK;
+    vs_scan scan = search_for(assign);
+    return assign->centroids->segment_count ? vs_cpu_tree_scan(stream, &scan, scratch)
+                                            : vs_cpu_scan(stream, &scan, scratch);
 }

@@ -16,6 +16,34 @@
 #include "kernels/cpu/x86.h"
 
 #define TARGET __attribute__((target("avx2,fma")))
+#define LANES 8
+
+#include "kernels/cpu/floats_choose.h"
+#include "kernels/cpu/floats_narrow.h"
+
+TARGET VS_INLINE void store_bytes(uint8_t *bytes, words all)
+{
+    __m256i low = _mm256_shuffle_epi8((__m256i)all, _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si64(
+        bytes, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+TARGET VS_INLINE floats higher(floats a, floats b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+TARGET VS_INLINE float highest(floats all)
+{
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps(all, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return VS_MAX(two[0], two[1]);
+}
+
+TARGET VS_INLINE unsigned at_least(floats all, float floor)
+{
+    return (unsigned)_mm256_movemask_ps((__m256)(all >= floor));
+}
 
 /* No register is spare, and given intrinsics GCC reloads the rows and copies the sums. */
 TARGET VS_INLINE void multiply_add(__m256i *sums, __m256i rows, __m256i query)
@@ -58,21 +86,21 @@ TARGET VS_INLINE void multiply_span(const vs_tile *tile, const vs_panel *panel, 
     }
 }
 
-/* The mask of the 8 rows from `row` on that are ruled out. */
-TARGET VS_INLINE int rule_out(const vs_panel *panel, int row, const vs_probe *probe, __m256i totals)
+/* The sums of the 8 rows from `row` on. */
+TARGET VS_INLINE __m256 bound(const vs_panel *panel, int row, const vs_probe *probe, __m256i totals)
 {
     __m256 value =
         _mm256_fmadd_ps(_mm256_set1_ps(probe->inverse), _mm256_load_ps(panel->bias + row),
                         _mm256_set1_ps(probe->margin));
     value = _mm256_fmadd_ps(_mm256_set1_ps(probe->norm), _mm256_load_ps(panel->error + row), value);
     value = _mm256_fmadd_ps(_mm256_set1_ps(probe->error), _mm256_load_ps(panel->norm + row), value);
-    value = _mm256_fmadd_ps(_mm256_cvtepi32_ps(totals), _mm256_load_ps(panel->scale + row), value);
-    return _mm256_movemask_ps(value);
+    return _mm256_fmadd_ps(_mm256_cvtepi32_ps(totals), _mm256_load_ps(panel->scale + row), value);
 }
 
 TARGET VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int queries)
 {
     unsigned any = 0;
+    bool summed = tile->sums;
     for (int p = 0; p < tile->panels; p++) {
         const vs_panel *panel = vs_panel_at(tile->rows, tile->depth, p);
         __m256i totals[VS_TILE_QUERIES][2];
@@ -82,9 +110,16 @@ TARGET VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int q
             multiply_span(tile, panel, first, queries, totals);
         VS_UNROLL
         for (int q = 0; q < queries; q++) {
-            const vs_probe *probe = &tile->probes[q];
-            any |= masks[q].panel[p] = (uint16_t) ~(rule_out(panel, 0, probe, totals[q][0]) |
-                                                    rule_out(panel, 8, probe, totals[q][1]) << 8);
+            vs_probe probe = tile->probes[q];
+            __m256 low = bound(panel, 0, &probe, totals[q][0]);
+            __m256 high = bound(panel, 8, &probe, totals[q][1]);
+            if (summed) {
+                _mm256_store_ps(vs_sums_at(tile, q, p), low);
+                _mm256_store_ps(vs_sums_at(tile, q, p) + 8, high);
+            } else {
+                any |= masks[q].panel[p] =
+                    (uint16_t) ~(_mm256_movemask_ps(low) | _mm256_movemask_ps(high) << 8);
+            }
         }
     }
     return any;
@@ -92,7 +127,8 @@ TARGET VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int q
 
 TARGET static bool screen(const vs_tile *tile, vs_masks *masks)
 {
-    return VS_BY_QUERIES(screen_queries, tile, masks);
+    vs_tile own = *tile; /* No store can change this one. */
+    return VS_BY_QUERIES(screen_queries, &own, masks);
 }
 
 TARGET VS_INLINE __m256d term(voisin_metric metric, __m256d query, __m256d row)
@@ -150,27 +186,28 @@ TARGET VS_INLINE double fold(const __m256d sums[4])
 }
 
 /* The 16 partial sums are 4 registers. */
-TARGET VS_INLINE double measure(voisin_metric metric, const double *query, const float *row,
-                                int64_t dim)
+TARGET VS_INLINE double measure_as(voisin_metric metric, const float *query, const float *row,
+                                   int64_t dim)
 {
-    __m256d sums[4] = {0}, squares[4] = {0};
+    __m256d sums[4] = {0}, lengths[4] = {0};
     int64_t j = 0;
     for (; j + VS_SUMS <= dim; j += VS_SUMS) {
         VS_UNROLL
         for (int64_t i = 0; i < 4; i++) {
             __m256d x = _mm256_cvtps_pd(_mm_loadu_ps(row + j + 4 * i));
-            sums[i] = _mm256_add_pd(sums[i], term(metric, _mm256_loadu_pd(query + j + 4 * i), x));
+            sums[i] = _mm256_add_pd(
+                sums[i], term(metric, _mm256_cvtps_pd(_mm_loadu_ps(query + j + 4 * i)), x));
             /* The square of a float32 is exact, so fusing changes nothing. */
-            squares[i] = _mm256_fmadd_pd(x, x, squares[i]);
+            lengths[i] = _mm256_fmadd_pd(x, x, lengths[i]);
         }
     }
-    return vs_measure_rest(metric, query, row, j, dim, fold(sums), fold(squares));
+    return vs_measure_rest(metric, query, row, j, dim, fold(sums), fold(lengths));
 }
 
-TARGET double vs_measure_avx2(voisin_metric metric, const double *query, const float *row,
-                              int64_t dim)
+TARGET static double measure(voisin_metric metric, const float *query, const float *row,
+                             int64_t dim)
 {
-    return VS_BY_METRIC(measure, metric, query, row, dim);
+    return VS_BY_METRIC(measure_as, metric, query, row, dim);
 }
 
 static bool usable(void)
@@ -185,9 +222,13 @@ const vs_level vs_level_avx2 = {
     .tile_queries = 6,
     .tile_panels = 1,
     .block_bytes = 20 << 10,
+    .narrow = narrow,
     .screen = screen,
+    .seed = seed,
+    .sieve = sieve,
+    .estimate = estimate,
     .sift = vs_sift_avx2,
-    .measure = vs_measure_avx2,
+    .measure = measure,
     .walk = vs_walk_avx2,
 };
 

@@ -10,20 +10,44 @@
 
 #include <immintrin.h>
 
+#include "kernels/cpu/measure.h"
 #include "kernels/cpu/x86.h"
 
 #define TARGET __attribute__((target("avx2,fma,avx512f,avx512vnni")))
+#define LANES 16
 
 #define TILE_PANELS 4
 
-TARGET VS_INLINE uint16_t keep(const vs_panel *panel, const vs_probe *probe, __m512i sums)
+#include "kernels/cpu/floats_choose.h"
+#include "kernels/cpu/floats_narrow.h"
+
+TARGET VS_INLINE void store_bytes(uint8_t *bytes, words all)
+{
+    _mm_storeu_si128((__m128i *)bytes, _mm512_cvtepi32_epi8((__m512i)all));
+}
+
+TARGET VS_INLINE floats higher(floats a, floats b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+TARGET VS_INLINE float highest(floats all)
+{
+    return _mm512_reduce_max_ps(all);
+}
+
+TARGET VS_INLINE unsigned at_least(floats all, float floor)
+{
+    return _mm512_cmp_ps_mask(all, _mm512_set1_ps(floor), _CMP_GE_OQ);
+}
+
+TARGET VS_INLINE __m512 bound(const vs_panel *panel, const vs_probe *probe, __m512i sums)
 {
     __m512 value = _mm512_set1_ps(probe->margin);
     value = _mm512_fmadd_ps(_mm512_set1_ps(probe->inverse), _mm512_load_ps(panel->bias), value);
     value = _mm512_fmadd_ps(_mm512_set1_ps(probe->norm), _mm512_load_ps(panel->error), value);
     value = _mm512_fmadd_ps(_mm512_set1_ps(probe->error), _mm512_load_ps(panel->norm), value);
-    value = _mm512_fmadd_ps(_mm512_cvtepi32_ps(sums), _mm512_load_ps(panel->scale), value);
-    return _mm512_cmp_ps_mask(value, _mm512_setzero_ps(), _CMP_GE_OQ);
+    return _mm512_fmadd_ps(_mm512_cvtepi32_ps(sums), _mm512_load_ps(panel->scale), value);
 }
 
 /* Screens `panels` panels from `first` on. */
@@ -65,10 +89,21 @@ TARGET VS_INLINE bool screen_panels(const vs_tile *tile, vs_masks *masks, int qu
     } while (j < depth);
 
     VS_UNROLL
-    for (int p = 0; p < panels; p++) {
+    for (int q = 0; q < queries; q++) {
+        vs_probe probe = tile->probes[q];
+        __m512 values[TILE_PANELS];
         VS_UNROLL
-        for (int q = 0; q < queries; q++)
-            any |= masks[q].panel[first + p] = keep(rows[p], &tile->probes[q], sums[q][p]);
+        for (int p = 0; p < panels; p++)
+            values[p] = bound(rows[p], &probe, sums[q][p]);
+        if (tile->sums) {
+            VS_UNROLL
+            for (int p = 0; p < panels; p++)
+                store(vs_sums_at(tile, q, first + p), values[p]);
+        } else {
+            VS_UNROLL
+            for (int p = 0; p < panels; p++)
+                any |= masks[q].panel[first + p] = (uint16_t)at_least(values[p], 0);
+        }
     }
     return any;
 }
@@ -86,7 +121,43 @@ TARGET VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int q
 
 TARGET static bool screen(const vs_tile *tile, vs_masks *masks)
 {
-    return VS_BY_QUERIES(screen_queries, tile, masks);
+    vs_tile own = *tile; /* No store can change this one. */
+    return VS_BY_QUERIES(screen_queries, &own, masks);
+}
+
+TARGET VS_INLINE double fold(const __m512d sums[2])
+{
+    __m512d eight = sums[0] + sums[1];
+    __m256d four = _mm512_castpd512_pd256(eight) + _mm512_extractf64x4_pd(eight, 1);
+    __m128d two = _mm256_castpd256_pd128(four) + _mm256_extractf128_pd(four, 1);
+    return two[0] + two[1];
+}
+
+/* The 16 partial sums are 2 registers. A product of two float32 is exact, and may be fused. */
+TARGET VS_INLINE double measure_as(voisin_metric metric, const float *query, const float *row,
+                                   int64_t dim)
+{
+    __m512d sums[2] = {0}, lengths[2] = {0};
+    int64_t j = 0;
+    for (; j + VS_SUMS <= dim; j += VS_SUMS) {
+        VS_UNROLL
+        for (int64_t i = 0; i < 2; i++) {
+            __m512d q = _mm512_cvtps_pd(_mm256_loadu_ps(query + j + 8 * i));
+            __m512d x = _mm512_cvtps_pd(_mm256_loadu_ps(row + j + 8 * i));
+            if (metric == VOISIN_METRIC_L2)
+                sums[i] += (q - x) * (q - x);
+            else
+                sums[i] = _mm512_fmadd_pd(q, x, sums[i]);
+            lengths[i] = _mm512_fmadd_pd(x, x, lengths[i]);
+        }
+    }
+    return vs_measure_rest(metric, query, row, j, dim, fold(sums), fold(lengths));
+}
+
+TARGET static double measure(voisin_metric metric, const float *query, const float *row,
+                             int64_t dim)
+{
+    return VS_BY_METRIC(measure_as, metric, query, row, dim);
 }
 
 static bool usable(void)
@@ -101,9 +172,13 @@ const vs_level vs_level_avx512vnni = {
     .tile_queries = 6,
     .tile_panels = TILE_PANELS,
     .block_bytes = 20 << 10,
+    .narrow = narrow,
     .screen = screen,
+    .seed = seed,
+    .sieve = sieve,
+    .estimate = estimate,
     .sift = vs_sift_avx2,
-    .measure = vs_measure_avx2,
+    .measure = measure,
     .walk = vs_walk_avx2,
 };
 

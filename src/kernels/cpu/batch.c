@@ -8,23 +8,26 @@
 
 /* Tries of a busy query before its thread is taken to be waiting for a core. */
 #define SPINS 1000
+#define FETCH_AHEAD 4
 
 /* Offsets into the scratch. */
 typedef struct layout {
-    size_t each, values, codes, starts, results, workers;
-    size_t worker_bytes; /* A vs_sweep, or while queries are prepared, one of them in float32. */
+    size_t each, singles, doubles, codes, starts, results, workers;
+    size_t worker_bytes;
     size_t end;
 } layout;
 
-static layout lay_out(const voisin_device *device, const vs_scan *scan)
+static layout lay_out(const voisin_device *device, const vs_scan *scan, int64_t slots)
 {
     const voisin_array *stored = &scan->rows->stored;
-    size_t count = (size_t)scan->queries.rows;
+    size_t count = (size_t)slots;
     size_t room = (size_t)vs_best_room(VS_MIN(scan->k, stored->rows));
     int64_t depth = vs_round_up(stored->cols, VS_STEP);
     layout at = {.worker_bytes = vs_sweep_bytes(vs_level_of(device), scan)};
     at.each = vs_size_take(&at.end, count, sizeof(vs_query));
-    at.values = vs_size_take(&at.end, count, (size_t)stored->cols * sizeof(double));
+    at.singles = vs_size_take(&at.end, count, (size_t)stored->cols * sizeof(float));
+    at.doubles = vs_size_take(&at.end, stored->cols < VS_LONG_DIM ? count : 0,
+                              (size_t)stored->cols * sizeof(double));
     at.codes = vs_size_take(&at.end, count, (size_t)depth);
     at.starts = vs_size_take(&at.end, count, (size_t)vs_start_count(depth) * sizeof(uint16_t));
     at.results = vs_size_take(&at.end, count, room * sizeof(vs_result));
@@ -33,48 +36,67 @@ static layout lay_out(const voisin_device *device, const vs_scan *scan)
     return at;
 }
 
-size_t vs_batch_bytes(const voisin_device *device, const vs_scan *scan)
+size_t vs_batch_bytes(const voisin_device *device, const vs_scan *scan, int64_t slots)
 {
-    return lay_out(device, scan).end;
+    return lay_out(device, scan, slots).end;
 }
 
-static void prepare_query(const vs_batch *batch, int64_t q, float *single)
+/* Returns whether the query is finite. */
+static bool read_query(const vs_batch *batch, int64_t q, vs_query *query)
+{
+    const voisin_array *queries = &batch->scan->queries;
+    int64_t dim = batch->dim, row = batch->first + q;
+    if (dim <= VS_WIDE_DIM)
+        return vs_row_to_f64(queries, row, batch->doubles + q * dim);
+    query->values = vs_row_at(queries, row);
+    if (queries->type != VOISIN_TYPE_F32) {
+        query->values = batch->singles + q * dim;
+        vs_row_to_f32(queries, row, batch->singles + q * dim);
+    }
+    for (int64_t j = 0; dim < VS_LONG_DIM && j < dim; j++)
+        batch->doubles[q * dim + j] = query->values[j];
+    if (!batch->rows->screen)
+        return vs_all_finite(query->values, dim);
+    query->bound = vs_narrow_query(&batch->frame, query->values, batch->codes + q * batch->depth,
+                                   batch->starts + q * vs_start_count(batch->depth));
+    return query->bound.intercept < INFINITY || vs_all_finite(query->values, dim);
+}
+
+static void find_norm(const vs_batch *batch, int64_t q, vs_query *query)
+{
+    int64_t dim = batch->dim;
+    double square = dim > VS_WIDE_DIM ? vs_dot(query->values, query->values, dim) : 0;
+    for (int64_t j = q * dim; dim <= VS_WIDE_DIM && j < (q + 1) * dim; j++)
+        square += batch->doubles[j] * batch->doubles[j];
+    query->norm = sqrt(square);
+    if (batch->rows->metric == VOISIN_METRIC_COSINE)
+        query->gain = vs_inverse_norm(square);
+}
+
+void vs_batch_prepare(const vs_batch *batch)
 {
     const vs_scan *scan = batch->scan;
-    vs_query *query = &batch->each[q];
-    double *values = batch->values + q * batch->dim;
-    *query = (vs_query){
-        .cutoff = INFINITY,
-        .gain = 1,
-        .self = scan->exclude_self ? scan->self + q : -1,
-        .best = vs_best_empty(batch->results + q * vs_best_room(batch->kept), batch->kept),
-    };
-    query->finite = batch->dim <= VS_WIDE_DIM ? vs_row_to_f64(&scan->queries, q, values)
-                                              : vs_row_to_f32(&scan->queries, q, single);
-    if (!query->finite)
-        return;
-    for (int64_t j = 0; batch->dim > VS_WIDE_DIM && j < batch->dim; j++)
-        values[j] = single[j];
-    if (batch->rows->metric == VOISIN_METRIC_COSINE)
-        query->gain = vs_query_gain(values, batch->dim);
-    if (batch->rows->screen)
-        query->bound = vs_narrow_query(&batch->frame, single, batch->codes + q * batch->depth,
-                                       batch->starts + q * vs_start_count(batch->depth));
-}
-
-static void prepare_task(void *context, int64_t task, int worker)
-{
-    const vs_batch *batch = context;
-    int64_t first = task * batch->task_queries;
-    for (int64_t q = first; q < VS_MIN(first + batch->task_queries, batch->count); q++)
-        prepare_query(batch, q, (float *)(batch->workers + (size_t)worker * batch->worker_bytes));
+    size_t bytes = vs_array_row_bytes(&scan->queries);
+    for (int64_t q = 0; q < batch->count; q++) {
+        if (q + FETCH_AHEAD < batch->count)
+            vs_row_fetch(&scan->queries, batch->first + q + FETCH_AHEAD, bytes);
+        vs_query *query = &batch->each[q];
+        atomic_init(&query->busy, false);
+        atomic_init(&query->cutoff, INFINITY);
+        query->norm = query->gain = 1;
+        query->self = scan->exclude_self ? scan->self + batch->first + q : -1;
+        query->best = vs_best_empty(batch->results + q * vs_best_room(batch->kept), batch->kept);
+        query->finite = batch->kept > 0 && read_query(batch, q, query);
+        if (query->finite && batch->rows->metric != VOISIN_METRIC_L2)
+            find_norm(batch, q, query);
+    }
 }
 
 void vs_batch_begin(vs_batch *batch, const voisin_device *device, const vs_scan *scan,
-                    void *scratch)
+                    int64_t slots, void *scratch)
 {
     const vs_rows *rows = scan->rows;
-    layout at = lay_out(device, scan);
+    layout at = lay_out(device, scan, slots);
     char *base = scratch;
     *batch = (vs_batch){
         .scan = scan,
@@ -87,42 +109,67 @@ void vs_batch_begin(vs_batch *batch, const voisin_device *device, const vs_scan 
         .depth = vs_round_up(rows->stored.cols, VS_STEP),
         .kept = VS_MIN(scan->k, rows->stored.rows),
         .each = (vs_query *)(base + at.each),
-        .values = (double *)(base + at.values),
+        .singles = (float *)(base + at.singles),
+        .doubles = (double *)(base + at.doubles),
         .codes = (int8_t *)(base + at.codes),
         .starts = (uint16_t *)(base + at.starts),
         .results = (vs_result *)(base + at.results),
         .workers = base + at.workers,
         .worker_bytes = at.worker_bytes,
-        .task_queries = vs_task_items(rows->stored.cols),
     };
-    if (batch->kept == 0)
-        return;
-    if (rows->screen)
+    if (rows->screen && batch->kept > 0)
         batch->frame = vs_screen_frame(batch->level, rows);
-    vs_pool_run(batch->pool, vs_div_up(batch->count, batch->task_queries), prepare_task, batch);
 }
 
-static void seize(vs_query *query)
+vs_batch vs_batch_part(const vs_batch *batch, int64_t first, int64_t count, int64_t slot)
 {
-    for (int tries = 1; atomic_load_explicit(&query->busy, memory_order_relaxed) ||
-                        atomic_exchange_explicit(&query->busy, true, memory_order_acquire);
+    vs_batch part = *batch;
+    part.first = first;
+    part.count = count;
+    part.each += slot;
+    part.singles += slot * part.dim;
+    part.doubles += part.dim < VS_LONG_DIM ? slot * part.dim : 0;
+    part.codes += slot * part.depth;
+    part.starts += slot * vs_start_count(part.depth);
+    part.results += slot * vs_best_room(part.kept);
+    return part;
+}
+
+static void seize(const vs_batch *batch, vs_query *query)
+{
+    for (int tries = 1;
+         batch->shared && (atomic_load_explicit(&query->busy, memory_order_relaxed) ||
+                           atomic_exchange_explicit(&query->busy, true, memory_order_acquire));
          tries = tries % SPINS + 1) {
         if (tries == SPINS)
             sched_yield();
     }
 }
 
-void vs_batch_offer(const vs_batch *batch, vs_query *query, int64_t row, double measure)
+static void release(vs_query *query)
 {
-    double key = measure * query->gain;
-    if (key > vs_query_cutoff(query) || row == query->self)
-        return;
-    int64_t id = vs_id_of(batch->rows, row);
-    if (batch->shared)
-        seize(query);
-    if (vs_best_offer(&query->best, key, id))
-        atomic_store_explicit(&query->cutoff, query->best.cutoff, memory_order_relaxed);
+    atomic_store_explicit(&query->cutoff, query->best.cutoff, memory_order_relaxed);
     atomic_store_explicit(&query->busy, false, memory_order_release);
+}
+
+bool vs_batch_offer(const vs_batch *batch, vs_query *query, int64_t row, double key)
+{
+    if (key > vs_query_cutoff(query) || row == query->self)
+        return false;
+    int64_t id = vs_id_of(batch->rows, row);
+    seize(batch, query);
+    int64_t count = query->best.count;
+    bool taken = vs_best_offer(&query->best, key, id) || query->best.count > count;
+    release(query);
+    return taken;
+}
+
+void vs_batch_settle(const vs_batch *batch, vs_query *query)
+{
+    seize(batch, query);
+    if (query->best.count >= query->best.k)
+        vs_best_cut(&query->best);
+    release(query);
 }
 
 void vs_write_results(const vs_scan *scan, int64_t q, const vs_best *best)
@@ -142,20 +189,40 @@ void vs_write_results(const vs_scan *scan, int64_t q, const vs_best *best)
     }
 }
 
-static void write_task(void *context, int64_t task, int worker)
+void vs_batch_write(const vs_batch *batch)
 {
-    (void)worker;
-    const vs_batch *batch = context;
-    int64_t first = task * batch->task_queries;
-    for (int64_t q = first; q < VS_MIN(first + batch->task_queries, batch->count); q++) {
-        vs_best best = batch->kept > 0 ? batch->each[q].best : (vs_best){0};
-        vs_best_sort(&best);
-        vs_write_results(batch->scan, q, &best);
+    for (int64_t q = 0; q < batch->count; q++) {
+        vs_best_sort(&batch->each[q].best);
+        vs_write_results(batch->scan, batch->first + q, &batch->each[q].best);
     }
 }
 
-void vs_batch_finish(vs_batch *batch)
+static vs_batch part_of_task(const vs_batch *batch, int64_t task)
 {
+    int64_t first = task * batch->task_queries;
+    return vs_batch_part(batch, first, VS_MIN(batch->task_queries, batch->count - first), first);
+}
+
+static void prepare_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    vs_batch part = part_of_task(context, task);
+    vs_batch_prepare(&part);
+}
+
+static void write_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    vs_batch part = part_of_task(context, task);
+    vs_batch_write(&part);
+}
+
+void vs_batch_run(vs_batch *batch, int64_t tasks, vs_task *run, void *context)
+{
+    batch->shared = tasks > 1 && vs_pool_threads(batch->pool) > 1;
+    batch->task_queries = vs_task_items(batch->dim);
+    vs_pool_run(batch->pool, vs_div_up(batch->count, batch->task_queries), prepare_task, batch);
+    vs_pool_run(batch->pool, tasks, run, context);
     batch->task_queries = vs_task_items(8 * batch->kept + 1);
     vs_pool_run(batch->pool, vs_div_up(batch->count, batch->task_queries), write_task, batch);
 }

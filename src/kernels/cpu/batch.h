@@ -10,7 +10,8 @@ typedef struct vs_query {
     bool finite;
     _Atomic bool busy;     /* A thread is changing `best`. */
     _Atomic double cutoff; /* That of `best`, for any thread to read. */
-    double gain;           /* See measure.h. */
+    const float *values;   /* Above VS_WIDE_DIM. */
+    double norm, gain;     /* Unless the metric is l2; see measure.h. */
     int64_t self;          /* The row to pass over, or -1. */
     vs_bound bound;        /* With a screen. */
     vs_best best;
@@ -22,13 +23,15 @@ typedef struct vs_batch {
     const uint32_t *allowed;
     const vs_level *level;
     vs_pool *pool;
-    vs_frame frame; /* With a screen. */
-    int64_t count, dim, depth;
+    vs_frame frame;       /* With a screen. */
+    int64_t first, count; /* Its queries, among those of the scan. */
+    int64_t dim, depth;
     int64_t kept; /* Results that a query can have. */
     bool shared;  /* Several threads may work for one query at once. */
 
     vs_query *each;
-    double *values;   /* [query][dim]. Undefined, like the codes, for one that is not finite. */
+    float *singles;   /* [query][dim], for queries of another type. */
+    double *doubles;  /* [query][dim], for short rows. */
     int8_t *codes;    /* With a screen, as in vs_tile. */
     uint16_t *starts; /* Likewise. */
     vs_result *results;
@@ -37,17 +40,29 @@ typedef struct vs_batch {
     int64_t task_queries;
 } vs_batch;
 
-/* It does not depend on whether the rows have their screen yet. */
-size_t vs_batch_bytes(const voisin_device *device, const vs_scan *scan);
+/* With room for `slots` queries at a time. It does not depend on whether the rows have a screen. */
+size_t vs_batch_bytes(const voisin_device *device, const vs_scan *scan, int64_t slots);
 
+/* A batch of all the queries. Unless there are slots for them all, it is only good for its parts.
+ */
 void vs_batch_begin(vs_batch *batch, const voisin_device *device, const vs_scan *scan,
-                    void *scratch);
+                    int64_t slots, void *scratch);
 
-/* Offers a query one row, with its measure before the gain. */
-void vs_batch_offer(const vs_batch *batch, vs_query *query, int64_t row, double measure);
+/* Some of the queries, in the slots from `slot` on. */
+vs_batch vs_batch_part(const vs_batch *batch, int64_t first, int64_t count, int64_t slot);
 
-/* Writes every query's results. */
-void vs_batch_finish(vs_batch *batch);
+/* Prepares every query, runs the tasks, and writes every query's results. */
+void vs_batch_run(vs_batch *batch, int64_t tasks, vs_task *run, void *context);
+
+/* The first and last of those steps, for a task that has the batch to itself. */
+void vs_batch_prepare(const vs_batch *batch);
+void vs_batch_write(const vs_batch *batch);
+
+/* Offers a query one row, and returns whether it took it. */
+bool vs_batch_offer(const vs_batch *batch, vs_query *query, int64_t row, double key);
+
+/* Lowers a query's cutoff to its k-th row so far, if it has that many. */
+void vs_batch_settle(const vs_batch *batch, vs_query *query);
 
 static inline double vs_query_cutoff(const vs_query *query)
 {

@@ -44,6 +44,8 @@ uint16_t vs_round_to_half(float value);
 void vs_sort_by_label(const int32_t *labels, int64_t first, int64_t count, int64_t groups,
                       int32_t *order, int32_t *offsets);
 
+bool vs_all_finite(const float *values, int64_t count);
+
 /* Write one row of an array as float32 or as float64. False if it is not finite in float32. */
 bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to);
 bool vs_row_to_f64(const voisin_array *from, int64_t row, double *to);

@@ -14,13 +14,15 @@
 #define VS_BLOCK_PANELS 16 /* The most panels in one call of a kernel. */
 #define VS_TILE_QUERIES 6  /* The most queries in one call of any level's screen. */
 
-/* Rows of fewer dimensions than this are short: they are sifted in float64, and never screened. */
+/* Rows of fewer dimensions than this are short: they can be sifted in float64. */
 #define VS_LONG_DIM 16
 
 /* Codes are multiplied a step of 4 dimensions at a time, and summed a span of 128 at a time. */
 #define VS_STEP 4
 #define VS_STEP_BYTES ((size_t)VS_STEP * VS_PANEL_ROWS)
 #define VS_SPAN 128
+
+#define VS_SIEVE_STEP 64 /* Sums are sieved in multiples of this. */
 
 #define VS_STREAM_BYTES 2048 /* How far ahead a kernel that reads one panel at a time looks. */
 
@@ -64,6 +66,8 @@ typedef struct vs_tile {
     const vs_probe *probes;
     const int8_t *codes;    /* [query][depth]. */
     const uint16_t *starts; /* [query][span][lane]: -zero * the lane's sum, modulo 2^16. */
+    float *sums;            /* Usually NULL. Aligned to 64 bytes, like each query's part. */
+    int64_t sums_stride;
 } vs_tile;
 
 /* A block of short rows in float64. */
@@ -85,7 +89,8 @@ typedef struct vs_masks {
  *     D * scale + (query.error * norm + (query.norm * error + (query.inverse * bias + margin)))
  *
  * is negative in float32, fused or not. Writes `panels` masks for each query and nothing else,
- * and returns whether any row was kept. */
+ * and returns whether any row was kept. If the tile has `sums`, it writes each query's sums there
+ * instead, and returns false. */
 typedef bool vs_screen_kernel(const vs_tile *tile, vs_masks *masks);
 
 /* Keeps the rows whose vs_measure_short is at most `cutoff`, after multiplying by `gain` unless
@@ -94,8 +99,33 @@ typedef bool vs_sift_kernel(const vs_columns *rows, const double *query, double 
                             vs_masks *masks);
 
 /* The bits of vs_measure_long. The row may have no more than a float's alignment. */
-typedef double vs_measure_kernel(voisin_metric metric, const double *query, const float *row,
+typedef double vs_measure_kernel(voisin_metric metric, const float *query, const float *row,
                                  int64_t dim);
+
+typedef struct vs_estimate {
+    const float *query, *row;
+    float sum;    /* Of squared differences, or of products. */
+    float square; /* With products, of the row. */
+} vs_estimate;
+
+/* Fills in the sums of rows that are not short. No term goes through more than dim / 8 + 12
+ * roundings. */
+typedef void vs_estimate_kernel(bool l2, int64_t dim, int count, vs_estimate *pairs);
+
+/* See narrow.h. For a vector that has no bound it writes nothing. */
+struct vs_vector;
+struct vs_codes;
+typedef struct vs_narrowed vs_narrow_kernel(const struct vs_vector *from, const vs_format *format,
+                                            const struct vs_codes *to);
+
+/* These two take a multiple of VS_SIEVE_STEP values, aligned to 64 bytes, none of them NaN.
+ *
+ * A floor that, as a rule, `wanted` of the values reach and few more. `room` is as large as they.
+ */
+typedef float vs_seed_kernel(const float *values, int count, int wanted, float *room);
+
+/* Writes the places of the values that reach the floor, in order, and returns how many. */
+typedef int vs_sieve_kernel(const float *values, int count, float floor, uint16_t *places);
 
 /* Leaves the best rows for a finite query of 3 dimensions in `walk->best`, sorted. See tree.h. */
 struct vs_walk;
@@ -108,7 +138,11 @@ typedef struct vs_level {
     int tile_queries;
     int tile_panels; /* Blocks run best in multiples of this, which divides VS_BLOCK_PANELS. */
     int block_bytes; /* Of panels that should stay in the first-level cache. */
+    vs_narrow_kernel *narrow;
     vs_screen_kernel *screen;
+    vs_seed_kernel *seed;
+    vs_sieve_kernel *sieve;
+    vs_estimate_kernel *estimate;
     vs_sift_kernel *sift;
     vs_measure_kernel *measure;
     vs_walk_kernel *walk;
@@ -123,7 +157,7 @@ extern const vs_level vs_level_reference, vs_level_avx2, vs_level_avx512vnni, vs
 
 /* Kernels that higher levels share. */
 vs_sift_kernel vs_sift_avx2;
-vs_measure_kernel vs_measure_reference, vs_measure_avx2;
+vs_measure_kernel vs_measure_reference;
 vs_walk_kernel vs_walk_reference, vs_walk_avx2, vs_walk_neon;
 
 voisin_status vs_cpu_choose_level(voisin_device *device);
@@ -136,6 +170,11 @@ static inline size_t vs_panel_bytes(int64_t depth)
 static inline const vs_panel *vs_panel_at(const vs_panel *first, int64_t depth, int64_t index)
 {
     return (const vs_panel *)((const char *)first + (size_t)index * vs_panel_bytes(depth));
+}
+
+VS_INLINE float *vs_sums_at(const vs_tile *tile, int64_t query, int64_t panel)
+{
+    return tile->sums + query * tile->sums_stride + panel * VS_PANEL_ROWS;
 }
 
 /* Of one query: see vs_tile. */

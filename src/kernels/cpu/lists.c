@@ -76,7 +76,7 @@ typedef struct scan_layout {
 
 static scan_layout lay_out_scan(const voisin_device *device, const vs_scan *scan)
 {
-    scan_layout at = {.end = vs_batch_bytes(device, scan)};
+    scan_layout at = {.end = vs_batch_bytes(device, scan, scan->queries.rows)};
     at.visits = vs_size_take(&at.end, (size_t)scan->queries.rows,
                              (size_t)scan->probes.cols * sizeof(visit));
     at.tallies = vs_size_take(
@@ -115,8 +115,9 @@ static void add_visits(lists_job *job, int64_t first, int64_t end, int64_t *tall
     }
 }
 
-/* A task takes a run of the visits. Where there are too few for that, it takes a slice of each. */
-static void split_visits(lists_job *job)
+/* A task takes a run of the visits. Where there are too few for that, it takes a slice of each.
+ * Returns the number of tasks. */
+static int64_t split_visits(lists_job *job)
 {
     const vs_rows *rows = job->batch.rows;
     int64_t threads = vs_pool_threads(job->batch.pool);
@@ -125,7 +126,7 @@ static void split_visits(lists_job *job)
     int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, repaid);
     job->task_visits = VS_MIN(vs_div_up(job->count, tasks), MOST_TASK_VISITS);
     job->slices = VS_MAX(tasks / TASKS_PER_THREAD / vs_div_up(job->count, job->task_visits), 1);
-    job->batch.shared = threads > 1;
+    return vs_div_up(job->count, job->task_visits) * job->slices;
 }
 
 static void visit_task(void *context, int64_t task, int worker)
@@ -156,16 +157,11 @@ voisin_status vs_cpu_lists_scan(voisin_stream *stream, const vs_scan *scan, vois
     scan_layout at = lay_out_scan(stream->device, scan);
     char *base = vs_range_address(scratch);
     lists_job job = {.visits = (visit *)(base + at.visits)};
-    vs_batch_begin(&job.batch, stream->device, scan, base);
+    vs_batch_begin(&job.batch, stream->device, scan, scan->queries.rows, base);
     if (job.batch.kept > 0) {
         add_visits(&job, 0, VS_MIN(scan->probes.cols, 1), (int64_t *)(base + at.tallies));
         add_visits(&job, 1, scan->probes.cols, (int64_t *)(base + at.tallies));
     }
-    if (job.count > 0) {
-        split_visits(&job);
-        vs_pool_run(job.batch.pool, vs_div_up(job.count, job.task_visits) * job.slices, visit_task,
-                    &job);
-    }
-    vs_batch_finish(&job.batch);
+    vs_batch_run(&job.batch, job.count > 0 ? split_visits(&job) : 0, visit_task, &job);
     return VOISIN_OK;
 }

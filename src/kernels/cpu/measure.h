@@ -57,17 +57,8 @@ VS_INLINE double vs_dot(const float *a, const float *b, int64_t dim)
     return sum;
 }
 
-/* For cosine. */
-VS_INLINE double vs_query_gain(const double *query, int64_t dim)
-{
-    double square = 0;
-    for (int64_t j = 0; j < dim; j++)
-        square += query[j] * query[j];
-    return vs_inverse_norm(square);
-}
-
 /* Adds dimensions `from` to `dim` to the folded sums of terms and of the row's squares. */
-VS_INLINE double vs_measure_rest(voisin_metric metric, const double *query, const float *row,
+VS_INLINE double vs_measure_rest(voisin_metric metric, const float *query, const float *row,
                                  int64_t from, int64_t dim, double sum, double square)
 {
     for (int64_t j = from; j < dim; j++) {
@@ -77,7 +68,7 @@ VS_INLINE double vs_measure_rest(voisin_metric metric, const double *query, cons
     return metric == VOISIN_METRIC_L2 ? sum : sum * vs_row_weight(metric, square);
 }
 
-VS_INLINE double vs_measure_long(voisin_metric metric, const double *query, const float *row,
+VS_INLINE double vs_measure_long(voisin_metric metric, const float *query, const float *row,
                                  int64_t dim)
 {
     double sums[VS_SUMS] = {0}, squares[VS_SUMS] = {0};
@@ -99,6 +90,21 @@ VS_INLINE double vs_measure_short(voisin_metric metric, const double *query, con
     for (int j = 0; j < dim; j++, cell += VS_PANEL_ROWS)
         sum += vs_term(metric, query[j], *cell);
     return metric == VOISIN_METRIC_L2 ? sum : sum * *cell;
+}
+
+/* At most the row's key, from its estimate and the query's norm. docs/cpu.md derives it. */
+VS_INLINE double vs_least_key(voisin_metric metric, const vs_estimate *row, double norm,
+                              int64_t dim)
+{
+    double slack = ((double)dim / 4 + 16) * 0x1p-24, lost = (double)dim * 0x1p-149;
+    if (!(fabsf(row->sum) + row->square < INFINITY))
+        return -INFINITY;
+    if (metric == VOISIN_METRIC_L2)
+        return row->sum * (1 - slack) - lost;
+    double size = norm * sqrt(row->square + lost);
+    if (metric == VOISIN_METRIC_IP)
+        return -(row->sum + lost + slack * size);
+    return row->square > 0x1p-90 && norm > 0 ? -(row->sum + lost) / size - 2 * slack : -INFINITY;
 }
 
 /* Doubles in one panel of vs_columns. */

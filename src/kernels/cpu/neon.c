@@ -21,6 +21,12 @@
 #define DOT_TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
 #endif
 
+#define TARGET
+#define LANES 4
+
+#include "kernels/cpu/floats_choose.h"
+#include "kernels/cpu/floats_narrow.h"
+
 /* Packs 16 comparisons, in order, into a mask. */
 VS_INLINE uint16_t pack(const uint32x4_t kept[4])
 {
@@ -32,7 +38,31 @@ VS_INLINE uint16_t pack(const uint32x4_t kept[4])
         vorrq_u16(vandq_u16(low, vld1q_u16(bits)), vandq_u16(high, vld1q_u16(bits + 8))));
 }
 
-VS_INLINE uint16_t keep(const vs_panel *panel, const vs_probe *probe, const int32x4_t sums[4])
+VS_INLINE void store_bytes(uint8_t *bytes, words all)
+{
+    uint16x4_t halves = vmovn_u32((uint32x4_t)all);
+    uint32_t four = vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
+    memcpy(bytes, &four, sizeof four);
+}
+
+VS_INLINE floats higher(floats a, floats b)
+{
+    return vmaxq_f32(a, b);
+}
+
+VS_INLINE float highest(floats all)
+{
+    return vmaxvq_f32(all);
+}
+
+VS_INLINE unsigned at_least(floats all, float floor)
+{
+    return vaddvq_u32((uint32x4_t)((all >= floor) & (words){1, 2, 4, 8}));
+}
+
+/* Writes the sums, unless `values` is NULL, and returns the mask of the rows that are kept. */
+VS_INLINE uint16_t bound(const vs_panel *panel, const vs_probe *probe, const int32x4_t sums[4],
+                         float *values)
 {
     uint32x4_t kept[4];
     VS_UNROLL
@@ -43,6 +73,8 @@ VS_INLINE uint16_t keep(const vs_panel *panel, const vs_probe *probe, const int3
         value = vfmaq_n_f32(value, vld1q_f32(panel->norm + 4 * i), probe->error);
         value = vfmaq_f32(value, vld1q_f32(panel->scale + 4 * i), vcvtq_f32_s32(sums[i]));
         kept[i] = vcgezq_f32(value);
+        if (values)
+            store(values + 4 * i, value);
     }
     return pack(kept);
 }
@@ -115,8 +147,12 @@ VS_INLINE bool screen_queries(const vs_tile *tile, vs_masks *masks, int queries,
             j += VS_STEP;
         } while (j < depth);
         VS_UNROLL
-        for (int q = 0; q < queries; q++)
-            any |= masks[q].panel[p] = keep(panel, &tile->probes[q], sums[q]);
+        for (int q = 0; q < queries; q++) {
+            if (tile->sums)
+                bound(panel, &tile->probes[q], sums[q], vs_sums_at(tile, q, p));
+            else
+                any |= masks[q].panel[p] = bound(panel, &tile->probes[q], sums[q], NULL);
+        }
     }
     return any;
 }
@@ -211,7 +247,11 @@ const vs_level vs_level_neon = {
     .tile_queries = 4,
     .tile_panels = 1,
     .block_bytes = 20 << 10,
+    .narrow = narrow,
     .screen = screen_widening,
+    .seed = seed,
+    .sieve = sieve,
+    .estimate = estimate,
     .sift = sift,
     .measure = vs_measure_reference,
     .walk = vs_walk_neon,
@@ -224,7 +264,11 @@ const vs_level vs_level_neondot = {
     .tile_queries = 6,
     .tile_panels = 1,
     .block_bytes = 40 << 10,
+    .narrow = narrow,
     .screen = screen_dot,
+    .seed = seed,
+    .sieve = sieve,
+    .estimate = estimate,
     .sift = sift,
     .measure = vs_measure_reference,
     .walk = vs_walk_neon,

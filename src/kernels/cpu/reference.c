@@ -3,6 +3,35 @@
 #include "kernels/cpu/level.h"
 #include "kernels/cpu/measure.h"
 
+#define TARGET
+#define LANES 4
+
+#include "kernels/cpu/floats_choose.h"
+#include "kernels/cpu/floats_narrow.h"
+
+VS_INLINE void store_bytes(uint8_t *bytes, words all)
+{
+    for (int i = 0; i < LANES; i++)
+        bytes[i] = (uint8_t)all[i];
+}
+
+VS_INLINE floats higher(floats a, floats b)
+{
+    words first = a > b;
+    return (floats)(((words)a & first) | ((words)b & ~first));
+}
+
+VS_INLINE float highest(floats all)
+{
+    return VS_MAX(VS_MAX(all[0], all[1]), VS_MAX(all[2], all[3]));
+}
+
+VS_INLINE unsigned at_least(floats all, float floor)
+{
+    words bits = (all >= floor) & (words){1, 2, 4, 8};
+    return (unsigned)(bits[0] | bits[1] | bits[2] | bits[3]);
+}
+
 /* One step of the query is repeated for every row, so that the inner loop is a flat one over the
  * step's 64 bytes, which compilers vectorise. */
 static void multiply(const vs_tile *tile, const vs_panel *panel, const int8_t *query,
@@ -29,16 +58,20 @@ static bool screen(const vs_tile *tile, vs_masks *masks)
             const vs_probe *probe = &tile->probes[q];
             int32_t sums[VS_STEP_BYTES];
             multiply(tile, panel, tile->codes + q * tile->depth, sums);
+            float values[VS_PANEL_ROWS];
             unsigned mask = 0;
             for (size_t r = 0; r < VS_PANEL_ROWS; r++) {
                 const int32_t *parts = sums + r * VS_STEP;
-                float value = probe->inverse * panel->bias[r] + probe->margin;
-                value += probe->norm * panel->error[r];
-                value += probe->error * panel->norm[r];
-                value += (float)(parts[0] + parts[1] + parts[2] + parts[3]) * panel->scale[r];
-                mask |= (unsigned)(value >= 0) << r;
+                values[r] = probe->inverse * panel->bias[r] + probe->margin;
+                values[r] += probe->norm * panel->error[r];
+                values[r] += probe->error * panel->norm[r];
+                values[r] += (float)(parts[0] + parts[1] + parts[2] + parts[3]) * panel->scale[r];
+                mask |= (unsigned)(values[r] >= 0) << r;
             }
-            any |= masks[q].panel[p] = (uint16_t)mask;
+            if (tile->sums)
+                memcpy(vs_sums_at(tile, q, p), values, sizeof values);
+            else
+                any |= masks[q].panel[p] = (uint16_t)mask;
         }
     }
     return any;
@@ -62,8 +95,7 @@ static bool sift(const vs_columns *rows, const double *query, double gain, doubl
     return any;
 }
 
-double vs_measure_reference(voisin_metric metric, const double *query, const float *row,
-                            int64_t dim)
+double vs_measure_reference(voisin_metric metric, const float *query, const float *row, int64_t dim)
 {
     return VS_BY_METRIC(vs_measure_long, metric, query, row, dim);
 }
@@ -80,7 +112,11 @@ const vs_level vs_level_reference = {
     .tile_queries = VS_TILE_QUERIES,
     .tile_panels = 1,
     .block_bytes = 16 << 10,
+    .narrow = narrow,
     .screen = screen,
+    .seed = seed,
+    .sieve = sieve,
+    .estimate = estimate,
     .sift = sift,
     .measure = vs_measure_reference,
     .walk = vs_walk_reference,

@@ -12,8 +12,10 @@
 #define TASK_COLUMNS 256
 #define FETCH_AHEAD 8
 
-/* Narrowing a row costs about as much as measuring it against this many queries. */
+/* Narrowing a row costs about as much as screening it saves this many queries. */
 #define FEWEST_QUERIES 10
+#define FEWEST_QUERIES_IF_SHORT 100
+#define FEWEST_SHORT_ROWS 128
 
 typedef struct header {
     double scale;
@@ -45,14 +47,16 @@ size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int
 {
     (void)device;
     int64_t dim = rows->stored.cols, capacity = rows->capacity;
-    if (dim < VS_LONG_DIM || queries < FEWEST_QUERIES)
+    bool is_short = dim < VS_LONG_DIM;
+    if (dim <= VS_WIDE_DIM || queries < (is_short ? FEWEST_QUERIES_IF_SHORT : FEWEST_QUERIES))
         return 0;
     size_t panels = vs_size_mul((size_t)vs_div_up(capacity, VS_PANEL_ROWS),
                                 vs_panel_bytes(vs_round_up(dim, VS_STEP)));
     size_t bytes = vs_size_add(header_bytes(dim), panels);
-    /* A few rows would not fill a panel, and an index is to stay under 1.6 times its rows. */
+    /* A few rows would not fill a panel, and an index of long rows is to stay under 1.6 times them.
+     */
     size_t raw = vs_size_mul((size_t)capacity, (size_t)dim * sizeof(float));
-    if (bytes >= raw / 5 * 3)
+    if (is_short ? capacity < FEWEST_SHORT_ROWS : bytes >= raw / 5 * 3)
         return 0;
     return rows->centroids ? header_bytes(dim) : bytes;
 }
@@ -60,7 +64,7 @@ size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int
 vs_frame vs_screen_frame(const vs_level *level, const vs_rows *rows)
 {
     const header *head = rows->screen->address;
-    return (vs_frame){&level->format, rows->metric, rows->stored.cols, head->centre, head->scale};
+    return (vs_frame){level, rows->metric, rows->stored.cols, head->centre, head->scale};
 }
 
 const vs_panel *vs_screen_panels(const vs_rows *rows)

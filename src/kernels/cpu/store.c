@@ -16,7 +16,7 @@ typedef struct store_job {
     int64_t task_rows;
 } store_job;
 
-static bool all_finite(const float *values, int64_t count)
+bool vs_all_finite(const float *values, int64_t count)
 {
     int bad = 0;
     for (int64_t j = 0; j < count; j++)
@@ -50,7 +50,7 @@ static bool convert(voisin_type type, const void *from, int64_t count, float *re
         for (int64_t j = 0; j < count; j++)
             to[j] = ((const int8_t *)from)[j];
     }
-    return all_finite(to, count);
+    return vs_all_finite(to, count);
 }
 
 bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to)
@@ -72,7 +72,7 @@ static bool check_row(const voisin_array *from, int64_t row)
 {
     const char *values = vs_row_at(from, row);
     if (from->type == VOISIN_TYPE_F32)
-        return all_finite((const float *)values, from->cols);
+        return vs_all_finite((const float *)values, from->cols);
     size_t size = voisin_type_size(from->type);
     for (int64_t j = 0; j < from->cols; j += PIECE) {
         float piece[PIECE];

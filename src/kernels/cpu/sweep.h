@@ -9,7 +9,7 @@
 
 typedef struct vs_sweep vs_sweep;
 
-/* Of one thread's state: a multiple of 256, and at least a row of float32. */
+/* Of one thread's state: a multiple of 256. */
 size_t vs_sweep_bytes(const vs_level *level, const vs_scan *scan);
 
 /* The most queries in a group. */
@@ -17,6 +17,9 @@ int64_t vs_sweep_queries(int64_t dim);
 
 /* Rows that the loop holds in cache while the queries pass: a number of whole panels. */
 int64_t vs_sweep_block(const vs_batch *batch);
+
+/* How many of these rows a sweep is best begun with, in one run: whole panels, perhaps none. */
+int64_t vs_sweep_opening(const vs_batch *batch, int64_t rows);
 
 /* With an empty group. */
 vs_sweep *vs_sweep_begin(const vs_batch *batch, int worker);

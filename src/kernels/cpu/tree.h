@@ -57,6 +57,8 @@ typedef struct vs_tree_parts {
     int top;
     vs_node *levels[VS_TREE_LEVELS];
     int64_t first;
+    /* Optional: for each node, counted from the first, a bit for each child with an allowed row. */
+    uint8_t *live;
     int32_t *order; /* Counted from `first`. If it begins with -1: the rows' own. */
 } vs_tree_parts;
 
@@ -65,6 +67,7 @@ typedef struct vs_walk {
     const vs_tree_parts *trees;
     int first_tree, end_tree;
     const uint32_t *allowed;
+    int64_t refused;                 /* Counts the rows that were near enough, but not allowed. */
     double ceiling;                  /* No row with a rounded key above this is wanted. */
     int64_t starts[VS_MAX_SEGMENTS]; /* The node of level 0 where the last query began, or 0. */
     bool small_ids;                  /* All are below 2^VS_TAG_BITS. */
@@ -105,6 +108,12 @@ vs_cloud vs_cloud_order(vs_pool *pool, const voisin_array *rows, const int32_t *
                         int64_t first_id, void *leaves);
 
 vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type);
+
+/* Of trees over this many rows in all, at most. */
+size_t vs_tree_node_count(int64_t rows);
+
+/* Fills `tree->live`, and returns where it ends. */
+uint8_t *vs_tree_mark(vs_pool *pool, const vs_tree_parts *tree, const uint32_t *allowed);
 
 bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
                       bool built);

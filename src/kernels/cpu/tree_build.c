@@ -8,6 +8,7 @@
 typedef struct build_job {
     vs_tree_parts tree;
     int level;
+    const uint32_t *allowed; /* When marking. */
 } build_job;
 
 /* Level -1 is the leaves. */
@@ -221,4 +222,49 @@ voisin_status vs_cpu_tree_build(voisin_stream *stream, const vs_rows *rows, cons
         vs_pool_run(pool, vs_div_up(level_size(tree->count, job.level), TASK_NODES), cell_task,
                     &job);
     return VOISIN_OK;
+}
+
+size_t vs_tree_node_count(int64_t rows)
+{
+    return (size_t)(rows / VS_LEAF_POINTS / (VS_NODE_CHILDREN - 1)) +
+           (size_t)VS_MAX_SEGMENTS * VS_TREE_LEVELS;
+}
+
+static bool is_live(const build_job *job, int64_t child)
+{
+    const vs_tree_parts *tree = &job->tree;
+    if (job->level > 0)
+        return tree->live[tree->levels[job->level - 1] - tree->levels[0] + child];
+    const vs_leaf *leaf = vs_leaf_at(&tree->cloud, child);
+    for (int64_t i = 0; i < VS_MIN(VS_LEAF_POINTS, tree->cloud.count - child * VS_LEAF_POINTS);
+         i++) {
+        if (vs_set_has(job->allowed, vs_tree_row(tree, leaf->ids[i])))
+            return true;
+    }
+    return false;
+}
+
+static void mark_task(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const build_job *job = context;
+    const vs_tree_parts *tree = &job->tree;
+    uint8_t *live = tree->live + (tree->levels[job->level] - tree->levels[0]);
+    int64_t first = task * TASK_NODES * VS_NODE_CHILDREN;
+    int64_t end = VS_MIN(first + (int64_t)TASK_NODES * VS_NODE_CHILDREN,
+                         level_size(tree->cloud.count, job->level - 1));
+    for (int64_t child = first; child < end; child++) {
+        int bit = (int)(child % VS_NODE_CHILDREN);
+        live[child / VS_NODE_CHILDREN] =
+            (uint8_t)((bit ? live[child / VS_NODE_CHILDREN] : 0) | is_live(job, child) << bit);
+    }
+}
+
+uint8_t *vs_tree_mark(vs_pool *pool, const vs_tree_parts *tree, const uint32_t *allowed)
+{
+    build_job job = {*tree, 0, allowed};
+    for (; job.level <= tree->top; job.level++)
+        vs_pool_run(pool, vs_div_up(level_size(tree->cloud.count, job.level), TASK_NODES),
+                    mark_task, &job);
+    return tree->live + (tree->levels[tree->top] - tree->levels[0]) + 1;
 }

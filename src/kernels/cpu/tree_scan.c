@@ -8,9 +8,15 @@
 #define CUT_COST 100
 #define SPLIT_COST 12
 
+/* Marking the nodes that have allowed rows costs about as much as finding a result, and as refusing
+ * a row, for each so many rows. */
+#define ROWS_PER_RESULT 64
+#define ROWS_PER_REFUSAL 4
+#define REFUSALS_PER_REPORT 256
+
 /* Offsets into the scratch. */
 typedef struct layout {
-    size_t queries, lists, list_bytes, end;
+    size_t queries, lists, list_bytes, live, end;
 } layout;
 
 typedef struct search_job {
@@ -22,6 +28,7 @@ typedef struct search_job {
     char *lists;
     size_t list_bytes;
     int64_t task_queries;
+    _Atomic int64_t patience; /* Rows that walks may yet refuse before they are given up. */
 } search_job;
 
 static int64_t bit_length(int64_t count)
@@ -55,6 +62,8 @@ static layout lay_out(const vs_scan *scan, int threads)
                  sizeof(vs_result));
     at.queries = vs_size_take(&at.end, vs_cloud_bytes(VOISIN_TYPE_F64, ordered), 1);
     at.lists = vs_size_take(&at.end, (size_t)threads, at.list_bytes);
+    at.live = vs_size_take(&at.end,
+                           scan->allowed.size ? vs_tree_node_count(scan->rows->stored.rows) : 0, 1);
     return at;
 }
 
@@ -125,8 +134,10 @@ static void merge_trees(const search_job *job, vs_walk *walk, const double *quer
 
 static void search_task(void *context, int64_t task, int worker)
 {
-    const search_job *job = context;
+    search_job *job = context;
     const vs_scan *scan = job->scan;
+    if (job->patience < 0)
+        return;
     vs_result *list = (vs_result *)(job->lists + (size_t)worker * job->list_bytes);
     vs_walk walk = {
         .trees = job->trees,
@@ -163,7 +174,20 @@ static void search_task(void *context, int64_t task, int worker)
             write_others(scan, row, walk.best);
         else
             vs_write_results(scan, row, named ? &merged : &walk.best);
+        if (walk.refused >= REFUSALS_PER_REPORT) {
+            if (atomic_fetch_sub(&job->patience, walk.refused) < walk.refused)
+                return;
+            walk.refused = 0;
+        }
     }
+}
+
+/* Returns whether every query was answered. */
+static bool search_all(vs_pool *pool, search_job *job, int64_t patience)
+{
+    job->patience = patience;
+    vs_pool_run(pool, vs_div_up(job->queries.count, job->task_queries), search_task, job);
+    return job->patience >= 0;
 }
 
 voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
@@ -184,6 +208,18 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
     job.queries = scan->own ? job.trees[0].cloud
                             : vs_cloud_order(pool, &scan->queries, NULL, 0, base + at.queries);
     job.task_queries = vs_task_items(VS_LEAF_POINTS * (job.kept + 2));
-    vs_pool_run(pool, vs_div_up(job.queries.count, job.task_queries), search_task, &job);
+    /* Without marks, a walk may cross any number of rows that are not allowed. A few queries try
+     * that first, as making the marks reads every row. */
+    const uint32_t *allowed = vs_set_words(scan->allowed);
+    bool few = job.queries.count < rows->stored.rows / ROWS_PER_RESULT / job.kept;
+    int64_t patience = job.queries.count > 1 ? rows->stored.rows / ROWS_PER_REFUSAL : INT64_MAX;
+    if (allowed && few && search_all(pool, &job, patience))
+        return VOISIN_OK;
+    uint8_t *live = (uint8_t *)base + at.live;
+    for (int i = 0; allowed && i < rows->segment_count; i++) {
+        job.trees[i].live = live;
+        live = vs_tree_mark(pool, &job.trees[i], allowed);
+    }
+    search_all(pool, &job, INT64_MAX);
     return VOISIN_OK;
 }

@@ -39,6 +39,7 @@ typedef struct walker {
     lanes ranks[MOST_HELD];
     const double *point;
     const uint32_t *allowed;
+    int64_t refused;
     vs_best *best;
 } walker;
 
@@ -82,8 +83,10 @@ TARGET VS_INLINE void visit_leaf(walker *w, const vs_tree_parts *tree, const vs_
 
     for (; hits; hits &= hits - 1) {
         int i = __builtin_ctz(hits);
-        if (w->allowed && !vs_set_has(w->allowed, vs_tree_row(tree, leaf->ids[i])))
+        if (w->allowed && !vs_set_has(w->allowed, vs_tree_row(tree, leaf->ids[i]))) {
+            w->refused++;
             continue;
+        }
         if (held) {
             insert(w, held, splat(ranks[i]));
         } else if (vs_best_offer(w->best, vs_rank_key(ranks[i]), leaf->ids[i])) {
@@ -95,7 +98,17 @@ TARGET VS_INLINE void visit_leaf(walker *w, const vs_tree_parts *tree, const vs_
         w->limit = splat_last(w->ranks[held - 1]);
 }
 
-TARGET VS_INLINE void rank_children(const walker *w, const vs_node *node, int held, double *ranks)
+/* Raises one child's rank to infinity. A load that follows a narrower store would stall. */
+TARGET VS_INLINE void strike_out(double *ranks, int64_t child)
+{
+    static const double window[2 * VS_NODE_CHILDREN] = {[VS_NODE_CHILDREN] = INFINITY};
+    VS_UNROLL
+    for (int i = 0; i < VS_NODE_CHILDREN; i += LANES)
+        store(ranks + i, higher(load(ranks + i), load(window + VS_NODE_CHILDREN - child + i)));
+}
+
+TARGET VS_INLINE void rank_children(const walker *w, const vs_tree_parts *tree, const vs_node *node,
+                                    int held, double *ranks)
 {
     static const uint64_t numbers[VS_NODE_CHILDREN] = {0, 1, 2, 3, 4, 5, 6, 7};
     VS_UNROLL
@@ -109,15 +122,9 @@ TARGET VS_INLINE void rank_children(const walker *w, const vs_node *node, int he
         }
         store(ranks + i, join(tag(sum, node->ids + i, tag_shift(held), ~CHILD_BITS), numbers + i));
     }
-}
-
-/* Raises one child's rank to infinity. A load that follows a narrower store would stall. */
-TARGET VS_INLINE void strike_out(double *ranks, int64_t child)
-{
-    static const double window[2 * VS_NODE_CHILDREN] = {[VS_NODE_CHILDREN] = INFINITY};
-    VS_UNROLL
-    for (int i = 0; i < VS_NODE_CHILDREN; i += LANES)
-        store(ranks + i, higher(load(ranks + i), load(window + VS_NODE_CHILDREN - child + i)));
+    for (unsigned dead = tree->live ? (uint8_t)~tree->live[node - tree->levels[0]] : 0; dead;
+         dead &= dead - 1)
+        strike_out(ranks, __builtin_ctz(dead));
 }
 
 /* The child of lowest rank, which is struck out; or -1 if none can hold a row that enters. */
@@ -166,7 +173,7 @@ TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_parts *tree, int64_t *s
     int level = 0;
     for (; level < tree->top && depth_in_cell(&tree->levels[level][index], w->point) < 0; level++)
         index /= VS_NODE_CHILDREN;
-    rank_children(w, &tree->levels[level][index], held, ranks[level]);
+    rank_children(w, tree, &tree->levels[level][index], held, ranks[level]);
 
     bool started = false;
     for (int reached = level;;) {
@@ -183,13 +190,14 @@ TARGET VS_INLINE void walk_tree(walker *w, const vs_tree_parts *tree, int64_t *s
         } else if (child >= 0) {
             index = index * VS_NODE_CHILDREN + (uint64_t)child;
             level--;
-            rank_children(w, &tree->levels[level][index], held, ranks[level]);
+            rank_children(w, tree, &tree->levels[level][index], held, ranks[level]);
         } else if (level < reached) {
             index /= VS_NODE_CHILDREN;
             level++;
         } else if (level < tree->top && !is_walled_in(w, &tree->levels[level][index])) {
             reached = ++level;
-            rank_children(w, &tree->levels[level][index / VS_NODE_CHILDREN], held, ranks[level]);
+            rank_children(w, tree, &tree->levels[level][index / VS_NODE_CHILDREN], held,
+                          ranks[level]);
             strike_out(ranks[level], (int64_t)(index % VS_NODE_CHILDREN));
             index /= VS_NODE_CHILDREN;
         } else {
@@ -239,6 +247,7 @@ TARGET VS_INLINE void walk_trees_as(vs_walk *walk, const double *query, int held
                        : VS_RANK_LIMIT;
     w.limit = splat(limit);
     w.allowed = walk->allowed;
+    w.refused = 0;
     w.best = best;
     VS_UNROLL
     for (int axis = 0; axis < VS_AXES; axis++)
@@ -250,6 +259,7 @@ TARGET VS_INLINE void walk_trees_as(vs_walk *walk, const double *query, int held
 
     for (int i = walk->first_tree; i < walk->end_tree; i++)
         walk_tree(&w, &walk->trees[i], &walk->starts[i], held);
+    walk->refused += w.refused;
 
     if (held)
         list_ranks(&w, held, limit, best);

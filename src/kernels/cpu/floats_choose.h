@@ -1,0 +1,109 @@
+/* The bodies of each level's `estimate`, `seed` and `sieve`, which choose the rows to measure. */
+#ifndef VS_KERNELS_CPU_FLOATS_CHOOSE_H
+#define VS_KERNELS_CPU_FLOATS_CHOOSE_H
+
+#include <float.h>
+
+#include "kernels/cpu/floats.h"
+
+TARGET VS_INLINE void add_terms(bool l2, floats query, floats row, floats *sum, floats *square)
+{
+    *sum += l2 ? (query - row) * (query - row) : query * row;
+    *square += row * row;
+}
+
+/* The last vector ends with the row, and may overlap the one before. */
+TARGET VS_INLINE void estimate_as(bool l2, int64_t dim, vs_estimate *pair)
+{
+    const float *query = pair->query, *row = pair->row;
+    floats sums[4] = {0}, lengths[4] = {0};
+    int64_t j = 0, last = dim - LANES;
+    for (; j + (int64_t)3 * LANES <= last; j += (int64_t)4 * LANES) {
+        VS_UNROLL
+        for (int64_t i = 0; i < 4; i++)
+            add_terms(l2, load(query + j + i * LANES), load(row + j + i * LANES), &sums[i],
+                      &lengths[i]);
+    }
+    for (; j <= last; j += LANES)
+        add_terms(l2, load(query + j), load(row + j), &sums[0], &lengths[0]);
+    if (j < dim)
+        add_terms(l2, keep_last(load(query + last), (int)(dim - j)),
+                  keep_last(load(row + last), (int)(dim - j)), &sums[1], &lengths[1]);
+    pair->sum = fold_floats((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    pair->square = l2 ? 0 : fold_floats((lengths[0] + lengths[1]) + (lengths[2] + lengths[3]));
+}
+
+TARGET static void estimate(bool l2, int64_t dim, int count, vs_estimate *pairs)
+{
+    for (int i = 0; l2 && i < count; i++)
+        estimate_as(true, dim, &pairs[i]);
+    for (int i = 0; !l2 && i < count; i++)
+        estimate_as(false, dim, &pairs[i]);
+}
+
+/* A seed is found among the maxima of a few groups for each wanted value, which seldom has two of
+ * the highest. They are dealt out in turn, so that a maximum is taken across vectors. */
+#define GROUPS_PER_VALUE 4
+#define BISECTIONS 24
+
+TARGET static float seed(const float *values, int count, int wanted, float *peaks)
+{
+    enum {
+        RUN = VS_SIEVE_STEP / LANES
+    };
+    int groups = VS_MIN((wanted * GROUPS_PER_VALUE + VS_SIEVE_STEP - 1) & -VS_SIEVE_STEP, count);
+    floats top = load(values), bottom = {0}; /* Negated, and without -infinity. */
+    for (int first = 0; first < groups; first += VS_SIEVE_STEP) {
+        floats most[RUN];
+        VS_UNROLL
+        for (int64_t i = 0; i < RUN; i++)
+            most[i] = load(values + first + i * LANES);
+        for (int at = first + groups; at < count; at += groups) {
+            VS_UNROLL
+            for (int64_t i = 0; i < RUN; i++)
+                most[i] = higher(most[i], load(values + at + i * LANES));
+        }
+        VS_UNROLL
+        for (int64_t i = 0; i < RUN; i++) {
+            store(peaks + first + i * LANES, most[i]);
+            top = higher(top, most[i]);
+            bottom = higher(bottom, (floats)((words)-most[i] & (most[i] >= -FLT_MAX)));
+        }
+    }
+    float high = highest(top), low = -highest(bottom);
+    if (wanted == 1)
+        return high;
+    for (int turn = 0; turn < BISECTIONS; turn++) {
+        float middle = low / 2 + high / 2;
+        int above = 0;
+        for (int i = 0; i < groups; i++)
+            above += peaks[i] >= middle;
+        if (above >= wanted && above <= wanted + wanted / 8)
+            return middle;
+        low = above >= wanted ? middle : low;
+        high = above >= wanted ? high : middle;
+    }
+    return low;
+}
+
+TARGET static int sieve(const float *values, int count, float floor, uint16_t *places)
+{
+    int found = 0;
+    for (int first = 0; first < count; first += VS_SIEVE_STEP) {
+        floats most = load(values + first);
+        VS_UNROLL
+        for (int at = LANES; at < VS_SIEVE_STEP; at += LANES)
+            most = higher(most, load(values + first + at));
+        if (!at_least(most, floor))
+            continue;
+        uint64_t kept = 0;
+        VS_UNROLL
+        for (int at = 0; at < VS_SIEVE_STEP; at += LANES)
+            kept |= (uint64_t)at_least(load(values + first + at), floor) << at;
+        for (; kept; kept &= kept - 1)
+            places[found++] = (uint16_t)(first + __builtin_ctzll(kept));
+    }
+    return found;
+}
+
+#endif
