@@ -77,6 +77,9 @@ typedef struct vs_screen {
     double *centre;
     void *narrow;
     float *bias, *width;
+    /* Set where float16 codes are multiplied as they are stored, in place of a narrow copy. A row's
+     * product is then gain * (query . code + query . (centroid - centre)). */
+    float *gain;
     void *sample;       /* A second copy of some rows, dealt out over `sample_tiles` tiles. */
     float *sample_bias; /* Their bias - width. */
     int32_t tile_rows;
@@ -165,6 +168,7 @@ typedef struct vs_batch_args {
     void *slots;
     int32_t *slot_counts;
     int32_t slot_count, slot_room, most_slices, plain_groups;
+    int32_t together; /* Queries in one item of work. */
 } vs_batch_args;
 
 /* One pass of narrow queries over narrow rows: a sample's writes maxima, a scan's candidates. */

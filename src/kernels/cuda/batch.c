@@ -29,6 +29,7 @@ bool vs_cuda_batch(const voisin_device *device, const vs_scan *scan, vs_batch_ar
 
 void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes)
 {
+    args->together = VS_PLAIN_QUERIES;
     args->slot_room = (int32_t)vs_list_room(args->keep, 32);
     /* A slice repays finding its own k-th best, unless a hint has given it that. */
     int64_t shortest = (args->hinted ? 1 : 4) * (int64_t)VS_MAX(args->keep, VS_PLAIN_ROWS);

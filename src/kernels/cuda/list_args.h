@@ -1,7 +1,10 @@
 /* What the host code and the kernels that scan IVF lists agree on.
  *
  * A segment is its rows' positions sorted by list, and where each list begins. A list's members are
- * those of each segment in turn. A pair is a query and one list that it probes. */
+ * those of each segment in turn. A pair is a query and one list that it probes.
+ *
+ * Flat float16 codes go the same way. They have no segments and no probes: the rows are dealt out
+ * to the lists in turn, and each query looks in all. */
 #ifndef VS_KERNELS_CUDA_LIST_ARGS_H
 #define VS_KERNELS_CUDA_LIST_ARGS_H
 
@@ -9,8 +12,8 @@
 
 enum {
     VS_ROUND_ROWS = 1024, /* Members that a group looks up at a time. */
-    VS_ROUND_HITS = 512,  /* Candidates that it holds back, to write them together. */
-    VS_ROUND_BYTES = 16 + 4 * VS_PICKED_TILE + 8 * VS_ROUND_ROWS + 8 * VS_ROUND_HITS,
+    VS_ROUND_HITS = 256,  /* Candidates that it holds back, to write them together. */
+    VS_ROUND_BYTES = 16 + 8 * VS_PICKED_TILE + 12 * VS_ROUND_ROWS + 8 * VS_ROUND_HITS,
 };
 
 typedef struct vs_shelf {

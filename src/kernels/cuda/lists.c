@@ -9,6 +9,9 @@
 #define ROOM_PER_RESULT 6
 /* Up to this many queries end sooner without the screen and its launches. */
 #define FEW_QUERIES 2
+/* Flat codes are dealt out to this many lists: a prime, which no likely period of theirs divides.
+ */
+#define DEALT_LISTS 61
 #define MOST_SPLITS 64
 #define MOST_SLOT_BYTES ((int64_t)8 << 20)
 
@@ -48,6 +51,7 @@ voisin_status vs_cuda_lists_build(voisin_stream *stream, const vs_rows *rows,
 /* A short list of results is in shared memory, so each slice can have its own. */
 static void plan_plain(vs_batch_args *batch)
 {
+    batch->together = 1;
     batch->plain_groups *= 2;
     batch->slot_room = VS_MAX(batch->keep, 1);
     batch->most_slices = vs_cuda_list_bytes(batch) ? VS_THREADS : 1;
@@ -92,10 +96,12 @@ static int64_t plan_items(vs_list_args *args, int groups)
 static size_t make_plan(const voisin_device *device, const vs_scan *scan, bool screened,
                         char *start, vs_list_args *args)
 {
+    const vs_rows *centroids = scan->rows->centroids;
+    int64_t dealt = VS_MIN(scan->rows->stored.rows / VS_ROUND_ROWS + 1, DEALT_LISTS);
     *args = (vs_list_args){
-        .probes = scan->probes.data,
-        .lists = (int32_t)scan->rows->centroids->stored.rows,
-        .nprobe = (int32_t)scan->probes.cols,
+        .probes = centroids ? scan->probes.data : NULL,
+        .lists = (int32_t)(centroids ? centroids->stored.rows : dealt),
+        .nprobe = (int32_t)(centroids ? scan->probes.cols : dealt),
     };
     vs_batch_args *batch = &args->batch;
     int64_t pairs = scan->queries.rows * args->nprobe;
@@ -143,9 +149,10 @@ static void launch_screen(vs_launches *launches, vs_list_args *args)
 voisin_status vs_cuda_lists_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
     const vs_rows *rows = scan->rows;
-    bool few = scan->queries.rows <= FEW_QUERIES && !(stream->device->path & VS_PATH_FORCED) &&
+    bool few = rows->centroids && scan->queries.rows <= FEW_QUERIES &&
+               !(stream->device->path & VS_PATH_FORCED) &&
                vs_list_room(VS_MIN(scan->k, rows->stored.rows), VS_THREADS) <= VS_SHARED_ENTRIES;
-    bool screened = rows->screen && rows->segment_count && !few;
+    bool screened = rows->screen && rows->stored.rows && !few;
     vs_list_args args;
     make_plan(stream->device, scan, screened, vs_range_address(scratch), &args);
     for (; args.shelf_count < rows->segment_count; args.shelf_count++) {

@@ -12,6 +12,7 @@
     X(VS_FIT_CENTRE, vs_fit_centre, VS_THREADS, false)                                             \
     X(VS_FIT_SCALE, vs_fit_scale, VS_THREADS, false)                                               \
     X(VS_NARROW_ROWS, vs_narrow_rows, VS_THREADS, false)                                           \
+    X(VS_BOUND_CODES, vs_bound_codes, VS_THREADS, false)                                           \
     X(VS_PREPARE, vs_prepare, VS_THREADS, false)                                                   \
     X(VS_THRESHOLD, vs_threshold, VS_THREADS, false)                                               \
     X(VS_FINISH, vs_finish, VS_THREADS, false)                                                     \

@@ -55,8 +55,12 @@ static vs_base without_screen(const vs_rows *rows)
 static size_t place_screen(char *start, const vs_rows *rows, vs_base *base)
 {
     size_t end = 0;
-    base->screen = vs_cuda_carve_screen(start, &end, base, rows->capacity,
-                                        rows->centroids ? 1 : VS_ROW_TILE, !rows->centroids);
+    bool codes = vs_cuda_reads_codes(rows), picked = codes || rows->centroids;
+    vs_base copied = {.dim = base->dim, .chunks = codes ? 0 : base->chunks};
+    base->screen = vs_cuda_carve_screen(start, &end, &copied, rows->capacity,
+                                        picked ? 1 : VS_ROW_TILE, !picked);
+    if (codes)
+        base->screen.gain = vs_cuda_carve(start, &end, rows->capacity, sizeof(float));
     return end;
 }
 
@@ -70,7 +74,8 @@ vs_base vs_cuda_base(const vs_rows *rows)
 
 size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries)
 {
-    int path = rows->centroids ? vs_cuda_matrix_path(device) : device->path & ~VS_PATH_FORCED;
+    bool picked = rows->centroids || vs_cuda_reads_codes(rows);
+    int path = picked ? vs_cuda_matrix_path(device) : device->path & ~VS_PATH_FORCED;
     /* In so few dimensions neighbours are closer than float16 can tell. */
     if (rows->stored.cols <= VS_WIDE_DIM || path == VS_PATH_PLAIN)
         return 0;
@@ -95,7 +100,8 @@ void vs_launch_narrow(vs_launches *launches, const vs_base *base, int64_t first)
     int64_t tiles = VS_MAX(base->screen.tiles, (int64_t)base->screen.sample_tiles * VS_SAMPLE_RUN);
     vs_derive_args args = {
         .base = *base, .first = first, .end = first ? base->count : tiles * VS_ROW_TILE};
-    vs_launch_threads(launches, VS_NARROW_ROWS, (args.end - first) * VS_NARROW_LANES, &args);
+    vs_launch_threads(launches, base->screen.gain ? VS_BOUND_CODES : VS_NARROW_ROWS,
+                      (args.end - first) * VS_NARROW_LANES, &args);
 }
 
 voisin_status vs_cuda_derive(voisin_stream *stream, const vs_rows *rows, int64_t first)

@@ -20,6 +20,12 @@ static inline void *vs_cuda_address(voisin_range range)
 /* Lays out the next part of a buffer, like vs_size_take. `start` is NULL when only measuring. */
 void *vs_cuda_carve(char *start, size_t *end, int64_t count, size_t size);
 
+/* Whether the matrix units can take the stored rows as they are. */
+static inline bool vs_cuda_reads_codes(const vs_rows *rows)
+{
+    return rows->stored.type == VOISIN_TYPE_F16 && rows->stored.cols % VS_CHUNK_DIMS == 0;
+}
+
 vs_base vs_cuda_base(const vs_rows *rows);
 
 /* Lays out the next part of a buffer as a screen whose tiles have `tile_rows` rows. */

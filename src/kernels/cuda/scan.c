@@ -95,9 +95,15 @@ static plan make_plan(const voisin_device *device, const vs_scan *scan, char *st
     return batch;
 }
 
+static bool goes_by_lists(const vs_scan *scan)
+{
+    return scan->rows->screen && vs_cuda_reads_codes(scan->rows);
+}
+
 size_t vs_cuda_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
-    return make_plan(device, scan, NULL).bytes;
+    return goes_by_lists(scan) ? vs_cuda_lists_scan_bytes(device, scan)
+                               : make_plan(device, scan, NULL).bytes;
 }
 
 /* How one of the screens is launched. */
@@ -209,6 +215,8 @@ static void launch_screen(vs_launches *launches, plan *batch)
 
 voisin_status vs_cuda_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
+    if (goes_by_lists(scan))
+        return vs_cuda_lists_scan(stream, scan, scratch);
     plan batch = make_plan(stream->device, scan, vs_range_address(scratch));
     vs_batch_args *args = &batch.args;
     int64_t prepared = args->narrow ? vs_round_up(args->count, VS_TENSOR_QUERIES) : args->count;

@@ -40,8 +40,10 @@ INLINE double key_of_own(const vs_batch_args &batch, int query, int row)
     unsigned all = __ballot_sync(ALL_LANES, row >= 0);
     int rank = lanes_before(all), count = __popc(all);
     double own = 0;
+#pragma unroll 1
     for (int first = 0; first < count; first += together) {
-        int holder = __fns(all, 0, min(first + lane_id() / lanes, count - 1) + 1);
+        int wanted = min(first + lane_id() / lanes, count - 1);
+        int holder = first_where(31, [&](int lane) { return __popc(all << (31 - lane)) > wanted; });
         double key = exact_key(batch, query, __shfl_sync(ALL_LANES, row, holder));
         key = __shfl_sync(ALL_LANES, key, (rank - first) * lanes & 31);
         own = rank >= first && rank < first + together ? key : own;

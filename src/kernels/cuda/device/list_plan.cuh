@@ -8,6 +8,10 @@
 /* 0 for a probe of -1. */
 INLINE int list_size(const vs_list_args &args, int list)
 {
+    if (!args.probes)
+        return list < 0
+                   ? 0
+                   : (int)(((int64_t)args.batch.base.count - list + args.lists - 1) / args.lists);
     int size = 0;
     for (int i = 0; i < args.shelf_count && list >= 0; i++)
         size += args.shelves[i].offsets[list + 1] - args.shelves[i].offsets[list];
@@ -17,6 +21,8 @@ INLINE int list_size(const vs_list_args &args, int list)
 /* The row at a place in a list. */
 INLINE int list_member(const vs_list_args &args, int list, int place)
 {
+    if (!args.probes)
+        return place * args.lists + list;
     for (int i = 0;; i++) {
         int begin = args.shelves[i].offsets[list], size = args.shelves[i].offsets[list + 1] - begin;
         if (place < size)
@@ -28,7 +34,9 @@ INLINE int list_member(const vs_list_args &args, int list, int place)
 /* The list of a query's probe; -1 past the last. */
 INLINE int probed(const vs_list_args &args, int query, int probe)
 {
-    return probe < args.nprobe ? args.probes[(size_t)query * args.nprobe + probe] : -1;
+    return probe >= args.nprobe ? -1
+           : args.probes        ? args.probes[(size_t)query * args.nprobe + probe]
+                                : probe;
 }
 
 /* A warp to a query. */
@@ -89,7 +97,8 @@ KERNEL __launch_bounds__(VS_THREADS) vs_list_pairs(const vs_list_args args)
 {
     int64_t pair = thread_number();
     int rank = pair < (int64_t)args.batch.count * args.nprobe ? args.ranks[pair] : -1;
-    if (rank >= 0)
-        args.pairs[args.tallies[2 * args.probes[pair] + rank % 2] + rank / 2] =
-            (int)pair / args.nprobe;
+    if (rank < 0)
+        return;
+    int query = (int)pair / args.nprobe, list = probed(args, query, (int)pair % args.nprobe);
+    args.pairs[args.tallies[2 * list + rank % 2] + rank / 2] = query;
 }

@@ -3,8 +3,8 @@
  * threshold comes; the full pass collects the rows that reach that, from all of its lists. */
 #pragma once
 
+#include "codes.cuh"
 #include "list_plan.cuh"
-#include "narrow.cuh"
 #include "picked.cuh"
 
 namespace lists
@@ -23,6 +23,7 @@ struct Round {
     int queries[picked::TILE];
     int rows[VS_ROUND_ROWS];
     float biases[VS_ROUND_ROWS];
+    float gains[VS_ROUND_ROWS], offsets[picked::TILE]; /* For codes: see vs_screen. */
     Hit hits[VS_ROUND_HITS];
 };
 static_assert(sizeof(Round) == VS_ROUND_BYTES, "the host sizes shared memory");
@@ -32,7 +33,7 @@ INLINE void look_up(const vs_list_args &args, Round &round, int list, int from, 
     constexpr int EACH = VS_ROUND_ROWS / VS_THREADS;
     const vs_base &base = args.batch.base;
     int rows[EACH];
-    float biases[EACH];
+    float biases[EACH], gains[EACH];
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         int at = i * VS_THREADS + threadIdx.x;
@@ -44,6 +45,7 @@ INLINE void look_up(const vs_list_args &args, Round &round, int list, int from, 
     for (int i = 0; i < EACH; i++) {
         float bias = base.screen.bias[max(rows[i], 0)];
         biases[i] = args.pass ? bias : lower_bound(base.screen, max(rows[i], 0), bias);
+        gains[i] = base.screen.gain ? base.screen.gain[max(rows[i], 0)] : 0;
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
@@ -54,6 +56,7 @@ INLINE void look_up(const vs_list_args &args, Round &round, int list, int from, 
         if (wanted) {
             round.rows[at] = rows[i];
             round.biases[at] = biases[i];
+            round.gains[at] = gains[i];
         }
     }
     __syncthreads();
@@ -84,6 +87,19 @@ struct Taker {
     Round &round;
     int own = threadIdx.x / 32 * 16 + lane_id() / 4;
     float thresholds[2];
+
+    INLINE void finish_products(picked::Scores &scores, int first_row) const
+    {
+        const float2 *gains = (const float2 *)(round.gains + first_row) + lane_id() % 4;
+        float offsets[2] = {round.offsets[own], round.offsets[own + 8]};
+#pragma unroll
+        for (int n = 0; n < picked::TILE / 8; n++) {
+            float2 pair = gains[4 * n];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                scores[0][n][i] = (scores[0][n][i] + offsets[i / 2]) * (i % 2 ? pair.y : pair.x);
+        }
+    }
 
     INLINE void keep_maxima(const picked::Scores &scores, unsigned first_bin) const
     {
@@ -138,13 +154,18 @@ INLINE void run_round(const vs_list_args &args, Round &round, const vs_list_item
     }
     /* Each list starts at another bin, so that short ones do not all share the first few. */
     unsigned first_bin = (item.list * 0x9e3779b1u >> 8) + from / VS_FINE_GROUP;
+    const vs_base &base = batch.base;
+    bool codes = base.screen.gain;
     picked::sweep<Multiplier>(
-        &round + 1, args.stages, batch.base.chunks,
-        picked::vectors(batch.narrow, batch.query_tile, item.pairs,
+        &round + 1, args.stages,
+        picked::vectors(batch.narrow, batch.query_tile, base.chunks, item.pairs,
                         [&](int i) { return round.queries[i]; }),
-        picked::vectors(batch.base.screen.narrow, batch.base.screen.tile_rows, round.row_count,
+        picked::vectors(codes ? base.stored.data : base.screen.narrow, base.screen.tile_rows,
+                        codes ? base.dim / VS_CHUNK_DIMS : base.chunks, round.row_count,
                         [&](int i) { return round.rows[i]; }),
         [&](picked::Scores &scores, int row) {
+            if (codes)
+                taker.finish_products(scores, row);
             const float2 *biases = (const float2 *)(round.biases + row) + lane_id() % 4;
             add_biases(scores, [&](int n) { return biases[4 * n]; });
             if (args.pass)
@@ -197,6 +218,12 @@ template <class Multiplier> INLINE void pass(const vs_list_args &args)
             round.queries[me] = me >= item.pairs ? -1
                                 : args.pairs     ? args.pairs[item.first_pair + me]
                                                  : item.first_pair + me;
+        if (args.batch.base.screen.gain) {
+            __syncthreads();
+            float offset = offset_product(args.batch, round.queries[me / 2], item.list);
+            if (me % 2 == 0)
+                round.offsets[me / 2] = offset;
+        }
         for (int64_t from = item.from; from < item.to; from += VS_ROUND_ROWS) {
             if (me == 0)
                 round.row_count = round.hit_count = 0;

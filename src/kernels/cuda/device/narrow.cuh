@@ -176,6 +176,29 @@ INLINE int64_t sample_place(int64_t row, int sample_tiles)
     return (int64_t)(run % sample_tiles) * VS_ROW_TILE + run / sample_tiles;
 }
 
+/* A row's score is its product plus `middle`, give or take `slack`. */
+struct Bound {
+    double middle, slack;
+
+    INLINE Bound(const vs_base &base, Narrowed size, double centre_length)
+    {
+        bool l2 = base.metric == VOISIN_METRIC_L2;
+        middle = l2 ? -size.length * size.length / 2 : 0;
+        slack = padded(l2 ? l2_slack(size.length, size.error, base.dim)
+                          : product_slack(size.length, size.error, base.dim, centre_length));
+    }
+
+    INLINE float bias() const
+    {
+        return __double2float_ru(middle + slack);
+    }
+
+    INLINE float width() const
+    {
+        return __double2float_ru(2 * slack);
+    }
+};
+
 /* VS_NARROW_LANES lanes to a row, so that a warp reads and writes whole 128-byte lines. */
 KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
 {
@@ -204,15 +227,12 @@ KERNEL __launch_bounds__(VS_THREADS) vs_narrow_rows(const vs_derive_args args)
     if (threadIdx.x % VS_NARROW_LANES)
         return;
 
-    bool l2 = base.metric == VOISIN_METRIC_L2;
-    double middle = l2 ? -size.length * size.length / 2 : 0;
-    double slack =
-        padded(l2 ? l2_slack(size.length, size.error, dim)
-                  : product_slack(size.length, size.error, dim, scale * screen.frame->centre_norm));
+    Bound bound(base, size, scale * screen.frame->centre_norm);
     if (in_tiles) {
-        screen.bias[row] = real ? __double2float_ru(middle + slack) : -CUDART_INF_F;
-        screen.width[row] = __double2float_ru(2 * slack);
+        screen.bias[row] = real ? bound.bias() : -CUDART_INF_F;
+        screen.width[row] = bound.width();
     }
     if (place >= 0)
-        screen.sample_bias[place] = real ? __double2float_rd(middle - slack) : -CUDART_INF_F;
+        screen.sample_bias[place] =
+            real ? __double2float_rd(bound.middle - bound.slack) : -CUDART_INF_F;
 }

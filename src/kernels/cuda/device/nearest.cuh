@@ -92,10 +92,10 @@ KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_assign(const vs_assign_args ar
     int first = blockIdx.x * picked::TILE, rows = args.batch.base.count;
     Nearest<picked::TILE / 8> nearest(args, first + threadIdx.x / 32 * 16);
     picked::sweep<picked::ByWarp>(
-        dynamic_shared, pass.stages, pass.chunks,
-        picked::vectors(pass.queries, 1, min(pass.count - first, picked::TILE),
+        dynamic_shared, pass.stages,
+        picked::vectors(pass.queries, 1, pass.chunks, min(pass.count - first, picked::TILE),
                         [&](int i) { return first + i; }),
-        picked::vectors(pass.rows, 1, (rows + picked::TILE - 1) & -picked::TILE,
+        picked::vectors(pass.rows, 1, pass.chunks, (rows + picked::TILE - 1) & -picked::TILE,
                         [](int i) { return i; }),
         [&](picked::Scores &scores, int row) {
             const float2 *biases = (const float2 *)(pass.bias + row) + lane_id() % 4;

@@ -19,8 +19,7 @@ INLINE int pending_query(const vs_batch_args &args, int i)
  * group, and then fewer if that leaves less of the last round idle. */
 INLINE int count_slices(const vs_batch_args &args, int pending)
 {
-    int together = args.base.labels ? 1 : VS_PLAIN_QUERIES;
-    int blocks = (pending + together - 1) / together, groups = args.plain_groups;
+    int blocks = (pending + args.together - 1) / args.together, groups = args.plain_groups;
     int most = max(min(min(args.slot_count / pending, args.most_slices), 4 * groups / blocks), 1);
     int rounds = (most * blocks + groups - 1) / groups, fewer = (rounds - 1) * groups / blocks;
     return fewer > 0 && (rounds - 1) * most <= rounds * fewer ? fewer : most;

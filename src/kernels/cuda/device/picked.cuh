@@ -16,17 +16,18 @@ constexpr int TILE = VS_PICKED_TILE, VECTOR_BYTES = VS_PICKED_CHUNKS * VS_CHUNK_
 constexpr int HALF_BYTES = TILE * VECTOR_BYTES;
 using Scores = Fragments<1, TILE / 8>;
 
-/* number(i) is the i-th vector's row in the matrix. */
+/* number(i) is the i-th vector's row in the matrix. Rows may have a chunk less than queries. */
 template <class Number> struct Vectors {
     const void *matrix;
-    int tile_rows, count;
+    int tile_rows, chunks, count;
     Number number;
 };
 
 template <class Number>
-INLINE Vectors<Number> vectors(const void *matrix, int tile_rows, int count, Number number)
+INLINE Vectors<Number> vectors(const void *matrix, int tile_rows, int chunks, int count,
+                               Number number)
 {
-    return {matrix, tile_rows, count, number};
+    return {matrix, tile_rows, chunks, count, number};
 }
 
 INLINE unsigned place(int vector, int chunk)
@@ -66,19 +67,19 @@ INLINE void await_copies(bool all)
 /* The places of vectors past the last keep whatever they held, and give scores that mean nothing.
  */
 template <class Number>
-INLINE void copy_vectors(unsigned to, const Vectors<Number> &from, int first, int chunk, int chunks)
+INLINE void copy_vectors(unsigned to, const Vectors<Number> &from, int first, int chunk)
 {
     int own = threadIdx.x % VS_PICKED_CHUNKS;
-    bool real = chunk + own < chunks;
+    bool real = chunk + own < from.chunks;
     const uint4 *column = (const uint4 *)from.matrix + (real ? chunk + own : 0) * from.tile_rows;
 #pragma unroll
     for (int i = 0; i < TILE; i += VS_THREADS / VS_PICKED_CHUNKS) {
         int vector = i + threadIdx.x / VS_PICKED_CHUNKS;
         if (first + vector < from.count)
-            copy_chunk(to + place(vector, own),
-                       column +
-                           narrow_index(from.number(first + vector), 0, chunks, from.tile_rows),
-                       real);
+            copy_chunk(
+                to + place(vector, own),
+                column + narrow_index(from.number(first + vector), 0, from.chunks, from.tile_rows),
+                real);
     }
 }
 
@@ -148,20 +149,19 @@ struct ByWarpgroup {
  * `memory` is shared, with room to align the stages. The group must meet at a barrier between two
  * calls. */
 template <class Multiplier, class Queries, class Rows, class Take>
-INLINE void sweep(void *memory, int stages, int chunks, const Queries &queries, const Rows &rows,
-                  Take take)
+INLINE void sweep(void *memory, int stages, const Queries &queries, const Rows &rows, Take take)
 {
     unsigned start =
         (shared_address(memory) + VS_PICKED_ALIGNMENT - 1) & ~(VS_PICKED_ALIGNMENT - 1u);
     /* The shuffle tells the compiler that a whole warp has this value. */
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0);
     bool idle = 16 * warp / Multiplier::QUERIES * Multiplier::QUERIES >= queries.count;
-    int next_row = 0, next_chunk = 0, next_stage = 0, stage = 0;
+    int chunks = queries.chunks, next_row = 0, next_chunk = 0, next_stage = 0, stage = 0;
     auto copy_next = [&] {
         unsigned to = start + next_stage * VS_PICKED_STAGE_BYTES;
         if (next_row < rows.count) {
-            copy_vectors(to + HALF_BYTES, rows, next_row, next_chunk, chunks);
-            copy_vectors(to, queries, 0, next_chunk, chunks);
+            copy_vectors(to + HALF_BYTES, rows, next_row, next_chunk);
+            copy_vectors(to, queries, 0, next_chunk);
         }
         commit_copies();
         next_stage = next_stage + 1 == stages ? 0 : next_stage + 1;

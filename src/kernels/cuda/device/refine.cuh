@@ -73,6 +73,7 @@ INLINE double exact_key(const vs_batch_args &args, int query, int64_t row)
     Row x(base, row);
     int first = threadIdx.x % lanes * 4;
     if (base.dim <= VS_WIDE_DIM) {
+#pragma unroll 1
         for (int column = 0; column < base.dim; column++)
             add(load_double(args.exact, query, column), stored_value(base, row, column));
     } else if (!x.half && base.dim % 4 == 0 && ((uintptr_t)q | (uintptr_t)x.data) % 16 == 0) {
@@ -81,6 +82,7 @@ INLINE double exact_key(const vs_batch_args &args, int query, int64_t row)
         for (int column = first; column < base.dim; column += lanes * 4)
             add_four(((const float4 *)q)[column / 4], ((const float4 *)x.data)[column / 4]);
     } else {
+#pragma unroll 1
         for (int column = first; column < base.dim; column += lanes * 4)
             add_four(load_four(q, column, base.dim), x.four(column, base.dim));
     }
@@ -128,6 +130,7 @@ template <class Team> struct List {
     {
         Team::sync();
         int me = threadIdx.x % Team::SIZE, lanes = args.base.lanes;
+#pragma unroll 1
         for (int first = scored + me / 32 * (32 / lanes); first < count;
              first += Team::SIZE / lanes) {
             int at = first + lane_id() / lanes;
@@ -147,6 +150,7 @@ template <class Team> struct List {
     /* Of a list that is settled. */
     INLINE void write(const vs_batch_args &args, int query) const
     {
+#pragma unroll 1
         for (int64_t rank = threadIdx.x % Team::SIZE; rank < args.k; rank += Team::SIZE) {
             Entry entry = rank < count ? entries[rank] : Entry::missing();
             write_result(args.ids, args.distances, query, rank, entry.id,

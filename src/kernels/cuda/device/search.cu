@@ -1,5 +1,6 @@
 /* Search's CUDA kernels, as one module. docs/cuda.md follows a batch through them. */
 #include "average.cuh"
+#include "codes.cuh"
 #include "filter.cuh"
 #include "finish.cuh"
 #include "group.cuh"
