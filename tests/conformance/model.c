@@ -254,12 +254,16 @@ static const bool *admitted_for(const model *m, const question *asked, const boo
 {
     int64_t lists = m->centroids.rows, nprobe = asked->nprobe ? asked->nprobe : m->params.nprobe;
     nprobe = nprobe ? nprobe : llround(sqrt((double)lists));
-    float *keys = allocate((size_t)lists, sizeof *keys);
+    double *keys = allocate((size_t)lists, sizeof *keys);
     bool *probed = allocate((size_t)lists, sizeof *probed);
     double unused;
-    for (int64_t i = 0; i < lists; i++)
-        keys[i] =
-            (float)key_of(query, row_at(m->centroids, i), m->rows.dim, routing_of(m), &unused);
+    for (int64_t i = 0; i < lists; i++) {
+        /* float32's precision, with no limit on the exponent. */
+        int exponent;
+        double key = key_of(query, row_at(m->centroids, i), m->rows.dim, routing_of(m), &unused);
+        float fraction = (float)frexp(key, &exponent);
+        keys[i] = ldexp(fraction, exponent);
+    }
     for (int64_t i = 0; i < lists; i++) {
         int64_t nearer = 0;
         for (int64_t j = 0; j < lists; j++)

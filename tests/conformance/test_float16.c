@@ -1,0 +1,45 @@
+/* Float16 rows where a bound on their scores is hard to keep: a GPU multiplies the codes as they
+ * are stored, and adds what the centroid and the centre contribute. */
+#include "conformance/model.h"
+
+static void check(const char *spec, voisin_metric metric, int64_t dim, double centre, double spread)
+{
+    size_t mark = allocation_mark();
+    model m = model_of(spec, metric, table_normal(2200, dim, centre, spread), NO_IDS);
+    table queries = table_normal(20, dim, centre, spread);
+    for (int64_t column = 0; column < dim; column++)
+        row_at(queries, 0)[column] *= -1e4;
+    m.every = 4;
+    model_search(&m, (question){queries, .k = 7, .nprobe = 3});
+    voisin_index_release(m.index);
+    free_since(mark);
+}
+
+static void float16_rows_far_from_the_origin_or_tiny(void **state)
+{
+    (void)state;
+    FOR_EACH_METRIC (metric) {
+        check("SQfp16", metric, 8, 300, 2);
+        check("SQfp16", metric, 24, 0, 1e-6);
+        check("SQfp16", metric, 72, 0, 1e4);
+    }
+}
+
+static void float16_differences_from_huge_or_tiny_centroids(void **state)
+{
+    (void)state;
+    FOR_EACH_METRIC (metric) {
+        check("IVF8,SQfp16", metric, 24, 2e4, 3);
+        check("IVF8,SQfp16", metric, 8, 0, 1e-30);
+    }
+    check("IVF8,SQfp16", VOISIN_METRIC_L2, 16, 0x1p100, 0);
+}
+
+int run_float16_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(float16_rows_far_from_the_origin_or_tiny),
+        TEST(float16_differences_from_huge_or_tiny_centroids),
+    };
+    return cmocka_run_group_tests_name("float16", tests, NULL, NULL);
+}
