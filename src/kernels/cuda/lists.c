@@ -54,7 +54,7 @@ static void plan_plain(vs_batch_args *batch)
     batch->together = 1;
     batch->plain_groups *= 2;
     batch->slot_room = VS_MAX(batch->keep, 1);
-    batch->most_slices = vs_cuda_list_bytes(batch) ? VS_THREADS : 1;
+    batch->most_slices = vs_cuda_list_bytes(batch) ? batch->plain_groups : 1;
     int64_t most =
         VS_MIN((int64_t)batch->count * batch->most_slices, 4 * (int64_t)batch->plain_groups);
     if (batch->most_slices > 1)
@@ -137,7 +137,7 @@ static void launch_screen(vs_launches *launches, vs_list_args *args)
     vs_batch_args *batch = &args->batch;
     vs_launch_fill(launches, args->counters, (size_t)(args->ranks - (int32_t *)args->counters), 0);
     vs_launch_threads(launches, VS_LIST_TALLY, 32 * (int64_t)batch->count, args);
-    vs_launch_threads(launches, VS_LIST_PLAN, args->lists, args);
+    vs_launch_threads(launches, VS_LIST_PLAN, 32 * (int64_t)args->lists, args);
     vs_launch_threads(launches, VS_LIST_PAIRS, (int64_t)batch->count * args->nprobe, args);
     vs_launch_picked(launches, args);
     vs_launch(launches, VS_THRESHOLD, batch->count, 1, 0, batch);

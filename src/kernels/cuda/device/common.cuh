@@ -34,6 +34,17 @@ INLINE unsigned warp_or(unsigned bits)
 #endif
 }
 
+INLINE int warp_min(int value)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_min_sync(ALL_LANES, value);
+#else
+    for (int step = 16; step > 0; step /= 2)
+        value = min(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+#endif
+}
+
 /* The sum over each aligned run of `lanes` lanes, the same bits in all of them. */
 INLINE double lanes_sum(double value, int lanes)
 {

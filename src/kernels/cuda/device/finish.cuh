@@ -30,7 +30,7 @@ template <class Value> INLINE float select_largest(int count, int rank, Value va
 #pragma unroll
     for (int i = 0; i < HELD; i++)
         held[i] = me + i * VS_THREADS < count ? to_ordered(value(me + i * VS_THREADS)) : 0;
-    if (count <= VS_THREADS) {
+    if (count <= SHORT_LIST) {
         __shared__ unsigned all[VS_THREADS], found;
         all[me] = held[0];
         __syncthreads();

@@ -81,7 +81,7 @@ INLINE void search_slice(const vs_list_args &args, Results &results, int slice, 
 
 } // namespace lists
 
-KERNEL __launch_bounds__(VS_THREADS) vs_plain_lists(const vs_list_args args)
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_plain_lists(const vs_list_args args)
 {
     const vs_batch_args &batch = args.batch;
     int pending = count_pending(batch), slices = pending ? count_slices(batch, pending) : 1;

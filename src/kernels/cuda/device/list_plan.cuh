@@ -62,18 +62,22 @@ KERNEL __launch_bounds__(VS_THREADS) vs_list_tally(const vs_list_args args)
     }
 }
 
-/* A thread to a list. Its items are adjacent, so that its rows are read from memory once. */
+/* A warp to a list. Its items are adjacent, so that its rows are read from memory once. */
 KERNEL __launch_bounds__(VS_THREADS) vs_list_plan(const vs_list_args args)
 {
-    int list = thread_number();
+    int list = thread_number() / 32;
     if (list >= args.lists)
         return;
     int sampled = args.tallies[2 * list], all = sampled + args.tallies[2 * list + 1];
     if (all == 0)
         return;
-    int start = atomicAdd(&args.counters->pairs, all);
-    args.tallies[2 * list] = start;
-    args.tallies[2 * list + 1] = start + sampled;
+    auto take = [](int32_t *counter, int count) {
+        return __shfl_sync(ALL_LANES, lane_id() == 0 ? atomicAdd(counter, count) : 0, 0);
+    };
+    __syncwarp();
+    int start = take(&args.counters->pairs, all);
+    if (lane_id() < 2)
+        args.tallies[2 * list + lane_id()] = start + lane_id() * sampled;
 
     int size = list_size(args, list), tiles = (size - 1) / VS_PICKED_TILE + 1;
     int splits = min((size - 1) / args.item_rows + 1, args.most_splits);
@@ -83,12 +87,12 @@ KERNEL __launch_bounds__(VS_THREADS) vs_list_plan(const vs_list_args args)
 #pragma unroll
     for (int pass = 0; pass < 2; pass++) {
         int pairs = pass ? all : sampled, blocks = (pairs + VS_PICKED_TILE - 1) / VS_PICKED_TILE;
-        vs_list_item *item =
-            args.items[pass] + atomicAdd(&args.counters->items[pass], blocks * splits);
-        for (int split = 0; split < splits; split++)
-            for (int first = 0; first < pairs; first += VS_PICKED_TILE)
-                *item++ = {list, start + first, min(pairs - first, (int)VS_PICKED_TILE),
-                           boundary(split), boundary(split + 1)};
+        vs_list_item *items = args.items[pass] + take(&args.counters->items[pass], blocks * splits);
+        for (int i = lane_id(); i < blocks * splits; i += 32) {
+            int first = i % blocks * VS_PICKED_TILE, split = i / blocks;
+            items[i] = {list, start + first, min(pairs - first, (int)VS_PICKED_TILE),
+                        boundary(split), boundary(split + 1)};
+        }
     }
 }
 

@@ -140,7 +140,7 @@ template <class Team> struct List {
             if (at < count && me % lanes == 0)
                 entries[at] = Entry::of(key, id_of(args.base, row));
         }
-        if (count <= Team::SIZE)
+        if (count <= min(Team::SIZE, SHORT_LIST))
             sort_short_list<Team>(entries, count);
         else
             sort_list<Team>(entries, count);
@@ -163,6 +163,7 @@ template <class Team> struct List {
 struct Results : List<Block> {
     const vs_batch_args &args;
     int query;
+    bool settled = true;
     Entry worst = Entry::missing(); /* The k-th best at the last cut. */
 
     INLINE Results(const vs_batch_args &batch, int which) : args(batch), query(which)
@@ -175,9 +176,31 @@ struct Results : List<Block> {
 
     INLINE void settle()
     {
+        if (settled)
+            return;
         List::settle(args, query);
+        settled = true;
         if (count == args.keep && count > 0)
             worst = entries[count - 1];
+    }
+
+    /* Whether an offer can be among the best k of those made with it, by its key's leading bits. If
+     * each warp has its share of k at or below a bar, none above the bar is. */
+    INLINE bool is_promising(bool wanted, Entry entry) const
+    {
+        __shared__ int bars[VS_WARPS];
+        int own = wanted ? entry.order >> 32 : INT_MAX, left = own, bar = INT_MAX;
+        for (int share = 0; share * VS_WARPS < args.keep; share++) {
+            bar = warp_min(left);
+            left = left == bar ? INT_MAX : left;
+        }
+        if (lane_id() == 0)
+            bars[threadIdx.x / 32] = bar;
+        __syncthreads();
+#pragma unroll
+        for (int warp = 0; warp < VS_WARPS; warp++)
+            bar = max(bar, bars[warp]);
+        return own <= bar;
     }
 
     /* Each thread offers one entry or none, and learns how many were taken. `keyed` is the same for
@@ -186,15 +209,18 @@ struct Results : List<Block> {
     {
         int taken;
         wanted &= !keyed || entry < worst;
+        if (keyed && worst.id < 0 && args.keep <= SHORT_LIST)
+            wanted &= is_promising(wanted, entry);
         int at = count + group_running_sum(wanted, taken) - 1;
         if (wanted)
             entries[at] = entry;
         count += taken;
+        settled &= !taken;
         if (keyed)
             scored = count;
         __syncthreads();
         /* A first cut as soon as it can be made turns most later offers away. */
-        if (count + VS_THREADS > args.list_room || (keyed && count > args.keep && worst.id < 0))
+        if (count + VS_THREADS > args.list_room || (keyed && count >= args.keep && worst.id < 0))
             settle();
         return taken;
     }

@@ -61,7 +61,9 @@ template <class Item> INLINE int rank_of(const Item *items, int count, int own)
     return rank;
 }
 
-/* With a thread to each item, counting takes less time than the network's barriers. */
+/* Up to this many items, with a thread to each, counting takes less time than barriers do. */
+constexpr int SHORT_LIST = 96;
+
 template <class Team, class Item> INLINE void sort_short_list(Item *items, int count)
 {
     int me = threadIdx.x % Team::SIZE;
