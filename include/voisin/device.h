@@ -90,6 +90,10 @@ VOISIN_API const voisin_device_info *voisin_device_member(const voisin_device *d
 /* Likewise the GPUs that "all" left out. `problem` says why. */
 VOISIN_API const voisin_device_info *voisin_device_passed_over(const voisin_device *device, int i);
 
+/* From now on, at most `threads` of a CPU device's threads work on one call; 0 is all of them.
+ * Results do not change. A GPU ignores it. */
+VOISIN_API voisin_status voisin_device_limit_threads(voisin_device *device, int threads);
+
 /* Bytes that the device's live buffers hold: what counts against the budget. Here and below,
  * several members' figures are summed. */
 VOISIN_API size_t voisin_device_memory_used(const voisin_device *device);

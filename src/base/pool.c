@@ -17,6 +17,7 @@ typedef struct job {
     void *context;
     int64_t count;
     _Atomic int64_t claimed;
+    int seats;   /* Threads that may take part. */
     int joined;  /* Threads that ever took part: the next worker number. */
     int working; /* Workers that are inside it now. */
 } job;
@@ -38,6 +39,7 @@ typedef struct crew {
 
 struct vs_pool {
     int threads;
+    _Atomic int limit;
     _Atomic(crew *) current;
 };
 
@@ -65,7 +67,7 @@ static void *serve(void *argument)
     pthread_mutex_lock(&team->lock);
     while (!team->closing) {
         job *work = team->jobs;
-        while (work && atomic_load(&work->claimed) >= work->count)
+        while (work && (atomic_load(&work->claimed) >= work->count || work->joined == work->seats))
             work = work->next;
         if (!work) {
             pthread_cond_wait(&team->posted, &team->lock);
@@ -125,7 +127,7 @@ static void hire(crew *team, int64_t wanted)
 static void share(crew *team, job *work)
 {
     pthread_mutex_lock(&team->lock);
-    hire(team, work->count - 1);
+    hire(team, VS_MIN(work->count, work->seats) - 1);
     work->next = team->jobs;
     team->jobs = work;
     pthread_cond_broadcast(&team->posted);
@@ -148,8 +150,10 @@ void vs_pool_run(vs_pool *pool, int64_t count, vs_task *run, void *context)
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
-    job work = {.run = run, .context = context, .count = count, .joined = 1};
-    crew *team = count > 1 && pool->threads > 1 ? find_crew(pool) : NULL;
+    int limit = atomic_load(&pool->limit);
+    int seats = limit ? VS_MIN(limit, pool->threads) : pool->threads;
+    job work = {.run = run, .context = context, .count = count, .seats = seats, .joined = 1};
+    crew *team = count > 1 && seats > 1 ? find_crew(pool) : NULL;
     if (team)
         share(team, &work);
     else
@@ -169,6 +173,11 @@ voisin_status vs_pool_create(int threads, vs_pool **out)
 int vs_pool_threads(const vs_pool *pool)
 {
     return pool->threads;
+}
+
+void vs_pool_limit(vs_pool *pool, int threads)
+{
+    atomic_store(&pool->limit, threads);
 }
 
 void vs_pool_destroy(vs_pool *pool)

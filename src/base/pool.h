@@ -19,6 +19,9 @@ voisin_status vs_pool_create(int threads, vs_pool **out);
 void vs_pool_destroy(vs_pool *pool);
 int vs_pool_threads(const vs_pool *pool);
 
+/* At most this many threads take part in each later job; 0 is all. */
+void vs_pool_limit(vs_pool *pool, int threads);
+
 /* Runs tasks 0 to count - 1, handed out in that order, and returns when all have ended. Cannot
  * fail: without workers the caller runs them all. Tasks see the default floating-point environment,
  * whatever rounding or flush-to-zero mode the caller has, and the caller's is put back. */

@@ -191,6 +191,17 @@ static voisin_status launch(voisin_stream *stream, const vs_kernel *kernel,
     return VOISIN_OK;
 }
 
+voisin_status voisin_device_limit_threads(voisin_device *device, int threads)
+{
+    VS_REQUIRE(device);
+    if (threads < 0)
+        return vs_fail(VOISIN_ERROR_INVALID, "threads is %d; give a limit, or 0 for none", threads);
+    for (; device; device = device->next)
+        if (device->info.kind == VOISIN_DEVICE_CPU)
+            vs_pool_limit(vs_cpu_pool(device), threads);
+    return VOISIN_OK;
+}
+
 const vs_driver vs_cpu_driver = {
     .name = "cpu",
     .kind = VOISIN_DEVICE_CPU,
