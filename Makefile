@@ -7,8 +7,9 @@ VOISIN := $(BUILD)/bin/voisin
 PYTHON := .venv/bin/python
 INSTALL_PACKAGES := scripts/install-packages
 VULKAN_PACKAGES := glslang-tools libvulkan-dev
-TEST_PACKAGES := libcmocka-dev pkg-config python3-venv dataset-fashion-mnist ffmpeg locales-all \
-    $(VULKAN_PACKAGES) mesa-vulkan-drivers vulkan-validationlayers
+TEST_PACKAGES := libcmocka-dev pkg-config python3-venv python3-dev dataset-fashion-mnist ffmpeg \
+    locales-all $(VULKAN_PACKAGES) mesa-vulkan-drivers vulkan-validationlayers
+TEST_FLAGS := -DVOISIN_TESTS=ON -DVOISIN_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(PYTHON))
 
 CHECKS := asan tsan arm
 # Some tests fill a GPU, so there they take turns.
@@ -29,9 +30,10 @@ run: build
 	head -n 7 build/neighbours.csv
 
 test: .venv/ready
-	$(MAKE) build CMAKE_FLAGS="-DVOISIN_TESTS=ON $(CMAKE_FLAGS)"
+	$(MAKE) build CMAKE_FLAGS="$(TEST_FLAGS) $(CMAKE_FLAGS)"
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	VOISIN_BIN=$(VOISIN) $(PYTHON) -m pytest $(PYTEST_FLAGS) tests
+	VOISIN_BIN=$(VOISIN) PYTHONPATH=$(abspath $(BUILD))/python \
+	    $(PYTHON) -m pytest $(PYTEST_FLAGS) tests
 
 # ThreadSanitizer would check the whole of a kernel image each time a name is looked for in it.
 test-tsan brief-tsan: export TSAN_OPTIONS := intercept_memmem=0
@@ -56,7 +58,7 @@ $(CHECKS:%=brief-%): brief-%:
 # clang-tidy reads the compile commands and generated headers of `make test`.
 lint: .venv/ready
 	$(INSTALL_PACKAGES) clang-format clang-tidy
-	$(MAKE) build CMAKE_FLAGS=-DVOISIN_TESTS=ON
+	$(MAKE) build CMAKE_FLAGS="$(TEST_FLAGS)"
 	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 	$(PYTHON) scripts/tidy.py $(BUILD) --jobs $(JOBS)
 	$(PYTHON) -m ruff check .

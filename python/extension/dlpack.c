@@ -1,0 +1,92 @@
+/* Reads DLPack capsules, of version 1 and of the unversioned protocol before it. A capsule is never
+ * marked as used, so it keeps its tensor alive, and its own destructor ends the loan. */
+#include "native.h"
+
+typedef struct dl_tensor {
+    void *data;
+    int32_t device_type, device_id;
+    int32_t ndim;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape;
+    const int64_t *strides; /* In elements. NULL: packed, the last axis varying fastest. */
+    uint64_t byte_offset;
+} dl_tensor;
+
+/* An unversioned capsule points to a struct that starts with its dl_tensor. */
+typedef struct dl_versioned {
+    uint32_t major, minor;
+    void *manager;
+    void (*deleter)(struct dl_versioned *);
+    uint64_t flags;
+    dl_tensor tensor;
+} dl_versioned;
+
+enum {
+    DL_INT = 0,
+    DL_UINT = 1,
+    DL_FLOAT = 2,
+    DL_BFLOAT = 4,
+};
+
+static const dl_tensor *tensor_in(PyObject *capsule)
+{
+    if (!PyCapsule_IsValid(capsule, "dltensor_versioned"))
+        return PyCapsule_GetPointer(capsule, "dltensor");
+    const dl_versioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (managed->major == 1)
+        return &managed->tensor;
+    PyErr_Format(PyExc_BufferError, "the array is of DLPack %u; this release reads version 1",
+                 (unsigned)managed->major);
+    return NULL;
+}
+
+static voisin_type type_of(const dl_tensor *tensor)
+{
+    static const struct {
+        uint8_t code, bits;
+        voisin_type type;
+    } known[] = {
+        {DL_FLOAT, 32, VOISIN_TYPE_F32},   {DL_INT, 64, VOISIN_TYPE_I64},
+        {DL_FLOAT, 64, VOISIN_TYPE_F64},   {DL_FLOAT, 16, VOISIN_TYPE_F16},
+        {DL_BFLOAT, 16, VOISIN_TYPE_BF16}, {DL_UINT, 8, VOISIN_TYPE_U8},
+        {DL_INT, 8, VOISIN_TYPE_I8},
+    };
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (known[i].code == tensor->code && known[i].bits == tensor->bits && tensor->lanes == 1)
+            return known[i].type;
+    return VOISIN_TYPE_NONE;
+}
+
+/* The array of a matrix, or of a vector as one column. None if it has to be converted first. */
+VS_FUNCTION(dlpack_view)
+{
+    const dl_tensor *tensor = tensor_in(args);
+    if (!tensor)
+        return NULL;
+    voisin_type type = type_of(tensor);
+    if (type == VOISIN_TYPE_NONE || tensor->ndim < 1 || tensor->ndim > 2)
+        Py_RETURN_NONE;
+
+    bool matrix = tensor->ndim == 2;
+    long long rows = tensor->shape[0], cols = matrix ? tensor->shape[1] : 1;
+    long long stride = tensor->strides && rows > 1 ? tensor->strides[0] : cols;
+    long long size = (long long)voisin_type_size(type);
+    unsigned long long address = (uintptr_t)tensor->data + tensor->byte_offset;
+    bool adjacent = cols < 2 || !tensor->strides || tensor->strides[1] == 1;
+    if (rows && cols && (!adjacent || stride < cols || address % (unsigned long long)size))
+        Py_RETURN_NONE;
+    return Py_BuildValue("iLLLK", (int)type, rows, cols, stride * size, address);
+}
+
+VS_FUNCTION(dlpack_ndim)
+{
+    const dl_tensor *tensor = tensor_in(args);
+    return tensor ? PyLong_FromLong(tensor->ndim) : NULL;
+}
+
+PyMethodDef vs_dlpack_functions[] = {
+    {"dlpack_view", dlpack_view, METH_O, NULL},
+    {"dlpack_ndim", dlpack_ndim, METH_O, NULL},
+    {0},
+};

@@ -1,0 +1,119 @@
+/* Index files, by path or through a Python function, and vector files. */
+#include "native.h"
+
+/* The most that is copied into one bytes object. */
+#define PIECE_BYTES ((size_t)16 << 20)
+
+typedef struct channel {
+    vs_call call;
+    PyObject *function;
+} channel;
+
+static Py_ssize_t piece_of(size_t size)
+{
+    return (Py_ssize_t)(size < PIECE_BYTES ? size : PIECE_BYTES);
+}
+
+static bool write_bytes(void *user, const void *bytes, size_t size)
+{
+    channel *to = user;
+    vs_call_resume(&to->call);
+    for (size_t done = 0; done < size && !PyErr_Occurred(); done += PIECE_BYTES)
+        Py_XDECREF(PyObject_CallFunction(to->function, "y#", (const char *)bytes + done,
+                                         piece_of(size - done)));
+    return vs_call_pause(&to->call);
+}
+
+static int64_t read_bytes(void *user, void *bytes, size_t size)
+{
+    channel *from = user;
+    vs_call_resume(&from->call);
+    Py_ssize_t asked = piece_of(size), given = 0;
+    PyObject *piece = PyErr_Occurred() ? NULL : PyObject_CallFunction(from->function, "n", asked);
+    char *start = NULL;
+    if (piece && PyBytes_AsStringAndSize(piece, &start, &given) == 0) {
+        if (given <= asked)
+            memcpy(bytes, start, (size_t)given);
+        else
+            PyErr_Format(PyExc_OSError, "a reader that was asked for %zd bytes gave %zd", asked,
+                         given);
+    }
+    Py_XDECREF(piece);
+    return vs_call_pause(&from->call) ? given : -1;
+}
+
+VS_FUNCTION(index_save)
+{
+    voisin_index *index;
+    voisin_save_params params = {0};
+    channel to = {0};
+    int format, id_map;
+    if (!PyArg_ParseTuple(args, "O&yOiiO", vs_to_index, &index, &params.path, &to.function, &format,
+                          &id_map, &to.call.watcher))
+        return NULL;
+    if (to.function != Py_None)
+        params.writer = (voisin_writer){write_bytes, &to};
+    params.format = (voisin_format)format;
+    params.id_map = (voisin_id_map)id_map;
+    to.call.index = index;
+    params.progress = vs_call_begin(&to.call);
+    voisin_status status = voisin_index_save(index, &params);
+    vs_call_end(&to.call);
+    return vs_none(status);
+}
+
+/* Returns the index, and the class that was around it in a FAISS file. */
+VS_FUNCTION(index_load)
+{
+    voisin_device *device;
+    voisin_origin origin = {0};
+    voisin_load_params params = {.out_origin = &origin};
+    channel from = {0};
+    Py_ssize_t scratch;
+    int split;
+    if (!PyArg_ParseTuple(args, "O&yOniO", vs_to_device, &device, &params.path, &from.function,
+                          &scratch, &split, &from.call.watcher))
+        return NULL;
+    if (from.function != Py_None)
+        params.reader = (voisin_reader){read_bytes, &from};
+    params.scratch_bytes = (size_t)scratch;
+    params.split = (voisin_split)split;
+    voisin_index *index = NULL;
+    params.progress = vs_call_begin(&from.call);
+    voisin_status status = voisin_index_load(device, &params, &index);
+    vs_call_end(&from.call);
+    return Py_BuildValue("Ni", vs_index_handle(status, index), (int)origin.id_map);
+}
+
+static void release_file(void *file)
+{
+    voisin_file_release(file);
+}
+
+/* Returns the file, its rows and its notes. */
+VS_FUNCTION(file_open)
+{
+    const char *path;
+    voisin_file_params params = {0};
+    vs_call call = {0};
+    if (!PyArg_ParseTuple(args, "yzO", &path, &params.columns, &call.watcher))
+        return NULL;
+    voisin_file *file = NULL;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_file_open(path, &params, &file);
+    vs_call_end(&call);
+    if (status != VOISIN_OK)
+        return vs_raise(status);
+    voisin_array rows = voisin_file_describe(file)->rows;
+    PyObject *notes = vs_text(voisin_file_describe(file)->notes);
+    return Py_BuildValue("N(iLLnN)N", vs_handle(file, "voisin.file", release_file), (int)rows.type,
+                         (long long)rows.rows, (long long)rows.cols, (Py_ssize_t)rows.stride,
+                         PyLong_FromVoidPtr(rows.data), notes);
+}
+
+PyMethodDef vs_file_functions[] = {
+    {"index_save", index_save, METH_VARARGS, NULL},
+    {"index_load", index_load, METH_VARARGS, NULL},
+    {"file_open", file_open, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,182 @@
+/* Making, changing and reading an index. Even the short calls release the GIL: they take the
+ * index's lock, whose holder may be waiting for the GIL in a callback. */
+#include "native.h"
+
+static void release_index(void *index)
+{
+    voisin_index_release(index);
+}
+
+PyObject *vs_index_handle(voisin_status status, voisin_index *index)
+{
+    return status == VOISIN_OK ? vs_handle(index, VS_INDEX, release_index) : vs_raise(status);
+}
+
+VS_FUNCTION(index_create)
+{
+    voisin_device *device;
+    voisin_index_params params = {0};
+    long long dim;
+    int metric, routing, split;
+    Py_ssize_t scratch;
+    if (!PyArg_ParseTuple(args, "O&Lsiini", vs_to_device, &device, &dim, &params.spec, &metric,
+                          &routing, &scratch, &split))
+        return NULL;
+    params.dim = dim;
+    params.metric = (voisin_metric)metric;
+    params.routing = (voisin_routing)routing;
+    params.scratch_bytes = (size_t)scratch;
+    params.split = (voisin_split)split;
+    voisin_index *index = NULL;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_create(device, &params, &index));
+    return vs_index_handle(status, index);
+}
+
+VS_FUNCTION(index_copy)
+{
+    voisin_index *index, *copy = NULL;
+    voisin_device *device;
+    Py_ssize_t scratch;
+    int split;
+    vs_call call = {0};
+    if (!PyArg_ParseTuple(args, "O&O&niO", vs_to_index, &index, vs_to_device, &device, &scratch,
+                          &split, &call.watcher))
+        return NULL;
+    voisin_copy_params params = {.scratch_bytes = (size_t)scratch, .split = (voisin_split)split};
+    call.index = index;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_copy(index, device, &params, &copy);
+    vs_call_end(&call);
+    return vs_index_handle(status, copy);
+}
+
+VS_FUNCTION(index_describe)
+{
+    voisin_index *index;
+    if (!vs_to_index(args, &index))
+        return NULL;
+    voisin_index_info info;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_describe(index, &info));
+    if (status != VOISIN_OK)
+        return vs_raise(status);
+    return Py_BuildValue("sLiiiNNLLLLKi", info.spec, (long long)info.dim, (int)info.metric,
+                         (int)info.routing, (int)info.type, PyBool_FromLong(info.trained),
+                         PyBool_FromLong(info.positional), (long long)info.lists,
+                         (long long)info.nprobe, (long long)info.count, (long long)info.next_id,
+                         (unsigned long long)info.bytes, (int)info.split);
+}
+
+VS_FUNCTION(index_set_nprobe)
+{
+    voisin_index *index;
+    long long nprobe;
+    if (!PyArg_ParseTuple(args, "O&L", vs_to_index, &index, &nprobe))
+        return NULL;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_set_nprobe(index, nprobe));
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_train)
+{
+    voisin_index *index;
+    voisin_train_params params = {0};
+    vs_call call = {0};
+    long long rounds;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(args, "O&O&O&LKO&O", vs_to_index, &index, vs_to_array, &params.rows,
+                          vs_to_array, &params.centroids, &rounds, &seed, vs_to_stream,
+                          &params.stream, &call.watcher))
+        return NULL;
+    params.rounds = rounds;
+    params.seed = seed;
+    call.index = index;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_train(index, &params);
+    vs_call_end(&call);
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_add)
+{
+    voisin_index *index;
+    voisin_add_params params = {0};
+    vs_call call = {0};
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O", vs_to_index, &index, vs_to_array, &params.rows,
+                          vs_to_array, &params.ids, vs_to_stream, &params.stream, &call.watcher))
+        return NULL;
+    call.index = index;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_add(index, &params);
+    vs_call_end(&call);
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_remove)
+{
+    voisin_index *index;
+    voisin_remove_params params = {0};
+    int renumber;
+    if (!PyArg_ParseTuple(args, "O&O&pO&", vs_to_index, &index, vs_to_array, &params.ids, &renumber,
+                          vs_to_stream, &params.stream))
+        return NULL;
+    params.renumber = renumber;
+    int64_t removed = 0;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_remove(index, &params, &removed));
+    return status == VOISIN_OK ? PyLong_FromLongLong(removed) : vs_raise(status);
+}
+
+VS_FUNCTION(index_reset)
+{
+    voisin_index *index;
+    if (!vs_to_index(args, &index))
+        return NULL;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_reset(index));
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_fetch)
+{
+    voisin_index *index;
+    voisin_fetch_params params = {0};
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", vs_to_index, &index, vs_to_array, &params.ids,
+                          vs_to_array, &params.out_rows, vs_to_stream, &params.stream))
+        return NULL;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_fetch(index, &params));
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_export)
+{
+    voisin_index *index;
+    voisin_export_params params = {0};
+    long long first, count;
+    if (!PyArg_ParseTuple(args, "O&LLO&O&O&O&", vs_to_index, &index, &first, &count, vs_to_array,
+                          &params.out_rows, vs_to_array, &params.out_ids, vs_to_array,
+                          &params.out_lists, vs_to_array, &params.out_centroids))
+        return NULL;
+    params.first = first;
+    params.count = count;
+    voisin_status status;
+    VS_WITHOUT_GIL(status = voisin_index_export(index, &params));
+    return vs_none(status);
+}
+
+PyMethodDef vs_index_functions[] = {
+    {"index_create", index_create, METH_VARARGS, NULL},
+    {"index_copy", index_copy, METH_VARARGS, NULL},
+    {"index_describe", index_describe, METH_O, NULL},
+    {"index_set_nprobe", index_set_nprobe, METH_VARARGS, NULL},
+    {"index_train", index_train, METH_VARARGS, NULL},
+    {"index_add", index_add, METH_VARARGS, NULL},
+    {"index_remove", index_remove, METH_VARARGS, NULL},
+    {"index_reset", index_reset, METH_O, NULL},
+    {"index_fetch", index_fetch, METH_VARARGS, NULL},
+    {"index_export", index_export, METH_VARARGS, NULL},
+    {0},
+};

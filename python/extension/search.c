@@ -1,0 +1,111 @@
+/* Searches and k-means. */
+#include "native.h"
+
+VS_FUNCTION(knn)
+{
+    voisin_device *device;
+    voisin_knn_params params = {0};
+    vs_call call = {0};
+    long long k;
+    int metric, exclude_self, split;
+    if (!PyArg_ParseTuple(args, "O&O&O&LipiO&O&O&O", vs_to_device, &device, vs_to_array,
+                          &params.base, vs_to_array, &params.queries, &k, &metric, &exclude_self,
+                          &split, vs_to_array, &params.out_distances, vs_to_array, &params.out_ids,
+                          vs_to_stream, &params.stream, &call.watcher))
+        return NULL;
+    params.k = k;
+    params.metric = (voisin_metric)metric;
+    params.exclude_self = exclude_self;
+    params.split = (voisin_split)split;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_knn(device, &params);
+    vs_call_end(&call);
+    return vs_none(status);
+}
+
+VS_FUNCTION(index_search)
+{
+    voisin_index *index;
+    voisin_search_params params = {0};
+    vs_call call = {0};
+    long long k, nprobe;
+    if (!PyArg_ParseTuple(args, "O&O&LLO&O&O&O&O", vs_to_index, &index, vs_to_array,
+                          &params.queries, &k, &nprobe, vs_to_array, &params.allow, vs_to_array,
+                          &params.out_distances, vs_to_array, &params.out_ids, vs_to_stream,
+                          &params.stream, &call.watcher))
+        return NULL;
+    params.k = k;
+    params.nprobe = nprobe;
+    call.index = index;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_search(index, &params);
+    vs_call_end(&call);
+    return vs_none(status);
+}
+
+static void release_matches(void *matches)
+{
+    voisin_matches_release(matches);
+}
+
+/* Returns the result's owner, its count, and the addresses of its offsets, distances and ids. */
+VS_FUNCTION(index_search_radius)
+{
+    voisin_index *index;
+    voisin_radius_params params = {0};
+    vs_call call = {0};
+    long long nprobe;
+    if (!PyArg_ParseTuple(args, "O&O&dLO&O&O", vs_to_index, &index, vs_to_array, &params.queries,
+                          &params.radius, &nprobe, vs_to_array, &params.allow, vs_to_stream,
+                          &params.stream, &call.watcher))
+        return NULL;
+    params.nprobe = nprobe;
+    call.index = index;
+    voisin_matches *matches = NULL;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_search_radius(index, &params, &matches);
+    vs_call_end(&call);
+    if (status != VOISIN_OK)
+        return vs_raise(status);
+    voisin_matches found = *matches;
+    long long count = found.offsets[found.queries];
+    return Py_BuildValue("NLNNN", vs_handle(matches, "voisin.matches", release_matches), count,
+                         PyLong_FromVoidPtr((void *)found.offsets),
+                         PyLong_FromVoidPtr((void *)found.distances),
+                         PyLong_FromVoidPtr((void *)found.ids));
+}
+
+/* Returns the objective. */
+VS_FUNCTION(kmeans)
+{
+    voisin_device *device;
+    double objective = 0;
+    voisin_kmeans_params params = {.out_objective = &objective};
+    voisin_array history = {0};
+    vs_call call = {0};
+    long long k, rounds;
+    unsigned long long seed;
+    int metric;
+    if (!PyArg_ParseTuple(args, "O&O&LLKiO&O&O&O&O&O", vs_to_device, &device, vs_to_array,
+                          &params.points, &k, &rounds, &seed, &metric, vs_to_array, &params.start,
+                          vs_to_array, &params.out_centroids, vs_to_array, &params.out_labels,
+                          vs_to_array, &history, vs_to_stream, &params.stream, &call.watcher))
+        return NULL;
+    params.k = k;
+    params.rounds = rounds;
+    params.seed = seed;
+    params.metric = (voisin_metric)metric;
+    params.out_history = history.data;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_kmeans(device, &params);
+    vs_call_end(&call);
+    return status == VOISIN_OK ? PyFloat_FromDouble(objective) : vs_raise(status);
+}
+
+PyMethodDef vs_search_functions[] = {
+    {"knn", knn, METH_VARARGS, NULL},
+    {"index_search", index_search, METH_VARARGS, NULL},
+    {"index_search_radius", index_search_radius, METH_VARARGS, NULL},
+    {"kmeans", kmeans, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,53 @@
+"""Checks and conversions of the arguments that are not arrays."""
+
+import operator
+import re
+from typing import Literal, SupportsIndex, TypeAlias
+
+from voisin._errors import InvalidError, InvalidTypeError
+
+Metric: TypeAlias = Literal["l2", "ip", "cosine"]
+Split: TypeAlias = Literal["replicas", "shards"] | None
+Size: TypeAlias = int | str
+
+# In the order of the C enumerations.
+METRICS: tuple[Metric, ...] = ("l2", "ip", "cosine")
+ROUTINGS = (None, "l2", "ip")
+SPLITS: tuple[Split, ...] = (None, "replicas", "shards")
+
+_LARGEST = 2**63 - 1
+
+
+def integer(name: str, value: SupportsIndex, least: int = 1, most: int = _LARGEST) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidTypeError(f"{name} is {value!r}; it must be an integer") from None
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise InvalidError(f"{name} is {number}; it must be {bound}")
+    return number
+
+
+def seed(value: SupportsIndex) -> int:
+    return integer("seed", value, 0, 2**64 - 1)
+
+
+def choice(name: str, value: str | None, choices: tuple[str | None, ...]) -> int:
+    if value not in choices:
+        raise InvalidError(
+            f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}"
+        )
+    return choices.index(value)
+
+
+def size(name: str, value: Size | None) -> int:
+    """Bytes, from a count or from text such as "700M" or "1.5GiB". None is 0, the default."""
+    if value is None:
+        return 0
+    if not isinstance(value, str):
+        return integer(name, value)
+    match = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", value, re.IGNORECASE)
+    if not match:
+        raise InvalidError(f'{name} is {value!r}; give bytes, or a size such as "700M" or "2G"')
+    return integer(name, int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper())))

@@ -1,0 +1,162 @@
+"""Listing devices, and opening them. One without a budget then stays open."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from voisin import _arguments, _native
+from voisin._errors import InvalidError, InvalidTypeError
+from voisin._frameworks import HOST
+
+DeviceName: TypeAlias = str | Sequence[str] | Any
+"""Such as "cpu", "cuda:0", "vulkan:1", "auto" or "all"; a `torch.device`; or a list of devices."""
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceInfo:
+    """One entry of `devices()`."""
+
+    name: str
+    """What `device=` takes."""
+    model: str
+    image: str
+    """The GPU kernel image that search runs."""
+    problem: str
+    """Why it is unusable, and what to do. Empty when it is usable."""
+    ordinal: int
+    """-1 for a back end that has no driver or no GPU."""
+    capability: int
+    """CUDA's, as 10 * major + minor."""
+    units: int
+    """CPU threads, or GPU multiprocessors."""
+    memory: int
+    """Bytes in all."""
+    automatic: bool
+    """Whether "auto" and "all" may take it."""
+
+    @property
+    def kind(self) -> str:
+        """The back end: "cpu", "cuda" or "vulkan"."""
+        return self.name.partition(":")[0]
+
+    @property
+    def usable(self) -> bool:
+        return not self.problem
+
+
+def devices() -> list[DeviceInfo]:
+    """The CPU, then every GPU, usable or not. Starts the GPU drivers, but creates no context."""
+    return [DeviceInfo(**fields) for fields in _native.device_list()]
+
+
+class _Opened:
+    def __init__(self, name: str, budget: int) -> None:
+        self.key = name, budget
+        self.handle, members, passed_over = _native.device_open(name, budget)
+        self.members = [DeviceInfo(**fields) for fields in members]
+        self.events: list[_native.Event] = []
+        _opened.add(self)
+        _native.device_limit_threads(self.handle, _thread_limit)
+        for gpu in passed_over:
+            warnings.warn(f"passing over {gpu['problem']}", stacklevel=5)
+
+
+_MOST_IDLE = 8
+
+_opened: "weakref.WeakSet[_Opened]" = weakref.WeakSet()
+_thread_limit = 0
+# A forked child starts these anew, since it can use its parent's handles only for the CPU.
+_shared: dict[str, "Device"] = {}
+_idle: list[_Opened] = []
+
+
+def _take_idle(name: str, budget: int) -> _Opened | None:
+    for opened in [opened for opened in _idle if opened.key == (name, budget)]:
+        with contextlib.suppress(ValueError):  # Another thread has taken it.
+            _idle.remove(opened)
+            return opened
+    return None
+
+
+class Device:
+    """The use of an open device, or of several as one. With a budget it is its holder's alone, so
+    that the budget is, and afterwards serves the next holder who asks for the same."""
+
+    _home: list[_Opened] | None = None
+
+    def __init__(self, name: str, budget: int = 0) -> None:
+        opened = _take_idle(name, budget)
+        if opened is None:
+            opened = _Opened(name, budget)
+            del _idle[:-_MOST_IDLE]  # Closing may wait for the GPU, as opening has just done.
+        self._opened, self._home = opened, _idle
+        self.name, self.budget = name, budget
+        self.handle, self.members = opened.handle, opened.members
+        self.events = opened.events  # Those that mark no queued work.
+        # The CUDA GPUs whose arrays it reads in place.
+        self.gpus = {member.ordinal for member in self.members if member.kind == "cuda"}
+
+    def __del__(self) -> None:
+        if self._home is not None:
+            self._home.append(self._opened)
+
+
+def name_of(device: DeviceName) -> str:
+    """The library's name for what a caller gave as `device`."""
+    if isinstance(device, str):
+        return device
+    if isinstance(device, list | tuple):
+        if not device:
+            raise InvalidError("the list of devices is empty")
+        return ",".join(map(name_of, device))
+    if isinstance(device, DeviceInfo):
+        return device.name
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(device, torch.device):
+        current = device.type == "cuda" and device.index is None
+        return f"cuda:{torch.cuda.current_device()}" if current else str(device)
+    raise InvalidTypeError(
+        f'device is {device!r}; give a name such as "cpu" or "cuda:0", or a list'
+    )
+
+
+def default_name(place: int = HOST) -> str:
+    """The device for a call that names none, and whose data is at `place`."""
+    return os.environ.get("VOISIN_DEVICE") or (f"cuda:{place}" if place >= 0 else "cpu")
+
+
+def open_device(device: DeviceName | None, budget: int = 0, place: int = HOST) -> Device:
+    name = default_name(place) if device is None else name_of(device)
+    if name == "auto":
+        name = os.environ.get("VOISIN_DEVICE") or name
+    if budget:
+        return Device(name, budget)
+    return _shared.get(name) or _shared.setdefault(name, Device(name))
+
+
+def set_threads(threads: int | None) -> None:
+    """Limits the CPU threads that work on one call, in every index. None: one for each core."""
+    global _thread_limit
+    _thread_limit = 0 if threads is None else min(_arguments.integer("threads", threads), 1024)
+    for opened in list(_opened):
+        _native.device_limit_threads(opened.handle, _thread_limit)
+
+
+def get_threads() -> int:
+    """The CPU threads that work on one call."""
+    cores = open_device("cpu").members[0].units
+    return min(_thread_limit or cores, cores)
+
+
+def _start_anew() -> None:
+    global _idle
+    _shared.clear()
+    _idle = []
+
+
+os.register_at_fork(after_in_child=_start_anew)

@@ -1,0 +1,289 @@
+"""What differs between the libraries that arrays come from. None of them is imported here: an array
+of one can exist only once its owner has."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voisin import _native
+from voisin._errors import InvalidError, InvalidTypeError
+
+Array: TypeAlias = Any
+"""An array of NumPy, PyTorch, CuPy, JAX or any other producer of DLPack; as input, a list too."""
+
+# The names of `voisin_type`.
+TYPES = ("", "float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64")
+FLOAT32, FLOAT64, INT64 = 1, 2, 8
+
+# Where an array is, when it is not on the CUDA device of that ordinal.
+HOST, ELSEWHERE = -1, -2
+
+_DL_HOSTS = (1, 3, 11)  # Plain memory, and that pinned by CUDA or by ROCm.
+_DL_CUDAS = (2, 13)  # Device memory, and managed memory.
+_DL_LEGACY_STREAM = 1
+
+
+class Framework:
+    """What DLPack alone tells of an array. Results for such an array are NumPy's."""
+
+    streams = False  # It has a current stream, on which its allocator and later work are ordered.
+    allocates = False  # It makes arrays on a GPU.
+
+    def place(self, x: Array) -> int:
+        kind, ordinal = x.__dlpack_device__()
+        return ordinal if kind in _DL_CUDAS else HOST if kind in _DL_HOSTS else ELSEWHERE
+
+    def stream(self, ordinal: int) -> int | None:
+        """The current CUstream."""
+        return None
+
+    def lend(self, x: Array, stream: int | None) -> tuple[object, "_native.View | None"]:
+        """What keeps the memory alive, and its view unless `x` has to be converted. On a GPU it is
+        ready for the CUstream `stream`, once that is ordered after the current one."""
+        options = {} if stream is None else {"stream": stream or _DL_LEGACY_STREAM}
+        try:
+            capsule = x.__dlpack__(max_version=(1, 1), **options)
+        except TypeError:
+            capsule = x.__dlpack__(**options)
+        return capsule, _native.dlpack_view(capsule)
+
+    def adopt(self, x: Array) -> Array:
+        """`x` as an array of a library that can convert it."""
+        if self.place(x) == HOST:
+            return np.from_dlpack(x)
+        for name in ("torch", "cupy", "jax.numpy"):
+            if name in sys.modules:
+                return sys.modules[name].from_dlpack(x)
+        raise InvalidError(
+            f"this {type(x).__name__} has to be copied or converted, which DLPack cannot do. Give "
+            "a contiguous float32 array on the device that searches, or import PyTorch or CuPy"
+        )
+
+    def dtype(self, x: Array) -> str:
+        return str(x.dtype.name)
+
+    def pack(self, x: Array, dtype: str) -> Array:
+        """A packed copy in another type, in the same place."""
+        raise NotImplementedError
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+        """An array for the library to write to, on the GPU of `like`."""
+        raise NotImplementedError
+
+    def written(self, x: Array) -> Array:
+        """The result for an array from `empty` that has been filled."""
+        return x
+
+    def to_host(self, x: Array) -> NDArray[Any]:
+        adopted = self.adopt(x)
+        return framework_of(adopted).to_host(adopted)
+
+    def from_host(self, like: Array, x: NDArray[Any]) -> Array:
+        return x
+
+    def clip(self, x: Array, limit: float) -> Array:
+        """Brings a result within ±`limit`, in place where that is possible."""
+        return x.clip(-limit, limit, out=x)
+
+
+class _NumPy(Framework):
+    def place(self, x: Array) -> int:
+        return HOST
+
+    def lend(self, x: Array, stream: int | None) -> tuple[object, "_native.View | None"]:
+        # Before NumPy 2.1, DLPack refuses read-only arrays.
+        code = _NUMPY_TYPES.get(x.dtype)
+        if code is None or not x.flags.aligned:
+            return x, None
+        rows, cols = x.shape if x.ndim == 2 else (len(x), 1)
+        width = cols * x.itemsize
+        stride = x.strides[0] if rows > 1 else width
+        if x.size and (stride < width or stride % x.itemsize):
+            return x, None
+        if x.size and cols > 1 and x.strides[1] != x.itemsize:
+            return x, None
+        return x, (code, rows, cols, stride, x.__array_interface__["data"][0])
+
+    def pack(self, x: Array, dtype: str) -> Array:
+        with np.errstate(over="ignore"):  # The library names the row that is out of range.
+            return np.array(x, "float32" if dtype == "bfloat16" else dtype, order="C")
+
+    def to_host(self, x: Array) -> NDArray[Any]:
+        return np.asarray(x)
+
+
+class _Torch(Framework):
+    streams = allocates = True
+
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+
+    def place(self, x: Array) -> int:
+        if x.is_cuda and not self.torch.version.hip:
+            return int(x.get_device())
+        return HOST if x.device.type == "cpu" else ELSEWHERE
+
+    def stream(self, ordinal: int) -> int:
+        return int(self.torch.cuda.current_stream(ordinal).cuda_stream)
+
+    def lend(self, x: Array, stream: int | None) -> tuple[object, "_native.View | None"]:
+        # `__dlpack__` would be slower, and refuses a tensor that is not on the current device.
+        capsule = self.torch.utils.dlpack.to_dlpack(x.detach().resolve_neg())
+        return capsule, _native.dlpack_view(capsule)
+
+    def dtype(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+    def pack(self, x: Array, dtype: str) -> Array:
+        layout = self.torch.contiguous_format
+        return x.detach().to(getattr(self.torch, dtype), memory_format=layout, copy=True)
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+        return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=like.device)
+
+    def to_host(self, x: Array) -> NDArray[Any]:
+        x = x.detach().resolve_neg().cpu()
+        narrow = x.is_floating_point() and self.dtype(x) not in TYPES[1:4]
+        return np.asarray((x.float() if narrow else x).numpy())
+
+    def from_host(self, like: Array, x: NDArray[Any]) -> Array:
+        return self.torch.from_numpy(x).to(like.device)
+
+    def clip(self, x: Array, limit: float) -> Array:
+        return x.clamp_(-limit, limit)
+
+
+class _CuPy(Framework):
+    streams = allocates = True
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+
+    def stream(self, ordinal: int) -> int:
+        return int(self.cupy.cuda.get_current_stream(ordinal).ptr)
+
+    def lend(self, x: Array, stream: int | None) -> tuple[object, "_native.View | None"]:
+        return super().lend(x, -1)  # The caller does the ordering.
+
+    def pack(self, x: Array, dtype: str) -> Array:
+        with x.device:
+            return x.astype(dtype, order="C")
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+        with like.device:
+            return self.cupy.empty(shape, dtype)
+
+    def to_host(self, x: Array) -> NDArray[Any]:
+        return np.asarray(x.get())
+
+    def from_host(self, like: Array, x: NDArray[Any]) -> Array:
+        with like.device:
+            return self.cupy.asarray(x, blocking=True)
+
+
+class _Jax(Framework):
+    """Outputs are made with 64-bit types allowed, and then narrowed to those that JAX is set to."""
+
+    allocates = True
+
+    def __init__(self) -> None:
+        self.jax = sys.modules["jax"]
+
+    def _wide(self) -> contextlib.AbstractContextManager[None]:
+        owner = self.jax if hasattr(self.jax, "enable_x64") else self.jax.experimental
+        return owner.enable_x64(True)  # type: ignore[no-any-return]
+
+    def place(self, x: Array) -> int:
+        if isinstance(x, self.jax.core.Tracer):
+            raise InvalidTypeError("a traced JAX array has no values: search outside jax.jit")
+        return super().place(x) if len(x.devices()) == 1 else ELSEWHERE
+
+    def pack(self, x: Array, dtype: str) -> Array:
+        with self._wide():
+            return self.jax.numpy.array(x, dtype)
+
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+        with self._wide():
+            return self.jax.numpy.zeros(shape, dtype, device=like.device)
+
+    def written(self, x: Array) -> Array:
+        dtype = self.jax.dtypes.canonicalize_dtype(x.dtype)
+        if dtype == x.dtype:
+            return x
+        with self._wide():
+            if x.size and dtype == np.int32 and x.max() > np.iinfo(np.int32).max:
+                raise InvalidError("an id is beyond JAX's 32-bit integers: set jax_enable_x64")
+            return x.astype(dtype)
+
+    def to_host(self, x: Array) -> NDArray[Any]:
+        return np.asarray(x)
+
+    def from_host(self, like: Array, x: NDArray[Any]) -> Array:
+        devices = like.devices()
+        return self.jax.device_put(self.written(x), devices.pop() if len(devices) == 1 else None)
+
+    def clip(self, x: Array, limit: float) -> Array:
+        return x.clip(-limit, limit)
+
+
+NUMPY, DLPACK = _NumPy(), Framework()
+
+_NUMPY_TYPES = {np.dtype(name): TYPES.index(name) for name in TYPES[1:] if name != "bfloat16"}
+_CLASSES = (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy), ("jax", "Array", _Jax))
+_known: dict[type, Framework] = {np.ndarray: NUMPY}
+
+
+def framework_of(x: Array) -> Framework:
+    """The library of an array. NumPy stands for whatever is no array."""
+    framework = _known.get(type(x))
+    if framework is not None:
+        return framework
+    for module, name, make in _CLASSES:
+        if isinstance(x, getattr(sys.modules.get(module), name, ())):
+            return _known.setdefault(type(x), make())
+    return DLPACK if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray) else NUMPY
+
+
+def as_array(x: Array, name: str) -> tuple[Framework, Array]:
+    """An array as it is, and anything else as NumPy's."""
+    framework = framework_of(x)
+    if framework is not NUMPY or type(x) is np.ndarray:
+        return framework, x
+    try:
+        array = np.asarray(x)
+        if array.dtype == object and not array.ndim and isinstance(x, Iterable):
+            array = np.asarray(list(x))
+    except ValueError as error:
+        raise InvalidError(f"{name}: not an array: {error}") from None
+    return framework, array
+
+
+def on_host(x: Array, name: str) -> NDArray[Any]:
+    framework, x = as_array(x, name)
+    return framework.to_host(x)
+
+
+class _Loan:
+    def __init__(self, owner: object, interface: dict[str, object]) -> None:
+        self.owner = owner
+        self.__array_interface__ = interface
+
+
+def borrow(
+    owner: object,
+    address: int,
+    dtype: str,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None = None,
+    read_only: bool = False,
+) -> NDArray[Any]:
+    """Host memory of the library's as a NumPy array, which keeps `owner` alive."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface: dict[str, object] = {"version": 3, "data": (address, read_only), "shape": shape}
+    interface.update(typestr=np.dtype(dtype).str, strides=strides)
+    return np.asarray(_Loan(owner, interface))

@@ -1,0 +1,136 @@
+from collections.abc import Callable
+from typing import Any, Literal, NewType, TypeAlias
+
+Device = NewType("Device", object)
+Stream = NewType("Stream", object)
+Event = NewType("Event", object)
+Audit = NewType("Audit", object)
+Index = NewType("Index", object)
+
+# Type, rows, columns, bytes from one row to the next, and address.
+View: TypeAlias = tuple[int, int, int, int, int]
+Watcher: TypeAlias = Callable[[float], object] | Literal[True] | None
+
+version: str
+
+def dlpack_view(capsule: object, /) -> View | None: ...
+def dlpack_ndim(capsule: object, /) -> int: ...
+def device_list() -> list[dict[str, Any]]: ...
+def device_open(
+    name: str, budget: int, /
+) -> tuple[Device, list[dict[str, Any]], list[dict[str, Any]]]: ...
+def device_limit_threads(device: Device, threads: int, /) -> None: ...
+def stream_open(device: Device, native: int | None, /) -> tuple[Stream, int]: ...
+def stream_synchronize(stream: Stream, /) -> None: ...
+def event_create(device: Device, /) -> Event: ...
+def event_record(event: Event, stream: Stream, follower: Stream = ..., /) -> None: ...
+def event_done(event: Event, /) -> bool: ...
+def event_synchronize(event: Event, /) -> None: ...
+def audit_take() -> Audit: ...
+def audit_compare(before: Audit, after: Audit, changes: list[str], notes: list[str], /) -> None: ...
+def knn(
+    device: Device,
+    base: View,
+    queries: View | None,
+    k: int,
+    metric: int,
+    exclude_self: bool,
+    split: int,
+    distances: View,
+    ids: View,
+    stream: Stream | None,
+    watcher: Watcher,
+    /,
+) -> None: ...
+def kmeans(
+    device: Device,
+    points: View,
+    k: int,
+    rounds: int,
+    seed: int,
+    metric: int,
+    start: View | None,
+    centroids: View,
+    labels: View,
+    history: View | None,
+    stream: Stream | None,
+    watcher: Watcher,
+    /,
+) -> float: ...
+def index_create(
+    device: Device, dim: int, spec: str, metric: int, routing: int, scratch: int, split: int, /
+) -> Index: ...
+def index_copy(
+    index: Index, device: Device, scratch: int, split: int, watcher: Watcher, /
+) -> Index: ...
+def index_describe(index: Index, /) -> tuple[Any, ...]: ...
+def index_set_nprobe(index: Index, nprobe: int, /) -> None: ...
+def index_train(
+    index: Index,
+    rows: View | None,
+    centroids: View | None,
+    rounds: int,
+    seed: int,
+    stream: Stream | None,
+    watcher: Watcher,
+    /,
+) -> None: ...
+def index_add(
+    index: Index, rows: View, ids: View | None, stream: Stream | None, watcher: Watcher, /
+) -> None: ...
+def index_remove(index: Index, ids: View, renumber: bool, stream: Stream | None, /) -> int: ...
+def index_reset(index: Index, /) -> None: ...
+def index_fetch(index: Index, ids: View, rows: View, stream: Stream | None, /) -> None: ...
+def index_export(
+    index: Index,
+    first: int,
+    count: int,
+    rows: View | None,
+    ids: View | None,
+    lists: View | None,
+    centroids: View | None,
+    /,
+) -> None: ...
+def index_search(
+    index: Index,
+    queries: View,
+    k: int,
+    nprobe: int,
+    allow: View | None,
+    distances: View,
+    ids: View,
+    stream: Stream | None,
+    watcher: Watcher,
+    /,
+) -> None: ...
+def index_search_radius(
+    index: Index,
+    queries: View,
+    radius: float,
+    nprobe: int,
+    allow: View | None,
+    stream: Stream | None,
+    watcher: Watcher,
+    /,
+) -> tuple[object, int, int, int, int]: ...
+def index_save(
+    index: Index,
+    path: bytes,
+    write: Callable[[bytes], object] | None,
+    format: int,
+    id_map: int,
+    watcher: Watcher,
+    /,
+) -> None: ...
+def index_load(
+    device: Device,
+    path: bytes,
+    read: Callable[[int], bytes] | None,
+    scratch: int,
+    split: int,
+    watcher: Watcher,
+    /,
+) -> tuple[Index, int]: ...
+def file_open(
+    path: bytes, columns: str | None, watcher: Watcher, /
+) -> tuple[object, View, str]: ...

@@ -1,0 +1,305 @@
+"""One index over a Dask cluster, for rows that outgrow a machine.
+
+Each partition of the data becomes a shard on the device of the worker that read it. Dask places
+the work, and builds a lost shard again from its source, which must therefore stay readable.
+"""
+
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from dask.base import compute, is_dask_collection, persist
+from dask.delayed import Delayed, delayed
+from numpy.typing import NDArray
+
+import voisin
+from voisin import _arguments
+from voisin._arguments import Metric, Size
+from voisin._devices import DeviceName, name_of
+from voisin._errors import FileError, FormatError, InvalidError, MissingFileError
+from voisin._frameworks import Array, on_host
+
+__all__ = ["Index", "build", "load"]
+
+_Host: TypeAlias = NDArray[Any]
+_Found: TypeAlias = tuple[_Host, ...]
+
+_MANIFEST = "index.json"
+_VERSION = 1
+_MERGED_AT_ONCE = 8
+# Training rows for each list: k-means gains little beyond the one, and suffers below the other.
+_MOST_SAMPLED, _FEWEST_SAMPLED = 256, 40
+
+
+def _task(function: Callable[..., object], *arguments: object, **options: object) -> Delayed:
+    task: Delayed = delayed(function, pure=False)(*arguments, **options)
+    return task
+
+
+def _constant(value: object) -> Delayed:
+    """A value that is sent to the cluster once, however many tasks use it."""
+    constant: Delayed = delayed(value, pure=False, traverse=False)
+    return constant
+
+
+def _compute(tasks: Sequence[Delayed]) -> list[Any]:
+    return list(compute(*tasks))
+
+
+def _draw(rows: Array, count: int, seed: tuple[int, int]) -> _Host:
+    chosen = np.random.default_rng(seed).choice(len(rows), count, replace=False)
+    return on_host(rows[np.sort(chosen)], "data")
+
+
+def _train(samples: list[_Host], settings: dict[str, Any], seed: int) -> _Host:
+    rows = np.concatenate(samples)
+    index = voisin.Index(rows.shape[1], **settings)
+    index.train(rows, seed=seed)
+    return index.centroids()
+
+
+def _build(
+    rows: Array, centroids: _Host | None, settings: dict[str, Any], name: str
+) -> voisin.Index:
+    try:
+        index = voisin.Index(rows.shape[1], **settings)
+        if centroids is not None:
+            index.train(centroids=centroids)
+        index.add(rows)
+    except voisin.Error as error:
+        raise type(error)(f"{name}: {error}") from None
+    return index
+
+
+def _describe(shard: voisin.Index) -> tuple[int, tuple[int, str, Metric, int]]:
+    return len(shard), (shard.dim, shard.spec, shard.metric, shard.nprobe)
+
+
+def _search(
+    shard: voisin.Index,
+    first: int,
+    method: str,
+    queries: _Host,
+    allow: _Host | None,
+    *settings: Any,
+) -> _Found:
+    if allow is not None:
+        allow = allow[(allow >= first) & (allow < first + len(shard))] - first
+    *others, ids = getattr(shard, method)(queries, *settings, allow)
+    ids[ids >= 0] += first
+    return (*others, ids)
+
+
+def _merge_nearest(parts: list[_Found], sign: int) -> _Found:
+    distances, ids = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+    # Unsigned, the id of a missing result comes last among those at infinity.
+    best = np.lexsort((ids.view(np.uint64), sign * distances))[:, : parts[0][0].shape[1]]
+    return np.take_along_axis(distances, best, 1), np.take_along_axis(ids, best, 1)
+
+
+def _merge_within(parts: list[_Found], sign: int) -> _Found:
+    offsets, distances, ids = zip(*parts, strict=True)
+    queries = np.concatenate([np.repeat(np.arange(len(o) - 1), np.diff(o)) for o in offsets])
+    all_distances, all_ids = np.concatenate(distances), np.concatenate(ids)
+    order = np.lexsort((all_ids, sign * all_distances, queries))
+    return np.sum(offsets, axis=0), all_distances[order], all_ids[order]
+
+
+def _shard_path(folder: str, number: int) -> str:
+    return os.path.join(folder, f"shard-{number:05}.voisin")
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Index:
+    """Shards that the workers hold, from `build` or `load`. A row's id is its number in the data.
+
+    Results are NumPy arrays, and are those of one index with the same rows and centroids.
+    """
+
+    shards: list[Delayed]
+    counts: list[int]
+    """The rows in each shard."""
+    dim: int
+    spec: str
+    metric: Metric
+    nprobe: int
+    """The lists that a search looks in unless it says otherwise; 0 unless it is IVF."""
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def __repr__(self) -> str:
+        return (
+            f"<voisin.dask.Index {self.spec}, {self.metric}: {len(self):,} rows of {self.dim} "
+            f"in {len(self.shards)} shards>"
+        )
+
+    def _ask(
+        self,
+        method: str,
+        merge: Callable[[list[_Found], int], _Found],
+        queries: Array,
+        limit: float,
+        nprobe: int | None,
+        allow: Array | None,
+    ) -> _Found:
+        asked = _constant(on_host(queries, "queries"))
+        allowed = None
+        if allow is not None:
+            ids = on_host(allow, "allow").reshape(-1)
+            if len(ids) and ids.dtype.kind not in "iu":
+                raise InvalidError(f"allow: the elements are {ids.dtype}; ids are int64")
+            allowed = _constant(ids.astype(np.int64))
+        nprobe = (self.nprobe or None) if nprobe is None else nprobe
+        firsts = itertools.accumulate(self.counts[:-1], initial=0)
+        parts = [
+            _task(_search, shard, first, method, asked, allowed, limit, nprobe)
+            for shard, first in zip(self.shards, firsts, strict=True)
+        ]
+        while len(parts) > 1:
+            parts = [
+                _task(merge, parts[at : at + _MERGED_AT_ONCE], 1 if self.metric == "l2" else -1)
+                for at in range(0, len(parts), _MERGED_AT_ONCE)
+            ]
+        return tuple(_compute(parts)[0])
+
+    def search(
+        self, queries: Array, k: int = 10, nprobe: int | None = None, allow: Array | None = None
+    ) -> tuple[_Host, _Host]:
+        """As `voisin.Index.search`. Every shard gets all the queries, and the workers merge."""
+        distances, ids = self._ask("search", _merge_nearest, queries, k, nprobe, allow)
+        return distances, ids
+
+    def search_radius(
+        self, queries: Array, radius: float, nprobe: int | None = None, allow: Array | None = None
+    ) -> tuple[_Host, _Host, _Host]:
+        """As `voisin.Index.search_radius`."""
+        offsets, distances, ids = self._ask(
+            "search_radius", _merge_within, queries, radius, nprobe, allow
+        )
+        return offsets, distances, ids
+
+    def centroids(self) -> _Host:
+        """Those that all the shards of an IVF index share."""
+        return np.asarray(_compute([_task(voisin.Index.centroids, self.shards[0])])[0])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Each worker writes its shards to a folder, which all share and which holds no index."""
+        folder = os.path.abspath(folder)
+        manifest = os.path.join(folder, _MANIFEST)
+        if os.path.exists(manifest):
+            raise FileError(
+                f"{folder} holds an index already, from which workers may still recover. Save to "
+                "another folder"
+            )
+        os.makedirs(folder, exist_ok=True)
+        paths = [_shard_path(folder, number) for number in range(len(self.shards))]
+        _compute([_task(voisin.Index.save, *pair) for pair in zip(self.shards, paths, strict=True)])
+        # Last and at once, so that a folder with a manifest is complete.
+        with open(manifest + ".part", "w", encoding="ascii") as file:
+            json.dump({"version": _VERSION, "counts": self.counts, "nprobe": self.nprobe}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(manifest + ".part", manifest)
+
+
+def _gather(shards: list[Delayed], names: list[str]) -> Index:
+    shards = list(persist(*shards))
+    counts, kinds = zip(*_compute([_task(_describe, shard) for shard in shards]), strict=True)
+    for name, kind in zip(names, kinds, strict=True):
+        if kind[:3] != kinds[0][:3]:
+            raise InvalidError(
+                f"{name}: its dimension, kind and metric are {kind[:3]}, but those of {names[0]} "
+                f"are {kinds[0][:3]}"
+            )
+    return Index(shards, list(counts), *kinds[0])
+
+
+def _partitions(data: Any, columns: str | None) -> tuple[list[Delayed], list[str]]:
+    if is_dask_collection(data):
+        if getattr(data, "ndim", None) != 2 or not hasattr(data, "rechunk"):
+            raise InvalidError("data: a Dask collection must be an array of (rows, dimensions)")
+        blocks = (data if data.numblocks[1] == 1 else data.rechunk({1: -1})).to_delayed().ravel()
+        return list(blocks), [f"partition {number}" for number in range(len(blocks))]
+    paths = [data] if isinstance(data, str | os.PathLike) else list(data)
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InvalidError("data: give a Dask array, or a list of one or more files")
+    names = [os.path.abspath(path) for path in paths]
+    return [_task(voisin.read_vectors, name, columns=columns) for name in names], names
+
+
+def _find_centroids(
+    data: Any, parts: list[Delayed], lists: int, settings: dict[str, Any], seed: int
+) -> _Host:
+    known = is_dask_collection(data) and not np.isnan(data.shape[0])
+    counts = np.array(data.chunks[0] if known else _compute([_task(len, part) for part in parts]))
+    # No larger than a partition, unless that would be too few.
+    wanted = min(_MOST_SAMPLED * lists, max(counts.max(), _FEWEST_SAMPLED * lists), counts.sum())
+    ends = [int(end) * int(wanted) // max(int(counts.sum()), 1) for end in np.cumsum(counts)]
+    samples = [
+        _task(_draw, part, int(count), (seed, number))
+        for number, (part, count) in enumerate(zip(parts, np.diff(ends, prepend=0), strict=True))
+    ]
+    return np.asarray(_compute([_task(_train, samples, settings, seed)])[0])
+
+
+def build(
+    data: Any,
+    spec: str = "Flat",
+    metric: Metric = "l2",
+    device: DeviceName = "auto",
+    *,
+    centroids: Array | None = None,
+    seed: int = 0,
+    columns: str | None = None,
+    scratch: Size | None = None,
+) -> Index:
+    """Builds a shard from each partition, on the current Dask client, and waits for them all.
+
+    Args:
+        data: A Dask array, or files that `voisin.read_vectors` reads and every worker can reach.
+        spec, metric, scratch: As for `voisin.Index`. Each shard keeps a scratch of its own.
+        device: As each worker names it.
+        centroids: For IVF. By default one worker finds them, from a sample of every partition.
+        columns: Those to take from text files.
+    """
+    lists = voisin.Index(1, spec, metric, "cpu").lists
+    settings = {"spec": spec, "metric": metric, "device": name_of(device), "scratch": scratch}
+    parts, names = _partitions(data, columns)
+    if centroids is None and lists:
+        centroids = _find_centroids(data, parts, lists, settings, _arguments.seed(seed))
+    # A value in the graph, not a task: on another device, training again could give other bits.
+    shared = None if centroids is None else _constant(on_host(centroids, "centroids"))
+    pairs = zip(parts, names, strict=True)
+    return _gather([_task(_build, part, shared, settings, name) for part, name in pairs], names)
+
+
+def load(
+    folder: str | os.PathLike[str], device: DeviceName = "auto", *, scratch: Size | None = None
+) -> Index:
+    """Has the current client's workers, however many they are, read what `Index.save` wrote."""
+    folder = os.path.abspath(folder)
+    path = os.path.join(folder, _MANIFEST)
+    try:
+        with open(path, encoding="ascii") as file:
+            manifest = json.load(file)
+        if manifest["version"] != _VERSION or not manifest["counts"]:
+            raise ValueError(f"it is not of version {_VERSION}, or lists no shard")
+        counts = [_arguments.integer("a count", count, 0) for count in manifest["counts"]]
+        nprobe = _arguments.integer("nprobe", manifest["nprobe"], 0)
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} is missing: no save to that folder has ended") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise FormatError(f"{path}: not the manifest of an index: {error}") from None
+    names = [_shard_path(folder, number) for number in range(len(counts))]
+    shards = [_task(voisin.load, name, name_of(device), scratch=scratch) for name in names]
+    index = _gather(shards, names)
+    for name, found, listed in zip(names, index.counts, counts, strict=True):
+        if found != listed:
+            raise FormatError(f"{name} holds {found} rows, but {_MANIFEST} says {listed}")
+    index.nprobe = nprobe
+    return index

@@ -1,0 +1,240 @@
+"""FAISS's interface on Voisin: `import voisin.faiss as faiss`.
+
+docs/faiss.md says what works and what differs. For code that cannot be edited, see `install`.
+"""
+
+import sys
+from typing import TYPE_CHECKING
+
+from voisin.faiss import _base, contrib
+from voisin.faiss._base import (
+    METRIC_INNER_PRODUCT,
+    METRIC_L2,
+    copy_array_to_vector,
+    swig_ptr,
+    vector_to_array,
+)
+from voisin.faiss._cloning import (
+    IndexReplicas,
+    IndexShards,
+    clone_index,
+    index_cpu_to_all_gpus,
+    index_cpu_to_gpu,
+    index_cpu_to_gpu_multiple,
+    index_cpu_to_gpu_multiple_py,
+    index_cpu_to_gpus_list,
+    index_gpu_to_cpu,
+)
+from voisin.faiss._clustering import Clustering, ClusteringParameters
+from voisin.faiss._flat import (
+    IndexFlat,
+    IndexFlatCodes,
+    IndexFlatIP,
+    IndexFlatL2,
+    IndexScalarQuantizer,
+    ScalarQuantizer,
+)
+from voisin.faiss._functions import (
+    GpuParameterSpace,
+    Int32Vector,
+    ParameterSpace,
+    downcast_index,
+    extract_index_ivf,
+    index_factory,
+    knn,
+    knn_gpu,
+    normalize_L2,
+    omp_get_max_threads,
+    omp_set_num_threads,
+    try_extract_index_ivf,
+)
+from voisin.faiss._gpu import (
+    GpuIndex,
+    GpuIndexFlat,
+    GpuIndexFlatIP,
+    GpuIndexFlatL2,
+    GpuIndexIVF,
+    GpuIndexIVFFlat,
+    GpuIndexIVFScalarQuantizer,
+)
+from voisin.faiss._index import Index
+from voisin.faiss._install import install
+from voisin.faiss._io import (
+    IO_FLAG_MMAP,
+    IO_FLAG_MMAP_IFC,
+    IO_FLAG_READ_ONLY,
+    BufferedIOReader,
+    BufferedIOWriter,
+    IOReader,
+    IOWriter,
+    PyCallbackIOReader,
+    PyCallbackIOWriter,
+    VectorIOReader,
+    VectorIOWriter,
+    deserialize_index,
+    read_index,
+    serialize_index,
+    write_index,
+)
+from voisin.faiss._ivf import (
+    DirectMap,
+    IndexIVF,
+    IndexIVFFlat,
+    IndexIVFInterface,
+    IndexIVFScalarQuantizer,
+)
+from voisin.faiss._kmeans import Kmeans
+from voisin.faiss._resources import (
+    INDICES_32_BIT,
+    INDICES_64_BIT,
+    INDICES_CPU,
+    INDICES_IVF,
+    GpuClonerOptions,
+    GpuIndexConfig,
+    GpuIndexFlatConfig,
+    GpuIndexIVFConfig,
+    GpuIndexIVFFlatConfig,
+    GpuIndexIVFScalarQuantizerConfig,
+    GpuMultipleClonerOptions,
+    GpuResourcesVector,
+    MemorySpace_Device,
+    StandardGpuResources,
+    get_num_gpus,
+)
+from voisin.faiss._selectors import (
+    IDSelector,
+    IDSelectorAll,
+    IDSelectorAnd,
+    IDSelectorArray,
+    IDSelectorBatch,
+    IDSelectorBitmap,
+    IDSelectorNot,
+    IDSelectorOr,
+    IDSelectorRange,
+    IDSelectorXOr,
+    PyCallbackIDSelector,
+    SearchParameters,
+    SearchParametersIVF,
+)
+from voisin.faiss._wrappers import IndexIDMap, IndexIDMap2
+
+IVFSearchParameters = SearchParametersIVF
+IndexProxy = IndexReplicas
+IntVector = Int32Vector
+vector_float_to_array = vector_to_array
+swigfaiss = loader = sys.modules[__name__]
+
+__version__ = "1.16.0"
+"""The release of FAISS whose behaviour is followed."""
+
+__all__ = [
+    "INDICES_32_BIT",
+    "INDICES_64_BIT",
+    "INDICES_CPU",
+    "INDICES_IVF",
+    "IO_FLAG_MMAP",
+    "IO_FLAG_MMAP_IFC",
+    "IO_FLAG_READ_ONLY",
+    "METRIC_INNER_PRODUCT",
+    "METRIC_L2",
+    "BufferedIOReader",
+    "BufferedIOWriter",
+    "Clustering",
+    "ClusteringParameters",
+    "DirectMap",
+    "GpuClonerOptions",
+    "GpuIndex",
+    "GpuIndexConfig",
+    "GpuIndexFlat",
+    "GpuIndexFlatConfig",
+    "GpuIndexFlatIP",
+    "GpuIndexFlatL2",
+    "GpuIndexIVF",
+    "GpuIndexIVFConfig",
+    "GpuIndexIVFFlat",
+    "GpuIndexIVFFlatConfig",
+    "GpuIndexIVFScalarQuantizer",
+    "GpuIndexIVFScalarQuantizerConfig",
+    "GpuMultipleClonerOptions",
+    "GpuParameterSpace",
+    "GpuResourcesVector",
+    "IDSelector",
+    "IDSelectorAll",
+    "IDSelectorAnd",
+    "IDSelectorArray",
+    "IDSelectorBatch",
+    "IDSelectorBitmap",
+    "IDSelectorNot",
+    "IDSelectorOr",
+    "IDSelectorRange",
+    "IDSelectorXOr",
+    "IOReader",
+    "IOWriter",
+    "IVFSearchParameters",
+    "Index",
+    "IndexFlat",
+    "IndexFlatCodes",
+    "IndexFlatIP",
+    "IndexFlatL2",
+    "IndexIDMap",
+    "IndexIDMap2",
+    "IndexIVF",
+    "IndexIVFFlat",
+    "IndexIVFInterface",
+    "IndexIVFScalarQuantizer",
+    "IndexProxy",
+    "IndexReplicas",
+    "IndexScalarQuantizer",
+    "IndexShards",
+    "Int32Vector",
+    "IntVector",
+    "Kmeans",
+    "MemorySpace_Device",
+    "ParameterSpace",
+    "PyCallbackIDSelector",
+    "PyCallbackIOReader",
+    "PyCallbackIOWriter",
+    "ScalarQuantizer",
+    "SearchParameters",
+    "SearchParametersIVF",
+    "StandardGpuResources",
+    "VectorIOReader",
+    "VectorIOWriter",
+    "clone_index",
+    "contrib",
+    "copy_array_to_vector",
+    "deserialize_index",
+    "downcast_index",
+    "extract_index_ivf",
+    "get_num_gpus",
+    "index_cpu_to_all_gpus",
+    "index_cpu_to_gpu",
+    "index_cpu_to_gpu_multiple",
+    "index_cpu_to_gpu_multiple_py",
+    "index_cpu_to_gpus_list",
+    "index_factory",
+    "index_gpu_to_cpu",
+    "install",
+    "knn",
+    "knn_gpu",
+    "normalize_L2",
+    "omp_get_max_threads",
+    "omp_set_num_threads",
+    "read_index",
+    "serialize_index",
+    "swig_ptr",
+    "try_extract_index_ivf",
+    "vector_float_to_array",
+    "vector_to_array",
+    "write_index",
+]
+
+# Pickles name a class by its module, which has to be the public one.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        _base.lacks("module 'voisin.faiss'", name)

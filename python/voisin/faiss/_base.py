@@ -1,0 +1,162 @@
+"""What every part of the FAISS interface shares."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voisin._arguments import Metric
+from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
+from voisin._frameworks import DLPACK, Array, as_array, framework_of
+
+METRIC_INNER_PRODUCT = 0
+METRIC_L2 = 1
+
+FLT_MAX = float(np.finfo(np.float32).max)
+
+
+class ShapeError(InvalidError, AssertionError):
+    """What FAISS checks with an assertion."""
+
+
+def lacks(owner: str, name: str) -> NoReturn:
+    raise AttributeError(
+        f"{owner} has no attribute {name!r}. Voisin has only a part of FAISS's interface: "
+        "docs/faiss.md lists it"
+    )
+
+
+def metric_name(metric: int) -> Metric:
+    if metric not in (METRIC_L2, METRIC_INNER_PRODUCT):
+        raise UnsupportedError(f"metric {metric}: Voisin has METRIC_L2 and METRIC_INNER_PRODUCT")
+    return "l2" if metric == METRIC_L2 else "ip"
+
+
+class Constants(type):
+    """The metaclass of a class that programs look names up in."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(cls, name):
+            lacks(cls.__name__, name)
+
+
+class Strict:
+    """Takes only the attributes that its class declares, so that no setting is silently dropped.
+    A program's own subclass may add any."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # A property has failed.
+                return object.__getattribute__(self, name)
+            lacks(type(self).__name__, name)
+
+        def __setattr__(self, name, value):
+            own = type(self).__module__.startswith("voisin.")
+            if own and not name.startswith("_") and not hasattr(type(self), name):
+                lacks(type(self).__name__, name)
+            object.__setattr__(self, name, value)
+
+
+class Fixed:
+    """A setting that would change results, of which Voisin has only some values. The first is the
+    default."""
+
+    def __init__(self, *values: object) -> None:
+        self.values = values
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else vars(instance).get(self.name, self.values[0])
+
+    def __set__(self, instance: object, value: object) -> None:
+        if value not in self.values:
+            raise UnsupportedError(
+                f"{type(instance).__name__}.{self.name} = {value!r}: Voisin has only "
+                + " or ".join(map(repr, self.values))
+            )
+        vars(instance)[self.name] = value
+
+
+class Vector(Strict):
+    """A `std::vector`, for `vector_to_array` and `copy_array_to_vector`."""
+
+    def __init__(self, dtype: str, values: Iterable[Any] = (), read_only: bool = False) -> None:
+        self._array: NDArray[Any] = np.asarray(values, dtype)
+        self._read_only = read_only
+
+    def size(self) -> int:
+        return len(self._array)
+
+    def at(self, position: int) -> Any:
+        return self._array.item(position)
+
+    def push_back(self, value: object) -> None:
+        self._assign(np.append(self._array, np.array([value], self._array.dtype)))
+
+    def _assign(self, array: NDArray[Any]) -> None:
+        if self._read_only:
+            raise UnsupportedError("this vector is a copy: changing it would not change the index")
+        self._array = array
+
+
+def vector_to_array(v: Vector) -> NDArray[Any]:
+    """A copy of a vector, such as `index.id_map` or `clustering.centroids`."""
+    return v._array.copy()
+
+
+def copy_array_to_vector(a: NDArray[Any], v: Vector) -> None:
+    if a.ndim != 1 or a.dtype != v._array.dtype:
+        raise ShapeError(f"the array must be of one dimension and of {v._array.dtype}")
+    v._assign(a.copy())
+
+
+def swig_ptr(a: NDArray[Any]) -> NDArray[Any]:
+    """The array itself, which the selectors take in place of a pointer."""
+    return a
+
+
+def matrix(x: Array, d: int | None = None) -> Array:
+    """Rows that will be taken as float32, as FAISS takes all."""
+    framework, x = as_array(x, "x")
+    if framework is DLPACK:
+        framework, x = as_array(framework.adopt(x), "x")
+    if x.ndim != 2 or (d is not None and x.shape[1] != d):
+        raise ShapeError(f"the array's shape is {tuple(x.shape)}; it must be (n, {d or 'd'})")
+    if x.shape[1] > 3:
+        return x
+    dtype = framework.dtype(x)
+    wide = dtype != "float32" and dtype.startswith(("float", "int", "uint"))
+    return framework.pack(x, "float32") if wide else x
+
+
+def check_k(k: int) -> None:
+    if k < 1:
+        raise ShapeError(f"k is {k}; it must be at least 1")
+
+
+def fill(out: Array | None, result: Array) -> Array:
+    """The result, in the caller's own array if one was given."""
+    if out is None:
+        return result
+    if tuple(out.shape) != tuple(result.shape):
+        raise ShapeError(f"an output's shape is {tuple(out.shape)}, not {tuple(result.shape)}")
+    theirs, ours = framework_of(out), framework_of(result)
+    if theirs.dtype(out)[:3] != ours.dtype(result)[:3]:
+        raise InvalidTypeError(f"an output is of {theirs.dtype(out)}, not {ours.dtype(result)}")
+    if theirs.dtype(out) != ours.dtype(result) and 0 not in result.shape:
+        narrow = theirs.dtype(out).startswith("int")
+        if narrow and int(result.max()) > np.iinfo(theirs.dtype(out)).max:
+            raise InvalidTypeError(f"an id is too large for an output of {theirs.dtype(out)}")
+    out[...] = result if theirs is ours else theirs.from_host(out, ours.to_host(result))
+    return out
+
+
+def results(found: tuple[Array, Array], D: Array | None, I: Array | None) -> tuple[Array, Array]:
+    """A search's results, with FAISS's distance for a missing one."""
+    distances, ids = found
+    return fill(D, framework_of(distances).clip(distances, FLT_MAX)), fill(I, ids)

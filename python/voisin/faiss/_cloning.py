@@ -1,0 +1,187 @@
+"""Copying indexes to and from GPUs."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from voisin._arguments import integer
+from voisin._devices import default_name
+from voisin._errors import InvalidError
+from voisin._frameworks import Array
+from voisin.faiss import _resources
+from voisin.faiss._base import Strict, Vector
+from voisin.faiss._gpu import GpuIndex, gpu_around, moved
+from voisin.faiss._index import AnyIndex, Index
+from voisin.faiss._ivf import IndexIVFInterface, around
+from voisin.faiss._resources import GpuClonerOptions, StandardGpuResources, gpu_name
+from voisin.faiss._wrappers import IndexIDMap, Wrapper
+
+
+class _Probed(Strict):
+    _inner: Any
+
+    @property
+    def nprobe(self) -> int:
+        """That of every GPU."""
+        return int(self._inner.nprobe)
+
+    @nprobe.setter
+    def nprobe(self, nprobe: int) -> None:
+        self._inner.nprobe = nprobe
+
+
+class _Member(_Probed):
+    """One GPU's part of an index. It is there for the loop that sets each part's `nprobe`."""
+
+    def __init__(self, inner: Index) -> None:
+        self._inner = inner
+
+
+class _Several(Wrapper, _Probed):
+    _count = 0
+
+    def __init__(self, *_: object) -> None:
+        raise InvalidError(
+            f"in Voisin, an {type(self).__name__} is made by index_cpu_to_all_gpus or "
+            "index_cpu_to_gpus_list"
+        )
+
+    def count(self) -> int:
+        return self._count
+
+    def at(self, i: int) -> Any:
+        integer("i", i, 0, self._count - 1)
+        return _Member(self._inner)
+
+    def _copy(self: AnyIndex, core: Any) -> AnyIndex:
+        made: AnyIndex = super()._copy(core)  # type: ignore[misc]
+        vars(made)["_count"] = vars(self)["_count"]
+        return made
+
+    def _renumbers(self) -> bool:
+        return self._inner._renumbers()
+
+    def _rows(self, first: int, count: int) -> NDArray[Any]:
+        return Index._rows(self, first, count) if self._mapped else self._inner._rows(first, count)
+
+    def add(self, x: Array) -> None:
+        self._changing()
+        self._inner.add(x)
+
+    def add_with_ids(self, x: Array, ids: Array) -> None:
+        self._changing()
+        self._inner.add_with_ids(x, ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return clone_index, (index_gpu_to_cpu(self),)
+
+
+class IndexReplicas(_Several):
+    """Every GPU has all the rows, and takes a part of the queries."""
+
+
+class IndexShards(_Several):
+    """Every GPU has a part of the rows."""
+
+
+def clone_index(index: AnyIndex) -> AnyIndex:
+    """A copy on the same device."""
+    return index._clone()
+
+
+def innermost(index: Index) -> Index:
+    while isinstance(index, Wrapper):
+        index = index._inner
+    return index
+
+
+def _dressed(made: Index, original: Index) -> Index:
+    """`made`, with the settings of `original` and inside the same id map."""
+    ours, theirs = innermost(made), innermost(original)
+    if isinstance(ours, IndexIVFInterface) and isinstance(theirs, IndexIVFInterface):
+        ours.cp = theirs.cp
+    return type(original)._over(made) if isinstance(original, IndexIDMap) else made
+
+
+def index_gpu_to_cpu(gpu_index: Index) -> Index:
+    """A copy on the CPU, in one piece."""
+    inner = innermost(gpu_index)
+    spec = inner._cpu_spec() if isinstance(inner, GpuIndex) else inner._core.spec
+    return _dressed(around(moved(gpu_index._visible(), spec, device=default_name())), gpu_index)
+
+
+def index_cpu_to_gpu_multiple_py(
+    resources: Sequence[StandardGpuResources],
+    index: Index,
+    co: GpuClonerOptions | None = None,
+    gpus: Iterable[int] | None = None,
+) -> Index:
+    """A copy on some GPUs; by default the first, one for each of the resources."""
+    numbers = list(range(len(resources)) if gpus is None else gpus)[: len(resources)]
+    if not numbers:
+        raise InvalidError("the list of GPUs is empty")
+    core = index._visible()
+    spec = "SQfp16" if co is not None and co.useFloat16 and not core.lists else core.spec
+    placing: dict[str, Any] = {"scratch": resources[0]._scratch}
+    several: type[_Several] | None = None
+    if len(numbers) > 1:
+        shard = getattr(co, "shard", False)
+        placing["split"], several = (
+            ("shards", IndexShards) if shard else ("replicas", IndexReplicas)
+        )
+    core = moved(core, spec, device=[gpu_name(number) for number in numbers], **placing)
+    made: Index = gpu_around(core, resources[0], numbers[0])
+    if several is not None:
+        made = several._over(made)
+        made._count = len(numbers)
+    return _dressed(made, index)
+
+
+def index_cpu_to_gpu_multiple(
+    provider: Sequence[StandardGpuResources],
+    devices: Vector | Sequence[int],
+    index: Index,
+    options: GpuClonerOptions | None = None,
+) -> Index:
+    numbers = devices._array.tolist() if isinstance(devices, Vector) else devices
+    return index_cpu_to_gpu_multiple_py(provider, index, options, numbers)
+
+
+def index_cpu_to_gpu(
+    provider: StandardGpuResources,
+    device: int,
+    index: Index,
+    options: GpuClonerOptions | None = None,
+) -> Index:
+    """A copy on the GPU of that number."""
+    return index_cpu_to_gpu_multiple_py([provider], index, options, [device])
+
+
+def index_cpu_to_gpus_list(
+    index: Index,
+    co: GpuClonerOptions | None = None,
+    gpus: Iterable[int] | None = None,
+    ngpu: int = -1,
+) -> Index:
+    """A copy on the GPUs listed, or else on the first `ngpu` usable ones, or on all of those."""
+    if gpus is None:
+        present = _resources.gpus()
+        wanted = max(ngpu, 1)
+        if wanted > len(present):
+            gpu_name(wanted - 1)
+        for gpu in present:
+            if not gpu.usable:
+                warnings.warn(f"passing over {gpu.problem}", stacklevel=2)
+        usable = [number for number, gpu in enumerate(present) if gpu.usable]
+        gpus = usable if ngpu == -1 else usable[:ngpu]
+    numbers = list(gpus)
+    return index_cpu_to_gpu_multiple_py([StandardGpuResources()] * len(numbers), index, co, numbers)
+
+
+def index_cpu_to_all_gpus(
+    index: Index, co: GpuClonerOptions | None = None, ngpu: int = -1
+) -> Index:
+    """A copy on every usable CUDA GPU, or on Vulkan's where there is none."""
+    return index_cpu_to_gpus_list(index, co, None, ngpu)

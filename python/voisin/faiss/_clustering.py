@@ -1,0 +1,112 @@
+"""k-means, under FAISS's names and with its settings."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import voisin
+from voisin._arguments import integer
+from voisin._errors import InvalidError, UnsupportedError
+from voisin._frameworks import Array, on_host
+from voisin.faiss import _base
+from voisin.faiss._base import METRIC_INNER_PRODUCT, Fixed, ShapeError, Strict, Vector
+from voisin.faiss._index import Index
+
+
+class ClusteringParameters(Strict):
+    niter = 25
+    nredo = 1
+    seed = 1234
+    spherical = False
+    max_points_per_centroid = 256
+    int_centroids = Fixed(False)
+    frozen_centroids = Fixed(False)
+    # These change no result.
+    min_points_per_centroid = 39
+    decode_block_size = 32768
+    check_input_data_for_NaNs = True
+    verbose = update_index = use_faster_subsampling = False
+
+
+class ClusteringIterationStats(NamedTuple):
+    obj: float
+
+
+def seed_of(cp: ClusteringParameters) -> int:
+    """FAISS takes a negative seed for a random one."""
+    return cp.seed if cp.seed >= 0 else int(np.random.default_rng().integers(2**31))
+
+
+def _pick(x: Array, count: int, seed: int) -> Array:
+    return x[np.sort(np.random.default_rng(seed).choice(len(x), count, replace=False))]
+
+
+def sample(x: Array, k: int, cp: ClusteringParameters) -> Array:
+    if len(x) < k:
+        raise InvalidError(
+            f"Number of training points ({len(x)}) should be at least as large as number of "
+            f"clusters ({k})"
+        )
+    most = k * cp.max_points_per_centroid
+    return _pick(x, most, seed_of(cp)) if len(x) > most else x
+
+
+def cluster(
+    x: Array, k: int, cp: ClusteringParameters, index: Index, start: NDArray[Any] | None = None
+) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The best of `nredo` runs on the device of `index`: its centroids, and each round's sum."""
+    device = index._core._placed.device.name if index._core._settling is None else None
+    metric = _base.metric_name(int(not cp.spherical))
+    runs = []
+    for attempt in range(integer("nredo", cp.nredo)):
+        seed, first = seed_of(cp) + attempt, start
+        if cp.niter == 0 or (start is not None and len(start) < k):
+            given = np.empty((0, x.shape[1]), np.float32) if start is None else start
+            rest = on_host(_pick(x, k - len(given), seed), "x").astype(np.float32)
+            first = np.concatenate([given, rest])
+        if first is not None and cp.niter == 0:
+            lengths = np.linalg.norm(first, axis=1, keepdims=True) if cp.spherical else 1
+            return first / np.where(lengths, lengths, 1).astype(np.float32), np.empty(0)
+        run = voisin.kmeans(
+            x, k, cp.niter, seed, metric=metric, start=first, history=True, device=device
+        )
+        runs.append((on_host(run.centroids, "centroids"), np.asarray(run.history)))
+    return (max if cp.spherical else min)(runs, key=lambda run: run[1][-1])
+
+
+class Clustering(ClusteringParameters):
+    """k-means on the device of a flat index, which is left holding the centroids."""
+
+    d = k = 0
+    centroids: Any = None
+    iteration_stats: Any = None
+
+    def __init__(self, d: int, k: int, cp: ClusteringParameters | None = None) -> None:
+        if cp is not None:
+            vars(self).update(vars(cp))
+        self.d, self.k = d, k
+        self.centroids = Vector("float32")
+        self.iteration_stats = Vector("object")
+
+    def train(self, x: Array, index: Index, weights: None = None) -> None:
+        by_product = index.metric_type == METRIC_INNER_PRODUCT
+        if weights is not None:
+            raise UnsupportedError("Voisin's k-means takes no weights")
+        if by_product and not self.spherical:
+            raise UnsupportedError("k-means by inner product needs `spherical = True`")
+        if index._core.lists:
+            raise UnsupportedError("k-means assigns exactly: give it a flat index")
+        x = sample(_base.matrix(x, self.d), self.k, self)
+        start = self.centroids._array.reshape(-1, self.d)
+        if len(start) > self.k:
+            raise ShapeError(f"there are {len(start)} first centroids for {self.k} clusters")
+        centroids, sums = cluster(x, self.k, self, index, start if len(start) else None)
+        if self.spherical and not by_product:
+            # |x - c|² = |x|² + 1 - 2 x·c
+            sums = np.square(on_host(x, "x"), dtype=np.float64).sum() + len(x) - 2 * sums
+        self.centroids._assign(centroids.reshape(-1))
+        stats = (ClusteringIterationStats(value) for value in sums.tolist())
+        self.iteration_stats._assign(np.fromiter(stats, object, len(sums)))
+        index.reset()
+        index.add(centroids)

@@ -1,0 +1,149 @@
+"""The factory, searches without an index, and small tools."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+import voisin
+from voisin._call import place_of
+from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
+from voisin._frameworks import NUMPY, Array, framework_of
+from voisin.faiss import _base
+from voisin.faiss._base import METRIC_L2, ShapeError, Strict, Vector
+from voisin.faiss._cloning import innermost
+from voisin.faiss._flat import IndexFlat
+from voisin.faiss._index import Index
+from voisin.faiss._ivf import IndexIVF, IndexIVFInterface, around
+from voisin.faiss._resources import StandardGpuResources, gpu_name
+from voisin.faiss._wrappers import IndexIDMap, IndexIDMap2
+
+_DESCRIPTION = re.compile(
+    r"(?:(?P<before>IDMap2?),)?(?:IVF(?P<lists>\d+)(?P<unit>[kM]?)(?:\(Flat\))?,)?"
+    r"(?P<rows>Flat|SQfp16)(?:,(?P<after>IDMap2?))?"
+)
+_UNITS = {"": 1, "k": 1 << 10, "M": 1 << 20}
+
+
+def index_factory(d: int, description: str, metric: int = METRIC_L2) -> Index:
+    """Takes "Flat" or "SQfp16", with "IVF<n>," before it or not, and "IDMap," or "IDMap2,"."""
+    match = _DESCRIPTION.fullmatch(description)
+    if not match or (match["before"] and match["after"]):
+        raise UnsupportedError(
+            f"could not parse index string {description}: Voisin has Flat, SQfp16, IVF<n>,Flat and "
+            "IVF<n>,SQfp16, each also inside IDMap or IDMap2"
+        )
+    lists = f"IVF{int(match['lists']) * _UNITS[match['unit']]}," if match["lists"] else ""
+    core = voisin.Index(d, lists + match["rows"], _base.metric_name(metric))
+    if lists:
+        core.nprobe = 1
+    index = IndexFlat._around(core) if core.spec == "Flat" else around(core)
+    id_map = match["before"] or match["after"]
+    return index if not id_map else IndexIDMap(index) if id_map == "IDMap" else IndexIDMap2(index)
+
+
+def downcast_index(index: Any) -> Any:
+    """The index itself: it always has its full class."""
+    return index
+
+
+def try_extract_index_ivf(index: Index) -> IndexIVF | None:
+    inner = innermost(index)
+    return inner if isinstance(inner, IndexIVF) else None
+
+
+def extract_index_ivf(index: Index) -> IndexIVF:
+    """The IVF index inside any id map."""
+    inner = try_extract_index_ivf(index)
+    if inner is None:
+        raise InvalidError(f"this {type(index).__name__} holds no IndexIVF")
+    return inner
+
+
+class ParameterSpace(Strict):
+    """Sets `nprobe` by name, through id maps and on several GPUs."""
+
+    verbose = 0
+
+    def initialize(self, index: Index) -> None:
+        """Does nothing: there is no automatic tuning to prepare."""
+
+    def set_index_parameter(self, index: Index, name: str, val: float) -> None:
+        inner = innermost(index)
+        if name == "verbose":
+            index.verbose = bool(val)
+        elif name in ("nprobe", "max_codes") and isinstance(inner, IndexIVFInterface):
+            setattr(inner, name, int(val) if np.isfinite(val) else 0)
+        else:
+            raise UnsupportedError(f"could not set parameter {name} of {type(inner).__name__}")
+
+    def set_index_parameters(self, index: Index, description: str) -> None:
+        """Takes text such as "nprobe=16"."""
+        for setting in description.replace(",", " ").split():
+            name, _, value = setting.partition("=")
+            if not re.fullmatch(r"[\d.e+]+|inf", value):
+                raise InvalidError(f"could not interpret parameters {description}")
+            self.set_index_parameter(index, name, float(value))
+
+
+class GpuParameterSpace(ParameterSpace):
+    pass
+
+
+def _knn(xq: Array, xb: Array, k: int, metric: int, **options: Any) -> tuple[Array, Array]:
+    _base.check_k(k)
+    xq = _base.matrix(xq)
+    return voisin.knn(_base.matrix(xb, xq.shape[1]), xq, k, _base.metric_name(metric), **options)
+
+
+def knn(
+    xq: Array, xb: Array, k: int, metric: int = METRIC_L2, metric_arg: float = 0.0
+) -> tuple[Array, Array]:
+    """The exact `k` nearest rows of `xb` for each of `xq`, found where the arrays are."""
+    return _base.results(_knn(xq, xb, k, metric), None, None)
+
+
+def knn_gpu(
+    res: StandardGpuResources,
+    xq: Array,
+    xb: Array,
+    k: int,
+    D: Array | None = None,
+    I: Array | None = None,
+    metric: int = METRIC_L2,
+    device: int = -1,
+    use_cuvs: bool = False,
+    vectorsMemoryLimit: int = 0,
+    queriesMemoryLimit: int = 0,
+) -> tuple[Array, Array]:
+    """`knn` on a GPU: by default that of the arrays, or else the first."""
+    number = device if device >= 0 else max(place_of(xb), place_of(xq), 0)
+    memory = vectorsMemoryLimit + queriesMemoryLimit if vectorsMemoryLimit else None
+    return _base.results(_knn(xq, xb, k, metric, device=gpu_name(number), memory=memory), D, I)
+
+
+def normalize_L2(x: Array) -> None:
+    """Scales each float32 row to unit length, in place. A row of zeros stays."""
+    framework = framework_of(x)
+    if not hasattr(x, "dtype") or framework.dtype(x) != "float32":
+        raise InvalidTypeError("normalize_L2 works in place, on an array of float32")
+    if x.ndim != 2:
+        raise ShapeError(f"the array's shape is {tuple(x.shape)}; it must be (n, d)")
+    if framework is not NUMPY and not framework.streams:
+        raise InvalidTypeError(f"a {type(x).__name__} cannot be changed in place")
+    squares = np.einsum("ij,ij->i", x, x) if framework is NUMPY else (x * x).sum(1)
+    x /= ((squares + (squares == 0)) ** 0.5)[:, None]
+
+
+def omp_set_num_threads(num_threads: int) -> None:
+    """Limits the threads of each CPU call, in the whole process."""
+    voisin.set_threads(max(num_threads, 1))
+
+
+def omp_get_max_threads() -> int:
+    return voisin.get_threads()
+
+
+class Int32Vector(Vector):
+    def __init__(self) -> None:
+        super().__init__("int32")

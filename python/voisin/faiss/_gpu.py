@@ -1,0 +1,224 @@
+"""The GPU classes. They differ from the CPU's only in where their core is."""
+
+from typing import Any, TypeVar
+
+import voisin
+from voisin._errors import InvalidTypeError
+from voisin.faiss import _base
+from voisin.faiss._base import METRIC_INNER_PRODUCT, METRIC_L2, Fixed
+from voisin.faiss._flat import IndexFlatCodes, ScalarQuantizer
+from voisin.faiss._index import Index
+from voisin.faiss._ivf import IndexIVFInterface, around
+from voisin.faiss._resources import (
+    GpuIndexConfig,
+    GpuIndexFlatConfig,
+    StandardGpuResources,
+    gpu_name,
+)
+
+AnyGpuIndex = TypeVar("AnyGpuIndex", bound="GpuIndex")
+
+_BLOCK_BYTES = 64 << 20
+
+
+def moved(core: voisin.Index, spec: str, **placing: Any) -> voisin.Index:
+    """A copy elsewhere. A flat one may change between float32 and float16 rows."""
+    if spec == core.spec:
+        return core.copy(**placing)
+    made = voisin.Index(core.dim, spec, core.metric, **placing)
+    step = max(1, _BLOCK_BYTES // (4 * core.dim))
+    for first in range(0, len(core), step):
+        count = min(step, len(core) - first)
+        ids = None if core._info().positional else core.ids(first, count)
+        made.add(core.rows(first, count), ids)
+    return made
+
+
+class GpuIndex(Index):
+    _resources: StandardGpuResources
+    _gpu: int
+
+    def _place(self, resources: StandardGpuResources, config: GpuIndexConfig | None) -> None:
+        if not isinstance(resources, StandardGpuResources):
+            raise InvalidTypeError(f"the first argument is {resources!r}, not StandardGpuResources")
+        self._resources, self._gpu = resources, config.device if config else 0
+
+    def _placing(self) -> dict[str, Any]:
+        return {"device": gpu_name(self._gpu), "scratch": self._resources._scratch}
+
+    def _copy(self: AnyGpuIndex, core: voisin.Index) -> AnyGpuIndex:
+        made = super()._copy(core)
+        made._resources, made._gpu = self._resources, self._gpu
+        return made
+
+    def _cpu_spec(self) -> str:
+        return self._core.spec
+
+    def _take(self, source: Index, spec: str) -> None:
+        self._core = moved(source._visible(), spec, **self._placing())
+        self._changes += 1
+
+    def getDevice(self) -> int:
+        return self._gpu
+
+    def getResources(self) -> StandardGpuResources:
+        return self._resources
+
+    def copyTo(self, index: Index) -> None:
+        """Replaces the content of a CPU index of the same kind."""
+        made = around(moved(self._visible(), self._cpu_spec(), device="cpu"))
+        family = IndexFlatCodes if isinstance(made, IndexFlatCodes) else type(made)
+        if not isinstance(index, family) or index._mapped:
+            raise InvalidTypeError(f"cannot copy a {type(self).__name__} to this index")
+        index._core = made._core
+        index._changes += 1
+        vars(index).pop("_quantizer", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "gpu": self._gpu}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._resources, self._gpu = StandardGpuResources(), state["gpu"]
+        self._core = self._core.copy(**self._placing())
+
+
+class GpuIndexFlat(GpuIndex):
+    """Takes (resources, d, metric, config), or (resources, a flat CPU index, config)."""
+
+    def __init__(
+        self,
+        provider: StandardGpuResources,
+        dims: int | Index,
+        metric: Any = None,
+        config: GpuIndexFlatConfig | None = None,
+    ) -> None:
+        if isinstance(dims, Index):
+            config = config or metric
+        self._place(provider, config)
+        spec = "SQfp16" if config and config.useFloat16 else "Flat"
+        if isinstance(dims, Index):
+            self._take_flat(dims, spec)
+        else:
+            name = _base.metric_name(METRIC_L2 if metric is None else metric)
+            self._core = voisin.Index(dims, spec, name, **self._placing())
+
+    def _take_flat(self, index: Index, spec: str) -> None:
+        if not isinstance(index, IndexFlatCodes):
+            raise InvalidTypeError(f"a GpuIndexFlat cannot copy a {type(index).__name__}")
+        self._take(index, spec)
+
+    def _cpu_spec(self) -> str:
+        return "Flat"
+
+    def copyFrom(self, index: Index) -> None:
+        self._take_flat(index, self._core.spec)
+
+    def getNumVecs(self) -> int:
+        return self.ntotal
+
+
+class GpuIndexFlatL2(GpuIndexFlat):
+    def __init__(
+        self,
+        provider: StandardGpuResources,
+        dims: int | Index,
+        config: GpuIndexFlatConfig | None = None,
+    ) -> None:
+        super().__init__(provider, dims, None, config)
+
+
+class GpuIndexFlatIP(GpuIndexFlat):
+    def __init__(
+        self,
+        provider: StandardGpuResources,
+        dims: int | Index,
+        config: GpuIndexFlatConfig | None = None,
+    ) -> None:
+        metric = None if isinstance(dims, Index) else METRIC_INNER_PRODUCT
+        super().__init__(provider, dims, metric, config)
+
+
+class GpuIndexIVF(GpuIndex, IndexIVFInterface):
+    _stored: str  # How rows are kept.
+
+    def _build(self, provider: StandardGpuResources, arguments: list[Any], config: Any) -> None:
+        """From ([quantizer,] d, nlist, [metric,] [config]), or (a CPU index, [config])."""
+        if arguments and isinstance(arguments[-1], GpuIndexConfig):
+            config = arguments.pop()
+        self._place(provider, config)
+        given = arguments.pop(0) if arguments and isinstance(arguments[0], Index) else None
+        if given is not None and not arguments:
+            return self.copyFrom(given)
+        if len(arguments) not in (2, 3):
+            raise InvalidTypeError(f"{type(self).__name__} needs d and nlist, or a CPU index")
+        d, nlist, metric = (*arguments, METRIC_L2)[:3]
+        self._create(given, d, nlist, self._stored, metric, **self._placing())
+
+    def _flat(self, core: voisin.Index) -> Index:
+        return gpu_around(core, self._resources, self._gpu)
+
+    def copyFrom(self, index: Index) -> None:
+        if not isinstance(index, IndexIVFInterface) or not index._core.spec.endswith(self._stored):
+            raise InvalidTypeError(f"a {type(self).__name__} cannot copy a {type(index).__name__}")
+        self._take(index, index._core.spec)
+        self._quantizer, self.cp = None, index.cp
+
+    def getNumLists(self) -> int:
+        return self.nlist
+
+    def getListLength(self, listId: int) -> int:
+        return self.get_list_size(listId)
+
+    def getNumProbes(self) -> int:
+        return self.nprobe
+
+    def setNumProbes(self, nprobe: int) -> None:
+        self.nprobe = nprobe
+
+    def reserveMemory(self, numVecs: int) -> None:
+        """Does nothing: adding has an amortised cost."""
+
+    def reclaimMemory(self) -> int:
+        """Does nothing, and so returns 0 bytes."""
+        return 0
+
+
+class GpuIndexIVFFlat(GpuIndexIVF):
+    """Takes (resources, [quantizer,] d, nlist, metric, config), or
+    (resources, CPU index, config)."""
+
+    _stored = "Flat"
+
+    def __init__(
+        self, provider: StandardGpuResources, *arguments: Any, config: GpuIndexConfig | None = None
+    ) -> None:
+        self._build(provider, list(arguments), config)
+
+
+class GpuIndexIVFScalarQuantizer(GpuIndexIVF):
+    """Takes (resources, [quantizer,] d, nlist, qtype, metric, encodeResidual, config), or
+    (resources, CPU index, config)."""
+
+    _stored = "SQfp16"
+    by_residual = Fixed(True)
+    sq = Fixed(ScalarQuantizer())
+
+    def __init__(
+        self, provider: StandardGpuResources, *arguments: Any, config: GpuIndexConfig | None = None
+    ) -> None:
+        rest = list(arguments)
+        numbers = [at for at, x in enumerate(rest) if not isinstance(x, Index | GpuIndexConfig)]
+        if len(numbers) > 4:
+            self.by_residual = rest.pop(numbers[4])
+        if len(numbers) > 2:
+            self.sq.qtype = rest.pop(numbers[2])
+        self._build(provider, rest, config)
+
+
+def gpu_around(core: voisin.Index, resources: StandardGpuResources, gpu: int) -> GpuIndex:
+    """The GPU class for a core."""
+    lists = GpuIndexIVFFlat if core.spec.endswith("Flat") else GpuIndexIVFScalarQuantizer
+    index = (lists if core.lists else GpuIndexFlat)._around(core)
+    index._resources, index._gpu = resources, gpu
+    return index

@@ -1,0 +1,246 @@
+"""Inverted lists. The core has its own centroids, which are kept equal to the quantizer's rows."""
+
+import copy
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+import voisin
+from voisin._arguments import ROUTINGS, integer
+from voisin._errors import InvalidError, UnsupportedError
+from voisin._frameworks import Array
+from voisin.faiss import _base, _clustering
+from voisin.faiss._base import METRIC_L2, Fixed, ShapeError, Strict
+from voisin.faiss._clustering import ClusteringParameters
+from voisin.faiss._flat import ScalarQuantizer, flat_around
+from voisin.faiss._index import Index
+from voisin.faiss._selectors import SearchParameters, SearchParametersIVF
+
+AnyLists = TypeVar("AnyLists", bound="IndexIVFInterface")
+
+_LIBRARY_SAMPLE = 256  # Rows for each list, in voisin_index_train.
+
+
+class DirectMap(Strict):
+    NoMap, Array, Hashtable = range(3)
+
+
+class InvertedLists(Strict):
+    """The sizes that an index's lists had when it was asked for them."""
+
+    def __init__(self, core: voisin.Index) -> None:
+        labels = core.labels() if len(core) else np.empty(0, np.int64)
+        self._sizes = np.bincount(labels, minlength=core.lists)
+
+    @property
+    def nlist(self) -> int:
+        return len(self._sizes)
+
+    def list_size(self, list_no: int) -> int:
+        return int(self._sizes[integer("list_no", list_no, 0, self.nlist - 1)])
+
+    def imbalance_factor(self) -> float:
+        sizes = self._sizes.astype(np.float64)
+        return float(len(sizes) * np.square(sizes).sum() / sizes.sum() ** 2)
+
+
+def _check_quantizer(quantizer: Index, d: int) -> None:
+    if quantizer._core.spec != "Flat" or not quantizer._renumbers():
+        raise UnsupportedError(f"the quantizer is a {type(quantizer).__name__}; it must be flat")
+    if quantizer.d != d:
+        raise ShapeError(f"the quantizer has {quantizer.d} dimensions, and the index {d}")
+
+
+class IndexIVFInterface(Index):
+    """What IVF indexes have on the CPU and on a GPU."""
+
+    max_codes = Fixed(0)
+    quantizer_trains_alone = Fixed(0, 2)
+    parallel_mode = 0
+    clustering_index: Index | None = None  # Its device trains.
+
+    _quantizer: Index | None = None
+    _seen = -1  # The quantizer's `_changes`, when the core last had its rows.
+    _cp: ClusteringParameters | None = None
+    _lists: tuple[int, InvertedLists] | None = None
+
+    def _create(
+        self, quantizer: Index | None, d: int, nlist: int, rows: str, metric: int, **placing: Any
+    ) -> None:
+        name = _base.metric_name(metric)
+        routing: Any = None
+        if quantizer is not None:
+            _check_quantizer(quantizer, d)
+            routing = quantizer._core.metric if quantizer._core.metric != name else None
+        spec = f"IVF{integer('nlist', nlist)},{rows}"
+        self._core = voisin.Index(d, spec, name, routing=routing, **placing)
+        self._core.nprobe = 1
+        self._quantizer = quantizer
+        self._prepare()
+
+    def _routing(self) -> Any:
+        return ROUTINGS[self._core._info().routing] or self._core.metric
+
+    def _prepare(self) -> None:
+        quantizer, core = self._quantizer, self._core
+        if quantizer is None or quantizer._changes == self._seen:
+            return
+        changes = quantizer._changes
+        if quantizer.ntotal == core.lists:
+            centroids = quantizer._core.rows()
+            if not len(core):
+                core.train(centroids=centroids)
+            elif not np.array_equal(centroids, core.centroids()):
+                raise UnsupportedError("the quantizer has changed while the index holds rows")
+        elif core.trained:
+            raise InvalidError(f"the quantizer has {quantizer.ntotal} rows for {core.lists} lists")
+        self._seen = changes
+
+    def _flat(self, core: voisin.Index) -> Index:
+        return flat_around(core)
+
+    @property
+    def quantizer(self) -> Index:
+        """A flat index of the centroids. Filling it trains this index."""
+        if self._quantizer is None:
+            core = self._core
+            flat = voisin.Index(core.dim, "Flat", self._routing(), core._placed.device.name)
+            if core.trained:
+                flat.add(core.centroids())
+            self._quantizer = self._flat(flat)
+            self._seen = self._quantizer._changes
+        return self._quantizer
+
+    @quantizer.setter
+    def quantizer(self, quantizer: Index) -> None:
+        _check_quantizer(quantizer, self.d)
+        if quantizer._core.metric != self._routing():
+            raise UnsupportedError("the new quantizer has another metric: make a new index with it")
+        self._quantizer, self._seen = quantizer, -1
+
+    @property
+    def cp(self) -> ClusteringParameters:
+        """How `train` clusters."""
+        if self._cp is None:
+            self._cp = ClusteringParameters()
+            self._cp.niter, self._cp.spherical = 10, self._core.metric == "ip"
+        return self._cp
+
+    @cp.setter
+    def cp(self, cp: ClusteringParameters) -> None:
+        self._cp = copy.copy(cp)
+
+    @property
+    def nlist(self) -> int:
+        return self._core.lists
+
+    @property
+    def nprobe(self) -> int:
+        """The lists that a search looks in; 1 at first."""
+        return self._core.nprobe
+
+    @nprobe.setter
+    def nprobe(self, nprobe: int) -> None:
+        self._core.nprobe = nprobe
+
+    @property
+    def invlists(self) -> InvertedLists:
+        if self._lists is None or self._lists[0] != self._changes:
+            self._lists = self._changes, InvertedLists(self._core)
+        return self._lists[1]
+
+    def get_list_size(self, list_no: int) -> int:
+        return self.invlists.list_size(list_no)
+
+    def _nprobe(self, params: SearchParameters | None) -> int | None:
+        return params.nprobe if isinstance(params, SearchParametersIVF) else None
+
+    def _renumbers(self) -> bool:
+        return False
+
+    def _rows(self, first: int, count: int) -> NDArray[Any]:
+        return self._rows_by_id(first, count)
+
+    def _copy(self: AnyLists, core: voisin.Index) -> AnyLists:
+        made = super()._copy(core)
+        made._cp = copy.copy(self._cp)
+        return made
+
+    def train(self, x: Array) -> None:
+        """Finds the centroids and puts them in the quantizer, unless that is full already."""
+        x = _base.matrix(x, self.d)
+        core, quantizer, cp = self._core, self._quantizer, self.cp
+        if core.trained if quantizer is None else quantizer.ntotal == core.lists:
+            return self._prepare()
+        usual = cp.nredo == 1 and cp.niter > 0 and cp.max_points_per_centroid == _LIBRARY_SAMPLE
+        usual &= cp.spherical == (self._routing() == "ip") and self.clustering_index is None
+        if usual and len(x) >= core.lists:
+            core.train(x, rounds=cp.niter, seed=_clustering.seed_of(cp))
+        else:
+            x = _clustering.sample(x, core.lists, cp)
+            centroids = _clustering.cluster(x, core.lists, cp, self.clustering_index or self)[0]
+            core.train(centroids=centroids)
+        if quantizer is not None:
+            quantizer.reset()
+            quantizer.add(core.centroids())
+            self._seen = quantizer._changes
+
+    def add(self, x: Array) -> None:
+        """Ids count on from `ntotal`, so after a removal they can repeat."""
+        x = _base.matrix(x, self.d)
+        core = self._changing()
+        info = core._info()
+        core.add(x, None if info.next_id == info.rows else np.arange(len(x)) + info.rows)
+
+    def add_with_ids(self, x: Array, ids: Array) -> None:
+        self._add_with_ids(x, ids)
+
+
+class IndexIVF(IndexIVFInterface):
+    own_invlists = True
+
+    @property
+    def code_size(self) -> int:
+        return self.d * (2 if self._core.spec.endswith("SQfp16") else 4)
+
+    def make_direct_map(self, new_maintain_direct_map: bool = True) -> None:
+        """Does nothing: rows can always be found by id."""
+
+    def set_direct_map_type(self, type: int) -> None:
+        """Does nothing: rows can always be found by id."""
+
+
+class IndexIVFFlat(IndexIVF):
+    """Rows in `nlist` lists. The quantizer's metric picks the lists, and `metric` ranks rows."""
+
+    by_residual = Fixed(False)
+
+    def __init__(self, quantizer: Index, d: int, nlist: int, metric: int = METRIC_L2) -> None:
+        self._create(quantizer, d, nlist, "Flat", metric)
+
+
+class IndexIVFScalarQuantizer(IndexIVF):
+    """The same, each row kept as a float16 difference from its centroid."""
+
+    by_residual = Fixed(True)
+    sq = Fixed(ScalarQuantizer())
+
+    def __init__(
+        self,
+        quantizer: Index,
+        d: int,
+        nlist: int,
+        qtype: int,
+        metric: int = METRIC_L2,
+        by_residual: bool = True,
+    ) -> None:
+        self.sq.qtype, self.by_residual = qtype, by_residual
+        self._create(quantizer, d, nlist, "SQfp16", metric)
+
+
+def around(core: voisin.Index) -> Index:
+    """The CPU class for a core."""
+    if not core.lists:
+        return flat_around(core)
+    return (IndexIVFFlat if core.spec.endswith("Flat") else IndexIVFScalarQuantizer)._around(core)

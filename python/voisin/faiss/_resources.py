@@ -1,0 +1,139 @@
+"""GPU numbers, resources and options."""
+
+import functools
+import os
+from typing import Any
+
+import voisin
+from voisin import _pending
+from voisin._errors import DeviceError
+from voisin.faiss._base import Fixed, Strict
+
+INDICES_CPU, INDICES_IVF, INDICES_32_BIT, INDICES_64_BIT = range(4)
+MemorySpace_Device = 1
+
+_WHOLE_IDS = (INDICES_64_BIT, INDICES_32_BIT, INDICES_CPU)
+
+
+@functools.cache
+def _listed() -> list[voisin.DeviceInfo]:
+    return voisin.devices()
+
+
+os.register_at_fork(after_in_child=_listed.cache_clear)
+
+
+def gpus() -> list[voisin.DeviceInfo]:
+    """The GPUs by number: CUDA's by ordinal, or Vulkan's if none of those is usable."""
+    cuda = [gpu for gpu in _listed() if gpu.kind == "cuda" and gpu.ordinal >= 0]
+    if any(gpu.usable for gpu in cuda):
+        return cuda
+    return [gpu for gpu in _listed() if gpu.kind == "vulkan" and gpu.usable and gpu.automatic]
+
+
+def get_num_gpus() -> int:
+    """Starts the GPU drivers, but creates no context."""
+    return len(gpus())
+
+
+def gpu_name(number: int) -> str:
+    if not 0 <= number < len(gpus()):
+        problems = "".join(f". {device.problem}" for device in _listed() if device.problem)
+        raise DeviceError(f"there is no GPU {number}, of {len(gpus())}{problems}")
+    return gpus()[number].name
+
+
+class StandardGpuResources(Strict):
+    """Holds no memory and no stream: those are taken as they are needed."""
+
+    _scratch: int | None = None
+
+    def setTempMemory(self, size: int) -> None:
+        """Caps the scratch of one search, in the indexes that are made with it afterwards."""
+        self._scratch = size or None
+
+    def noTempMemory(self) -> None:
+        """Nothing is set aside in any case."""
+        self._scratch = None
+
+    def setPinnedMemory(self, size: int) -> None:
+        """Does nothing."""
+
+    def setLogMemoryAllocations(self, enable: bool) -> None:
+        """Does nothing."""
+
+    def setDefaultNullStreamAllDevices(self) -> None:
+        """Does nothing: work on tensors is always on their framework's current stream."""
+
+    def syncDefaultStreamCurrentDevice(self) -> None:
+        """Waits for every search that is queued."""
+        _pending.wait()
+
+    def syncDefaultStream(self, device: int) -> None:
+        _pending.wait()
+
+
+class GpuResourcesVector(list[StandardGpuResources]):
+    push_back = list.append
+
+    def size(self) -> int:
+        return len(self)
+
+
+class GpuIndexConfig(Strict):
+    device = 0
+    # These change no result.
+    memorySpace = MemorySpace_Device
+    use_cuvs = use_raft = False
+
+
+class GpuIndexFlatConfig(GpuIndexConfig):
+    useFloat16 = False
+    storeTransposed = False
+
+
+class _QuantizerConfig(GpuIndexFlatConfig):
+    useFloat16: Any = Fixed(False)
+
+
+class GpuIndexIVFConfig(GpuIndexConfig):
+    indicesOptions = Fixed(*_WHOLE_IDS)
+    allowCpuCoarseQuantizer = False
+
+    def __init__(self) -> None:
+        self._flat: GpuIndexFlatConfig = _QuantizerConfig()
+
+    @property
+    def flatConfig(self) -> GpuIndexFlatConfig:
+        return self._flat
+
+    @flatConfig.setter
+    def flatConfig(self, config: GpuIndexFlatConfig) -> None:
+        self._flat.useFloat16 = config.useFloat16
+
+
+class GpuIndexIVFFlatConfig(GpuIndexIVFConfig):
+    interleavedLayout = True
+
+
+class GpuIndexIVFScalarQuantizerConfig(GpuIndexIVFConfig):
+    interleavedLayout = True
+
+
+class GpuClonerOptions(Strict):
+    useFloat16 = False
+    """Rounds the rows of a flat index. As in FAISS, it leaves an IVF index alone."""
+    useFloat16CoarseQuantizer = Fixed(False)
+    indicesOptions = Fixed(*_WHOLE_IDS)
+    # These change no result.
+    reserveVecs = 0
+    usePrecomputed = storeTransposed = verbose = False
+    use_cuvs = use_raft = allowCpuCoarseQuantizer = False
+
+
+class GpuMultipleClonerOptions(GpuClonerOptions):
+    shard = False
+    """Splits the rows between the GPUs, rather than the queries."""
+    # These change no result.
+    shard_type = 1
+    common_ivf_quantizer = False

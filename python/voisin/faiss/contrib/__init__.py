@@ -1,0 +1,1 @@
+"""Of FAISS's contributed modules, Voisin has `torch_utils`."""

@@ -1,0 +1,139 @@
+"""`voisin.dask` on a cluster of worker processes, against one index."""
+
+import os
+import pathlib
+import signal
+
+import numpy as np
+import pytest
+
+import voisin
+
+from .reference import DEVICE, assert_same, framework, nearest, rows
+
+distributed, da = framework("distributed"), framework("dask.array")
+from voisin import dask as spread  # noqa: E402
+
+BASE, QUERIES = rows(1100), rows(9)
+BASE[1000:] = BASE[:100]  # Ties between shards.
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        distributed.LocalCluster(
+            n_workers=3,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            worker_dashboard_address="127.0.0.1:0",
+            local_directory=tmp_path_factory.mktemp("dask"),
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def single(index):
+    one = voisin.Index(8, index.spec, index.metric, DEVICE)
+    if one.lists:
+        one.train(centroids=index.centroids())
+    one.add(BASE)
+    return one
+
+
+def rows_by_process(client, index):
+    keys = [shard.key for shard in index.shards]
+
+    def held(dask_worker):
+        shards = [dask_worker.data[key] for key in keys if key in dask_worker.data]
+        return os.getpid(), sum(map(len, shards))
+
+    return dict(client.run(held, on_error="ignore").values())
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize(
+    ("spec", "metric"), [("Flat", "l2"), ("IVF6,Flat", "ip"), ("IVF6,SQfp16", "cosine")]
+)
+def test_the_answers_are_one_indexs(spec, metric):
+    index = spread.build(da.from_array(BASE, chunks=(110, 4)), spec, metric, DEVICE)
+    one = single(index)
+    assert (len(index), len(index.shards), index.nprobe) == (1100, 10, one.nprobe)
+    radius, allow = {"l2": 6, "ip": 5, "cosine": 0.7}[metric], np.arange(0, 2000, 7)
+    for options in ({}, {"allow": allow, "nprobe": 4 if one.lists else None}):
+        for k in (5, 200):
+            assert_same(index.search(QUERIES, k, **options), one.search(QUERIES, k, **options))
+        found = index.search_radius(QUERIES, radius, **options)
+        assert len(found[2])
+        assert_same(found, one.search_radius(QUERIES, radius, **options))
+    assert index.search(QUERIES[:0], 3)[1].shape == (0, 3)
+
+
+@pytest.mark.usefixtures("client")
+def test_partitions_may_be_empty_or_of_unknown_size():
+    data = da.from_array(BASE, chunks=(300, 8))
+    keep = np.arange(1100) % 600 >= 300
+    index = spread.build(data[da.from_array(keep, chunks=300)], "IVF3,Flat", device=DEVICE)
+    assert index.counts == [0, 300, 0, 200]
+    assert_same(index.search(QUERIES, 5, nprobe=3), nearest(BASE[keep], QUERIES, 5))
+
+
+def write_files():
+    paths = [f"part-{number}.npy" for number in range(11)]
+    for path, part in zip(paths, np.split(BASE, 11), strict=True):
+        np.save(path, part)
+    return paths
+
+
+@pytest.mark.usefixtures("client")
+def test_an_index_is_saved_and_loaded():
+    index = spread.build(write_files(), "IVF6,Flat", device=DEVICE)
+    index.nprobe = 4
+    index.save("saved")
+    loaded = spread.load("saved", DEVICE)
+    assert_same(loaded.search(QUERIES, 5), single(index).search(QUERIES, 5, nprobe=4))
+    with pytest.raises(OSError, match="holds an index already"):
+        loaded.save("saved")
+    pathlib.Path("saved/shard-00003.voisin").unlink()
+    with pytest.raises(FileNotFoundError, match="shard-00003"):
+        spread.load("saved", DEVICE)
+    pathlib.Path("saved/index.json").write_text("[]")
+    with pytest.raises(voisin.FormatError, match=r"index\.json"):
+        spread.load("saved", DEVICE)
+
+
+@pytest.mark.usefixtures("client")
+def test_a_bad_partition_is_named():
+    paths = write_files()
+    np.save(paths[4], rows(5, 7))
+    with pytest.raises(ValueError, match=r"part-4\.npy.*\(7,"):
+        spread.build(paths, device=DEVICE)
+    np.save(paths[4], np.full((5, 8), np.nan))
+    with pytest.raises(ValueError, match=r"part-4\.npy.*row 0"):
+        spread.build(paths, device=DEVICE)
+
+
+def test_no_worker_holds_all_the_rows_and_a_killed_ones_are_rebuilt(client):
+    index = spread.build(write_files(), "IVF6,Flat", device=DEVICE)
+    expected = single(index).search(QUERIES, 5)
+    assert_same(index.search(QUERIES, 5), expected)
+    before = rows_by_process(client, index)
+    victim = max(before, key=before.get)
+    os.kill(victim, signal.SIGKILL)
+    assert_same(index.search(QUERIES, 5), expected)
+    after = rows_by_process(client, index)
+    assert victim not in after
+    for held in (before, after):
+        assert max(held.values()) < len(BASE) <= sum(held.values())
+
+
+def test_a_workers_failure_keeps_its_class(client):
+    def fail(kind):
+        raise kind("the cause")
+
+    for kind in (voisin.OutOfMemoryError, voisin.FormatError, voisin.UnsupportedError):
+        with pytest.raises(kind, match="the cause"):
+            client.submit(fail, kind).result()
