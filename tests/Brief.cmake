@@ -8,6 +8,7 @@ if(VOISIN_SANITIZE MATCHES thread)
     set(brief_rows
         "conformance.cpu *thread* *beside* a_cloud_that_passes_the_budget"
         "cpu.(scan|search|table|tree)"
+        "io.index *beside*"
         "guest.(cpu|load)"
         "guest.test_driver *thread* *searcher* *queued*")
 elseif(CMAKE_CROSSCOMPILING_EMULATOR)

@@ -1,5 +1,6 @@
 /* Index files: what comes back, and what is refused. tests/cli compares them with docs/format.md
  * and with FAISS. */
+#include <pthread.h>
 #include <stdio.h>
 
 #include "io/samples.h"
@@ -229,6 +230,39 @@ static void a_large_index_reports_progress_and_can_be_cancelled(void **state)
     voisin_index_release(index);
 }
 
+#define ADDS 30
+#define ADDED 50
+
+static void *add_repeatedly(void *index)
+{
+    static const float rows[ADDED * 4];
+    for (int i = 0; i < ADDS; i++)
+        if (voisin_index_add(index, &(voisin_add_params){.rows = voisin_array_f32(rows, ADDED, 4)}))
+            return index;
+    return NULL;
+}
+
+static void a_save_beside_adds_has_each_whole_or_not_at_all(void **state)
+{
+    (void)state;
+    const sample *kind = named("lists");
+    voisin_index *index = sample_create(kind), *loaded;
+    pthread_t adder;
+    assert_int_equal(pthread_create(&adder, NULL, add_repeatedly, index), 0);
+    for (int i = 0; i < ADDS; i++) {
+        tape file = {0};
+        tape_save(&file, index, (voisin_save_params){.format = VOISIN_FORMAT_VOISIN + i % 2});
+        assert_ok(tape_load(&file, (voisin_load_params){0}, &loaded));
+        assert_int_equal(voisin_index_count(loaded) % ADDED, kind->count);
+        voisin_index_release(loaded);
+        free(file.bytes);
+    }
+    void *failed;
+    assert_int_equal(pthread_join(adder, &failed), 0);
+    assert_null(failed);
+    voisin_index_release(index);
+}
+
 static bool refuse_bytes(void *user, const void *bytes, size_t size)
 {
     (void)user, (void)bytes, (void)size;
@@ -272,8 +306,11 @@ static void unsound_calls_and_failing_callbacks_are_refused(void **state)
                          device, &(voisin_load_params){.reader = {claim_bytes, &claim}}, &loaded));
 }
 
-int main(void)
+/* An argument picks tests by a pattern. */
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         scratch_test(every_kind_comes_back_from_a_file),
         scratch_test(indexes_follow_each_other_in_a_stream_that_trickles),
@@ -284,6 +321,7 @@ int main(void)
         scratch_test(every_changed_byte_is_refused_as_damage),
         scratch_test(a_stream_that_promises_a_billion_rows_costs_only_what_it_gives),
         scratch_test(a_large_index_reports_progress_and_can_be_cancelled),
+        scratch_test(a_save_beside_adds_has_each_whole_or_not_at_all),
         scratch_test(unsound_calls_and_failing_callbacks_are_refused),
     };
     return cmocka_run_group_tests(tests, device_open, device_close);
