@@ -7,8 +7,9 @@ if(VOISIN_SANITIZE MATCHES thread)
     # Tests that start threads, or that split work over the pool in many ways.
     set(brief_rows
         "conformance.cpu *thread* *beside* a_cloud_that_passes_the_budget"
-        "cpu.(scan|search|table|tree)"
         "io.index *beside*"
+        "cpu.(scan|table|tree)"
+        "cpu.search threads_that* lists_give* trees_pass*"
         "guest.(cpu|load)"
         "guest.test_driver *thread* *searcher* *queued*")
 elseif(CMAKE_CROSSCOMPILING_EMULATOR)
@@ -16,7 +17,8 @@ elseif(CMAKE_CROSSCOMPILING_EMULATOR)
     set(brief_rows
         "conformance.cpu.neon a_small_search*"
         "conformance.cpu.neondot a_small_search* every_row_type* survey_* near_ties* a_cloud_*"
-        "cpu.(kernels.neon.*|levels|bound|scan|search|table|tree)"
+        "cpu.(kernels.neon.*|levels|bound|scan|table|tree)"
+        "cpu.search each_point* identical_rows*"
         "guest.cpu *floating_point*"
         "guest.load"
         "io.(binary|text|write|index)")

@@ -270,6 +270,23 @@ static void identical_points_stay_cheap_whatever_their_ids(void **state)
     check_search(form, 30000, 3, 100, 14999);
 }
 
+/* A few distinct rows, many times each: at 4 dimensions there are 16, and of the longer rows over
+ * half are zero. */
+static void identical_rows_enter_by_id_in_a_scan_and_in_lists(void **state)
+{
+    (void)state;
+    data_seed(8);
+    for (int turn = 0; turn < 12; turn++) {
+        shape form = draw_shape(turn);
+        form.kind = turn % 2 ? DATA_SPARSE : DATA_INTEGERS;
+        form.dim = turn % 2 ? 17 : 4;
+        form.count = 2500;
+        form.lists = turn & 2;
+        form.unscreened = false;
+        check_search(form, 14, data_between(1, 40), turn < 8 ? 100 : 40, 3);
+    }
+}
+
 /* Too few queries to mark the trees at once, and then enough. With no allowed row, each of those
  * would otherwise visit every point. */
 static void trees_pass_over_what_has_no_allowed_row(void **state)
@@ -351,8 +368,10 @@ static void each_point_gets_its_nearest_centroid_or_one_nearly_as_near(void **st
     }
 }
 
-int main(void)
+/* An argument is a pattern of the tests to run. */
+int main(int argc, char **argv)
 {
+    cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     kernels = vs_cpu_backend.kernels;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_scan_keeps_to_the_allowed_rows_and_breaks_ties_by_id),
@@ -360,6 +379,7 @@ int main(void)
         cmocka_unit_test(trees_keep_to_the_allowed_rows_and_break_ties_by_id),
         cmocka_unit_test(threads_that_share_a_query_lose_none_of_its_rows),
         cmocka_unit_test(identical_points_stay_cheap_whatever_their_ids),
+        cmocka_unit_test(identical_rows_enter_by_id_in_a_scan_and_in_lists),
         cmocka_unit_test(trees_pass_over_what_has_no_allowed_row),
         cmocka_unit_test(each_point_gets_its_nearest_centroid_or_one_nearly_as_near),
     };

@@ -72,10 +72,15 @@ static void find_sums(vs_sweep *sweep, const opening *open, int first, int end)
     }
 }
 
-/* Queues the rows whose sums reach a floor, and strikes them out. No row's own sum is -infinity. */
-static void enqueue_from(vs_sweep *sweep, const opening *open, int member, float *sums, float floor)
+/* Finds the rows whose sums reach a floor. No row's own sum is -infinity. */
+static int find_rows(const vs_sweep *sweep, const opening *open, const float *sums, float floor)
 {
-    int count = sweep->batch->level->sieve(sums, open->count, VS_MAX(floor, -FLT_MAX), open->found);
+    return sweep->batch->level->sieve(sums, open->count, VS_MAX(floor, -FLT_MAX), open->found);
+}
+
+/* Queues them, and strikes them out. */
+static void enqueue_found(vs_sweep *sweep, const opening *open, int member, float *sums, int count)
+{
     for (int i = 0; i < count; i++) {
         int64_t place = open->first + open->found[i];
         sums[open->found[i]] = -INFINITY;
@@ -84,7 +89,8 @@ static void enqueue_from(vs_sweep *sweep, const opening *open, int member, float
     }
 }
 
-static void open_members(vs_sweep *sweep, const opening *open, int first, int end)
+/* Returns false, with no row met, if the first member's best sums tie: blocks do better then. */
+static bool open_members(vs_sweep *sweep, const opening *open, int first, int end)
 {
     const vs_batch *batch = sweep->batch;
     int wanted = (int)batch->kept + batch->scan->exclude_self;
@@ -93,19 +99,25 @@ static void open_members(vs_sweep *sweep, const opening *open, int first, int en
     sweep->misses = 0;
     for (int member = first; member < end; member++) {
         float *sums = sweep->sums + (int64_t)(member - first) * open->count;
-        if (vs_query_cutoff(sweep->queries[member]) == INFINITY)
-            enqueue_from(sweep, open, member, sums,
-                         batch->level->seed(sums, open->count, wanted, room));
+        if (vs_query_cutoff(sweep->queries[member]) < INFINITY)
+            continue;
+        int count =
+            find_rows(sweep, open, sums, batch->level->seed(sums, open->count, wanted, room));
+        if (member == 0 && count > 4 * wanted + open->count / 8)
+            return false;
+        enqueue_found(sweep, open, member, sums, count);
     }
     vs_sweep_refine(sweep);
     sweep->misses = 1;
     for (int member = first; member < end; member++) {
+        float *sums = sweep->sums + (int64_t)(member - first) * open->count;
         vs_batch_settle(batch, sweep->queries[member]);
         vs_sweep_follow(sweep, member);
-        enqueue_from(sweep, open, member, sweep->sums + (int64_t)(member - first) * open->count,
-                     -sweep->probes[member].margin);
+        enqueue_found(sweep, open, member, sums,
+                      find_rows(sweep, open, sums, -sweep->probes[member].margin));
     }
     vs_sweep_refine(sweep);
+    return true;
 }
 
 void vs_sweep_open(vs_sweep *sweep, vs_places *places)
@@ -128,7 +140,11 @@ void vs_sweep_open(vs_sweep *sweep, vs_places *places)
         tile * VS_MIN(1 + (int)(bytes / BYTES_PER_TILE), VS_OPENING_SUMS / open.count / tile);
     for (int member = 0; member < sweep->count; member += together) {
         open.fetch = (int64_t)member * batch->kept < open.count || bytes > CACHED_BYTES;
-        open_members(sweep, &open, member, VS_MIN(member + together, sweep->count));
+        if (open_members(sweep, &open, member, VS_MIN(member + together, sweep->count)))
+            continue;
+        for (int i = 0; i < sweep->count; i++)
+            vs_sweep_follow(sweep, i);
+        return;
     }
     sweep->seen += live;
     places->first = open.places.end;

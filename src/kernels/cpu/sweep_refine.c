@@ -120,7 +120,7 @@ void vs_sweep_refine_twins(vs_sweep *sweep, int member, const vs_block *block, v
         for (size_t i = 0; i < VS_COUNT(kept.word); i++)
             kept.word[i] &= ~set.word[i];
         vs_marks_flip(&set, least);
-        sweep->ties += vs_marks_any(&set) ? MEMORY - sweep->ties : -(sweep->ties > 0);
+        sweep->ties = vs_marks_any(&set) ? MEMORY : sweep->ties * 3 / 4;
 
         /* If the one with the least id cannot enter, none can. */
         int64_t row = vs_block_row(block, least);
