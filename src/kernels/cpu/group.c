@@ -41,7 +41,7 @@ voisin_status vs_cpu_group(voisin_stream *stream, const vs_group *group, voisin_
 {
     (void)stream, (void)scratch;
     vs_sort_by_label(group->labels.data, 0, group->labels.rows, group->groups,
-                     vs_range_address(group->order), vs_range_address(group->offsets));
+                     vs_host_address(group->order), vs_host_address(group->offsets));
     return VOISIN_OK;
 }
 
@@ -171,9 +171,9 @@ voisin_status vs_cpu_average(voisin_stream *stream, const vs_average *average, v
     vs_pool *pool = vs_cpu_pool(stream->device);
     average_job job = {
         .average = average,
-        .order = vs_range_address(average->order),
-        .offsets = vs_range_address(average->offsets),
-        .sums = vs_range_address(scratch),
+        .order = vs_host_address(average->order),
+        .offsets = vs_host_address(average->offsets),
+        .sums = vs_host_address(scratch),
         .task_chunks = vs_task_items(CHUNK_POINTS * average->points.cols),
     };
     job.count = job.offsets[average->means.rows];

@@ -52,10 +52,16 @@ static inline int64_t vs_id_of(const vs_rows *rows, int64_t row)
     return rows->ids.type == VOISIN_TYPE_NONE ? row : ((const int64_t *)rows->ids.data)[row];
 }
 
+/* Of a range that has a buffer. */
+static inline void *vs_host_address(voisin_range range)
+{
+    return (char *)range.buffer->address + range.offset;
+}
+
 /* NULL for the set of all rows. */
 static inline uint32_t *vs_set_words(voisin_range set)
 {
-    return set.buffer ? vs_range_address(set) : NULL;
+    return set.buffer ? vs_host_address(set) : NULL;
 }
 
 static inline bool vs_set_has(const uint32_t *set, int64_t row)

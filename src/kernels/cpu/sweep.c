@@ -297,11 +297,9 @@ static void meet_some(vs_sweep *sweep, const vs_block *block, int live)
     int refined = live * (FETCH_COST + REFINE_COST * queries);
     int gathered =
         STREAM_COST * VS_MIN(live * VS_PANEL_ROWS, block->count) + live * (FETCH_COST + queries);
-    if (!block->panels && is_short(sweep->batch->rows))
-        gather(sweep, block);
-    else if (!block->panels || refined <= VS_MIN(whole, gathered))
+    if (block->panels ? refined <= VS_MIN(whole, gathered) : !is_short(sweep->batch->rows))
         refine_block(sweep, block);
-    else if (gathered < whole)
+    else if (!block->panels || gathered < whole)
         gather(sweep, block);
     else
         meet(sweep, block);

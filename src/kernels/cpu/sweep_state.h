@@ -10,7 +10,7 @@
 
 /* An opening has up to this many rows, and holds up to this many sums at once. */
 #define VS_OPENING_ROWS 4096
-#define VS_OPENING_SUMS (48 * 1024)
+#define VS_OPENING_SUMS (48 << 10)
 
 /* Some of a block's rows: place i is bit i % 64 of word i / 64. */
 typedef struct vs_marks {

@@ -48,7 +48,7 @@ size_t vs_cpu_tree_bytes(const voisin_device *device, const vs_rows *rows, int64
 
 vs_tree_parts vs_tree_parts_of(const vs_segment *tree, voisin_type type)
 {
-    char *leaves = vs_range_address((voisin_range){.buffer = tree->buffer});
+    char *leaves = tree->buffer->address;
     vs_tree_parts parts = {.cloud = {leaves, tree->count, type == VOISIN_TYPE_F64},
                            .top = top_level(tree->count),
                            .first = tree->first,
@@ -73,7 +73,7 @@ static const int32_t *order_by_id(const vs_rows *rows, const vs_tree_parts *tree
     if (ascending == count)
         return NULL;
     /* A result holds an id's high half as its key, and then the low half and the row. */
-    vs_best all = {.list = vs_range_address(scratch), .count = count, .k = count};
+    vs_best all = {.list = vs_host_address(scratch), .count = count, .k = count};
     for (int64_t i = 0; i < count; i++)
         all.list[i] = (vs_result){(double)(ids[i] >> 32), (ids[i] & UINT32_MAX) << 31 | i};
     vs_best_sort(&all);
