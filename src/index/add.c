@@ -79,7 +79,7 @@ static voisin_status deliver(delivery *plan)
 static voisin_status deliver_to_shards(delivery *plan, int64_t count)
 {
     voisin_index *index = plan->index;
-    int64_t limits[VOISIN_MAX_MEMBERS];
+    int64_t limits[VOISIN_MAX_MEMBERS] = {0};
     for (int i = 0; i < index->member_count; i++)
         limits[i] = count;
     VS_TRY(vs_runs_reserve(&index->runs, index->member_count + 1));

@@ -24,6 +24,24 @@ voisin_device *open_again(voisin_device_params params)
     return other;
 }
 
+voisin_device *open_list(const char *format, size_t budget)
+{
+    const char *own = voisin_device_describe(device)->name;
+    char names[160];
+    size_t used = 0;
+    for (; *format && used < 120; format++) {
+        if (*format == '#')
+            used += (size_t)sprintf(names + used, "%s", own);
+        else
+            names[used++] = *format;
+    }
+    names[used] = 0;
+    voisin_device *several;
+    voisin_device_params params = {.memory_budget = budget, .threads = 1};
+    assert_ok(voisin_device_open(names, &params, &several));
+    return several;
+}
+
 voisin_index *index_of(voisin_array rows, voisin_metric metric)
 {
     voisin_index *index;

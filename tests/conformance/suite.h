@@ -19,6 +19,9 @@ extern voisin_device *device;
 /* The same device again, with other parameters. */
 voisin_device *open_again(voisin_device_params params);
 
+/* A list of devices, such as "cpu,#", in which # is the suite's. Each has one thread. */
+voisin_device *open_list(const char *format, size_t budget);
+
 /* A new index on `device` that holds `rows`. */
 voisin_index *index_of(voisin_array rows, voisin_metric metric);
 

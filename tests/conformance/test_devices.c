@@ -2,31 +2,12 @@
  * VOISIN_TEST_DEVICES. */
 #include <math.h>
 #include <pthread.h>
-#include <stdio.h>
 
 #include "conformance/model.h"
 
 #define MIB ((size_t)1 << 20)
 #define FOR_EACH_SPLIT(split)                                                                      \
     for (voisin_split split = VOISIN_SPLIT_REPLICAS; (split) <= VOISIN_SPLIT_SHARDS; (split)++)
-
-static voisin_device *open_list(const char *format, size_t budget)
-{
-    const char *own = voisin_device_describe(device)->name;
-    char names[160];
-    size_t used = 0;
-    for (; *format && used < 120; format++) {
-        if (*format == '#')
-            used += (size_t)sprintf(names + used, "%s", own);
-        else
-            names[used++] = *format;
-    }
-    names[used] = 0;
-    voisin_device *several;
-    voisin_device_params params = {.memory_budget = budget, .threads = 1};
-    assert_ok(voisin_device_open(names, &params, &several));
-    return several;
-}
 
 static voisin_device *open_pair(size_t budget)
 {
@@ -209,6 +190,40 @@ static void several_devices_replicate_what_fits_and_shard_by_free_memory(void **
     close_empty(several);
 }
 
+/* They are stored, copied and read back in several steps, each of 16 MiB. */
+static void several_devices_take_more_rows_than_a_stage_holds(void **state)
+{
+    (void)state;
+    const int64_t count = 4200, dim = 1024;
+    uint8_t *bytes = allocate((size_t)count, (size_t)dim);
+    float *back = allocate((size_t)count, (size_t)dim * sizeof(float));
+    for (int64_t at = 0; at < count * dim; at++)
+        bytes[at] = (uint8_t)(at % 251);
+    voisin_device *several = open_pair(0);
+    for (int half = 0; half < 2; half++) {
+        voisin_index *index, *copy;
+        assert_ok(voisin_index_create(
+            device, &(voisin_index_params){.dim = dim, .spec = kinds[half]}, &index));
+        watcher seen = {0};
+        voisin_add_params more = {.rows = voisin_array_of(VOISIN_TYPE_U8, bytes, count, dim),
+                                  .progress = {watch, &seen}};
+        assert_ok(voisin_index_add(index, &more));
+        assert_true(!seen.fell && seen.last == 1 && seen.calls > half);
+        assert_ok(voisin_index_copy(index, several,
+                                    &(voisin_copy_params){.split = VOISIN_SPLIT_SHARDS}, &copy));
+        voisin_index_release(index);
+        voisin_export_params all = {.count = count, .out_rows = voisin_array_f32(back, count, dim)};
+        memset(back, 0xff, (size_t)(count * dim) * sizeof *back);
+        assert_ok(voisin_index_export(copy, &all));
+        voisin_index_release(copy);
+        int wrong = 0;
+        for (int64_t at = 0; at < count * dim; at++)
+            wrong += back[at] != (float)bytes[at];
+        assert_int_equal(wrong, 0);
+    }
+    close_empty(several);
+}
+
 typedef struct own_thread {
     watcher seen;
     pthread_t caller;
@@ -290,6 +305,7 @@ int run_device_tests(void)
         TEST(several_devices_search_without_an_index),
         TEST(several_devices_undo_an_add_that_fails_on_one),
         TEST(several_devices_replicate_what_fits_and_shard_by_free_memory),
+        TEST(several_devices_take_more_rows_than_a_stage_holds),
         TEST(several_devices_report_progress_on_the_callers_thread),
         TEST(several_devices_serve_a_searcher_and_kmeans),
     };

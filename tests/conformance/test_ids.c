@@ -1,8 +1,6 @@
 /* Ids, filters and removal, on every kind of index. In 3 dimensions Flat is the tree. */
-#include <math.h>
-#include <pthread.h>
-
 #include "conformance/model.h"
+#include "conformance/readers.h"
 
 static size_t bytes_of(voisin_index *index)
 {
@@ -171,67 +169,35 @@ static void unsound_ids_are_refused(void **state)
     voisin_index_release(m.index);
 }
 
-typedef struct reader {
-    pthread_t thread;
-    voisin_index *index;
-    voisin_array queries;
-    results found;
-    const results *states; /* What the index answers before the changes, and after each. */
-    int wrong;
-} reader;
-
-/* It must never go back to an earlier state. */
-static void *search_repeatedly(void *argument)
-{
-    reader *me = argument;
-    voisin_search_params params = {.queries = me->queries,
-                                   .k = me->found.k,
-                                   .out_ids = ids_of(me->found),
-                                   .out_distances = distances_of(me->found)};
-    for (int i = 0, at = 0; i < 10; i++) {
-        me->wrong += voisin_index_search(me->index, &params) != VOISIN_OK;
-        while (at < 3 && !results_equal(me->found, me->states[at]))
-            at++;
-        me->wrong += at == 3;
-    }
-    return NULL;
-}
-
+/* On one device, and on two as replicas and as shards. */
 static void ivf_searches_beside_an_add_and_a_remove_see_each_whole(void **state)
 {
     (void)state;
     model m = model_of("IVF8,Flat", VOISIN_METRIC_L2, table_normal(1000, 16, 0, 1), NO_IDS);
-    voisin_index *shared;
-    assert_ok(voisin_index_copy(m.index, device, NULL, &shared));
+    saved file = save(m.index);
     table more = table_normal(1000, 16, 0, 1);
     id_list gone = ids_from(0, 1000, 2);
     question asked = {.queries = table_normal(6, 16, 0, 1), .k = 5};
-    results states[3] = {model_search(&m, asked)};
+    reader each = {.queries = as_f32(asked.queries), .states = {model_search(&m, asked)}};
     model_add(&m, more, VOISIN_TYPE_F32, NO_IDS);
-    states[1] = model_search(&m, asked);
+    each.states[1] = model_search(&m, asked);
     model_remove(&m, gone, false);
-    states[2] = model_search(&m, asked);
+    each.states[2] = model_search(&m, asked);
+    voisin_index_release(m.index);
 
-    reader readers[4];
     voisin_array rows = as_f32(more);
     voisin_remove_params removal = {.ids = voisin_array_i64(gone.values, gone.count, 1)};
-    for (size_t i = 0; i < COUNT(readers); i++)
-        readers[i] = (reader){.index = shared,
-                              .queries = as_f32(asked.queries),
-                              .found = results_create(6, 5),
-                              .states = states};
-    for (size_t i = 0; i < COUNT(readers); i++)
-        assert_int_equal(pthread_create(&readers[i].thread, NULL, search_repeatedly, &readers[i]),
-                         0);
-    int wrong = add(shared, rows) != VOISIN_OK;
-    wrong += voisin_index_remove(shared, &removal, NULL) != VOISIN_OK;
-    for (size_t i = 0; i < COUNT(readers); i++) {
-        pthread_join(readers[i].thread, NULL);
-        wrong += readers[i].wrong;
+    voisin_device *twice = open_list("#,#", 0);
+    for (voisin_split split = 0; split <= VOISIN_SPLIT_SHARDS; split++) {
+        each.index = load(split ? twice : device, file, split);
+        reader readers[] = {each, each, each};
+        readers_start(readers, COUNT(readers));
+        int wrong = add(each.index, rows) != VOISIN_OK;
+        wrong += voisin_index_remove(each.index, &removal, NULL) != VOISIN_OK;
+        assert_int_equal(wrong + readers_join(readers, COUNT(readers)), 0);
+        voisin_index_release(each.index);
     }
-    assert_int_equal(wrong, 0);
-    voisin_index_release(shared);
-    voisin_index_release(m.index);
+    voisin_device_release(twice);
 }
 
 int run_id_tests(void)

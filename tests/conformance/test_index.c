@@ -1,8 +1,7 @@
 /* An index over its life, and searches under limits and from several threads. */
 #include <math.h>
-#include <pthread.h>
 
-#include "conformance/suite.h"
+#include "conformance/readers.h"
 
 /* Later rows drift away from the first and grow, so the screen's centre and scale go stale. */
 static void rows_added_in_many_batches(void **state)
@@ -189,27 +188,6 @@ static void progress_rises_to_one_and_can_cancel(void **state)
     voisin_index_release(index);
 }
 
-typedef struct reader {
-    pthread_t thread;
-    voisin_index *index;
-    voisin_array queries;
-    results found, before, after;
-    int wrong;
-} reader;
-
-static void *search_repeatedly(void *argument)
-{
-    reader *me = argument;
-    voisin_search_params params = {.queries = me->queries,
-                                   .k = me->found.k,
-                                   .out_ids = ids_of(me->found),
-                                   .out_distances = distances_of(me->found)};
-    for (int i = 0; i < 12; i++)
-        me->wrong += voisin_index_search(me->index, &params) != VOISIN_OK ||
-                     !(results_equal(me->found, me->before) || results_equal(me->found, me->after));
-    return NULL;
-}
-
 static void searches_beside_an_add_see_it_whole_or_not_at_all(void **state)
 {
     (void)state;
@@ -223,21 +201,15 @@ static void searches_beside_an_add_see_it_whole_or_not_at_all(void **state)
         readers[i] = (reader){
             .index = index,
             .queries = queries,
-            .found = results_create(queries.rows, 5),
-            .before = search_index(index, queries, 5),
-            .after = search_rows(
-                device, (voisin_knn_params){.base = as_f32(base), .queries = queries, .k = 5}),
+            .states = {search_index(index, queries, 5),
+                       search_rows(
+                           device,
+                           (voisin_knn_params){.base = as_f32(base), .queries = queries, .k = 5})},
         };
     }
-    for (size_t i = 0; i < COUNT(readers); i++)
-        assert_int_equal(pthread_create(&readers[i].thread, NULL, search_repeatedly, &readers[i]),
-                         0);
+    readers_start(readers, COUNT(readers));
     voisin_status added = add(index, rest);
-    int wrong = 0;
-    for (size_t i = 0; i < COUNT(readers); i++) {
-        pthread_join(readers[i].thread, NULL);
-        wrong += readers[i].wrong;
-    }
+    int wrong = readers_join(readers, COUNT(readers));
     assert_ok(added);
     assert_int_equal(wrong, 0);
     voisin_index_release(index);

@@ -41,7 +41,7 @@ static voisin_type some_type(void)
 /* Mostly ids that rows have. */
 static id_list some_ids(const model *m, int64_t count, bool strangers)
 {
-    id_list ids = ids_below(count, 2 * CAPACITY);
+    id_list ids = ids_below(count, CAPACITY);
     for (int64_t i = 0; i < count; i++)
         ids.values[i] = m->rows.rows && (!strangers || below(8)) ? m->ids[below(m->rows.rows)]
                                                                  : ids.values[i] - 9;
