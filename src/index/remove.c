@@ -27,8 +27,11 @@ static void compact_if_due(vs_member *member)
         return;
     vs_message earlier;
     vs_message_save(&earlier);
-    voisin_status status = vs_store_compact(&member->draft, member->stream, false, NULL);
-    vs_store_settle(&member->store, &member->draft, member->stream, status == VOISIN_OK);
+    voisin_status status;
+    do {
+        status = vs_store_compact(&member->draft, member->stream, false, NULL);
+        vs_store_settle(&member->store, &member->draft, member->stream, status == VOISIN_OK);
+    } while (status == VOISIN_ERROR_MEMORY && vs_lanes_reclaim(&member->lanes));
     vs_message_restore(&earlier);
 }
 

@@ -22,10 +22,10 @@ typedef struct crew {
 
 typedef struct hand {
     crew *team;
-    int member;
     double done;
-    bool started;
     pthread_t thread;
+    int member;
+    bool started;
 } hand;
 
 static bool note_progress(void *user, double done)

@@ -44,7 +44,7 @@ static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
         m.every = 13;
         m.resident = i % 2;
         question asked = {queries, .radius = dim == 3 ? 0.1 : 2, .nprobe = 7};
-        assert_true(model_search_radius(&m, asked) > 6 * 2000);
+        assert_true(model_search_radius(&m, asked) > 12000);
         voisin_index_release(m.index);
     }
 }
