@@ -16,12 +16,17 @@ voisin_status vs_runs_reserve(vs_runs *runs, int64_t more)
 
 void vs_runs_push(vs_runs *runs, int member, int64_t local, int64_t count)
 {
-    vs_run *last = runs->count ? &runs->list[runs->count - 1] : NULL;
-    if (last && last->member == member)
-        last->count += count;
-    else if (count)
-        runs->list[runs->count++] =
-            (vs_run){last ? last->first + last->count : 0, local, count, member};
+    int64_t first = 0;
+    if (runs->count) {
+        vs_run *last = &runs->list[runs->count - 1];
+        if (last->member == member) {
+            last->count += count;
+            return;
+        }
+        first = last->first + last->count;
+    }
+    if (count)
+        runs->list[runs->count++] = (vs_run){first, local, count, member};
 }
 
 const vs_run *vs_runs_find(const vs_runs *runs, int64_t position, bool local)
