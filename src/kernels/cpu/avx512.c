@@ -88,22 +88,23 @@ TARGET VS_INLINE bool screen_panels(const vs_tile *tile, vs_masks *masks, int qu
         j += VS_STEP;
     } while (j < depth);
 
-    VS_UNROLL
-    for (int q = 0; q < queries; q++) {
-        vs_probe probe = tile->probes[q];
-        __m512 values[TILE_PANELS];
+    /* With the choice inside these loops, GCC keeps half of the sums above in memory. */
+    if (tile->sums) {
         VS_UNROLL
-        for (int p = 0; p < panels; p++)
-            values[p] = bound(rows[p], &probe, sums[q][p]);
-        if (tile->sums) {
+        for (int q = 0; q < queries; q++) {
+            vs_probe probe = tile->probes[q];
             VS_UNROLL
             for (int p = 0; p < panels; p++)
-                store(vs_sums_at(tile, q, first + p), values[p]);
-        } else {
-            VS_UNROLL
-            for (int p = 0; p < panels; p++)
-                any |= masks[q].panel[first + p] = (uint16_t)at_least(values[p], 0);
+                store(vs_sums_at(tile, q, first + p), bound(rows[p], &probe, sums[q][p]));
         }
+        return false;
+    }
+    VS_UNROLL
+    for (int p = 0; p < panels; p++) {
+        VS_UNROLL
+        for (int q = 0; q < queries; q++)
+            any |= masks[q].panel[first + p] =
+                (uint16_t)at_least(bound(rows[p], &tile->probes[q], sums[q][p]), 0);
     }
     return any;
 }
