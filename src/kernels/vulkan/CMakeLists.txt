@@ -3,11 +3,9 @@ target_sources(voisin_objects PRIVATE
 
 voisin_embed_glsl(voisin_objects search_shaders
     "vs_convert shaders/convert.comp"
-    "vs_mark_few shaders/mark.comp EACH=4"
-    "vs_mark_few_aligned shaders/mark.comp EACH=4 ALIGNED=1"
-    "vs_mark_many shaders/mark.comp EACH=8"
-    "vs_mark_many_aligned shaders/mark.comp EACH=8 ALIGNED=1"
-    "vs_mark_most_aligned shaders/mark.comp EACH=16 ALIGNED=1"
+    "vs_mark shaders/mark.comp EACH=8"
+    "vs_mark_aligned shaders/mark.comp EACH=8 ALIGNED=1"
+    "vs_mark_double shaders/mark.comp EACH=16 ALIGNED=1"
     "vs_collect_by_thread shaders/collect_by_thread.comp"
     "vs_collect_by_thread_short shaders/collect_by_thread.comp SHORT=1"
     "vs_collect_by_group shaders/collect_by_group.comp"

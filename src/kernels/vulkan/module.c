@@ -11,11 +11,9 @@
 
 static const voisin_kernel shaders[VS_SHADER_COUNT] = {
     [VS_SHADER_CONVERT] = SHADER("vs_convert"),
-    [VS_SHADER_MARK_FEW] = SHADER("vs_mark_few"),
-    [VS_SHADER_MARK_FEW_ALIGNED] = SHADER("vs_mark_few_aligned"),
-    [VS_SHADER_MARK_MANY] = SHADER("vs_mark_many"),
-    [VS_SHADER_MARK_MANY_ALIGNED] = SHADER("vs_mark_many_aligned"),
-    [VS_SHADER_MARK_MOST_ALIGNED] = SHADER("vs_mark_most_aligned"),
+    [VS_SHADER_MARK] = SHADER("vs_mark"),
+    [VS_SHADER_MARK_ALIGNED] = SHADER("vs_mark_aligned"),
+    [VS_SHADER_MARK_DOUBLE] = SHADER("vs_mark_double"),
     [VS_SHADER_COLLECT_BY_THREAD] = SHADER("vs_collect_by_thread"),
     [VS_SHADER_COLLECT_BY_THREAD_SHORT] = SHADER("vs_collect_by_thread_short"),
     [VS_SHADER_COLLECT_BY_GROUP] = SHADER("vs_collect_by_group"),

@@ -9,11 +9,9 @@
 /* A shader's variant for aligned, short or wide rows comes right after it. */
 typedef enum vs_shader {
     VS_SHADER_CONVERT,
-    VS_SHADER_MARK_FEW,
-    VS_SHADER_MARK_FEW_ALIGNED,
-    VS_SHADER_MARK_MANY,
-    VS_SHADER_MARK_MANY_ALIGNED,
-    VS_SHADER_MARK_MOST_ALIGNED,
+    VS_SHADER_MARK,
+    VS_SHADER_MARK_ALIGNED,
+    VS_SHADER_MARK_DOUBLE,
     VS_SHADER_COLLECT_BY_THREAD,
     VS_SHADER_COLLECT_BY_THREAD_SHORT,
     VS_SHADER_COLLECT_BY_GROUP,

@@ -1,6 +1,7 @@
 /* The scan of flat rows and of IVF lists. Queries are taken in blocks, and a block goes over the
  * tiles of rows in rounds: one dispatch marks the pairs that may be results, and the next measures
  * them. Nothing here reads the device, so a round is sized for data that gets every pair marked. */
+#include <stdlib.h>
 #include "kernels/vulkan/group.h"
 
 #define MOST_BLOCK_QUERIES 32768
@@ -13,15 +14,13 @@
 #define MOST_BLOCK_TILES ((int64_t)1 << 22)
 
 /* The longest lists that one thread and one group keep. */
-#define THREAD_KEEP 32
+#define THREAD_KEEP 256
 #define GROUP_KEEP 8192
 
 /* A round has this many times the tiles before it, so it marks about as many times k rows. */
 #define GROWTH 4
 
-#define FEW_QUERIES 32
-#define MANY_QUERIES 64
-#define MOST_QUERIES 128
+#define MARK_QUERIES 64 /* In a group of the marking shader. */
 #define KEY_WORK 24 /* Beyond its terms. */
 
 typedef struct plan {
@@ -94,14 +93,13 @@ static void choose_marker(block *at, const vs_scan *scan, int64_t count)
         centroids ? vs_div_up(count * scan->probes.cols, centroids->stored.rows) : count;
     bool aligned = stored->type == VOISIN_TYPE_F32 && stored->cols % 4 == 0 &&
                    (vs_start_of(stored) | stored->stride) % VS_QUAD_BYTES == 0;
-    int64_t each = share > FEW_QUERIES ? MANY_QUERIES : FEW_QUERIES;
-    at->marker = (each == FEW_QUERIES ? VS_SHADER_MARK_FEW : VS_SHADER_MARK_MANY) + aligned;
-    if (aligned && share >= 8 * MOST_QUERIES && at->work->series.stream->device->info.units) {
-        at->marker = VS_SHADER_MARK_MOST_ALIGNED;
-        each = MOST_QUERIES;
-    }
+    /* Twice the queries take 128 sums a thread. GPUs that count their units have the registers. */
+    bool doubled =
+        aligned && share >= (int64_t)16 * MARK_QUERIES && at->work->series.stream->device->info.units && !getenv("VK_SINGLE");
+    int64_t each = MARK_QUERIES << doubled;
+    at->marker = VS_SHADER_MARK + aligned + doubled;
 
-    int64_t iterations = vs_div_up(stored->cols, VS_STEP_COLS) + VS_SEED_RANKS + 1;
+    int64_t iterations = vs_div_up(stored->cols, VS_STEP_COLS) + VS_SEED_RANKS + 2;
     int64_t needed = vs_div_up(count, each);
     int64_t fewest = vs_div_up(needed, at->work->budget.iterations / iterations);
     at->marker_groups = VS_MIN(VS_MAX(vs_div_up(2 * share, each), fewest), needed);
@@ -112,9 +110,9 @@ static void choose_marker(block *at, const vs_scan *scan, int64_t count)
 static void choose_collector(block *at, const vs_scan *scan, int64_t count)
 {
     const vs_budget *budget = &at->work->budget;
-    const int64_t search_steps = 10;
+    const int64_t search_steps = 12;
     int64_t dim = scan->rows->stored.cols, keep = at->plan->keep;
-    int64_t key_steps = 2 * vs_div_up(dim, 4) + 4, list_steps = vs_div_up(keep, VS_GROUP_THREADS);
+    int64_t key_steps = vs_div_up(dim, 4) + 6, list_steps = vs_div_up(keep, VS_GROUP_THREADS);
     int64_t by_thread = VS_TILE_ROWS * (key_steps + search_steps), steps = 1;
     if (keep > GROUP_KEEP) {
         at->collector = VS_SHADER_COLLECT_ALL;

@@ -6,6 +6,7 @@
 /* Queries are walked in blocks, whose records take up to this many quads. */
 #define MOST_BLOCK_QUADS ((int64_t)1 << 23)
 
+#define KEY_STEPS ((int64_t)VS_WIDE_DIM + 1)
 #define TURN_WORK 256
 #define FEWEST_TURNS 64 /* In a round. Most walks need fewer. */
 /* A GPU is given no more rounds than this, and the last goes on until every walk is over. */
@@ -114,8 +115,8 @@ static plan make_plan(const voisin_device *device, const vs_scan *scan)
     batch.block = VS_MIN(scan->queries.rows, most);
     batch.record_bytes = (size_t)(batch.keep + 1) * VS_QUAD_BYTES;
     int64_t heap_steps = vs_sort_passes(batch.keep) + 1;
-    batch.turns_each =
-        budget.iterations / (VS_LEAF_SIZE * (heap_steps + 1) + 3 * VS_TURN_BOXES + 1);
+    batch.turns_each = budget.iterations / (VS_LEAF_SIZE * (heap_steps + KEY_STEPS) +
+                                            VS_TURN_BOXES * (2 * KEY_STEPS + 1) + 1);
 
     /* The sort's spare is the records, before they are cleared. */
     int64_t rounds = count_rounds(device, &batch, scan->rows->stored.rows);

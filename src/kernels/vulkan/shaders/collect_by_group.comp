@@ -27,8 +27,13 @@ uint rank_among_fresh(uvec4 entry, uint count)
 {
     uint rank = 0;
     for (uint i = 0; i < count; i++) {
-        uvec4 other = fresh[i];
-        rank += uint(other == entry ? i < me : precedes(other, entry));
+        uint high = fresh[i].w;
+        bool ahead = high < entry.w;
+        if (high == entry.w) {
+            uvec4 other = fresh[i];
+            ahead = other == entry ? i < me : precedes(other, entry);
+        }
+        rank += uint(ahead);
     }
     return rank;
 }

@@ -1,33 +1,40 @@
 /* The exact key of a query and a row, by one thread. SHORT vectors have up to WIDE_DIM dimensions
  * and may be float64: their arithmetic is the trees'. Longer ones are float32, and their terms are
- * summed as 128-bit integers under the largest one's exponent, which a first pass finds. */
+ * summed as 128-bit integers under the largest exponent so far. */
 #include "round.glsl"
 #include "real.glsl"
 #include "entry.glsl"
 
 /* q.x, q.q and x.x; or the squared distance alone. */
 struct Sums {
-    Real main, query, row;
+    Real both, query, row;
 };
 
 #if SHORT
 
+Real load_real(uvec2 row, uvec2 centre, uint col)
+{
+    uint type = BATCH.stored.type;
+    return type == F64 ? real_of_double(Pairs(row).at[col])
+                       : real_of_float(load_value(row, type, centre, col));
+}
+
 Sums sum_up(uvec2 record, uvec2 row, uvec2 centre)
 {
     Sums sums = Sums(ZERO, ZERO, ZERO);
+    Pairs query = Pairs(advance(record, VS_WIDE_QUERY_AT, 16u));
     uint col = 0;
+    if (BATCH.metric == L2) {
+        do {
+            Real q = real_of_double(query.at[col]);
+            sums.both = add_squared_gap(sums.both, q, load_real(row, centre, col));
+        } while (++col < DIM);
+        return sums;
+    }
     do {
-        uvec2 q = Pairs(record).at[2 * VS_WIDE_QUERY_AT + col];
-        uvec2 x = BATCH.stored.type == F64 ? Pairs(row).at[col]
-                                           : float_to_double(load_value(row, centre, col));
-        if (BATCH.metric == L2) {
-            sums.main = add_squared_gap(sums.main, q, x);
-        } else {
-            Real a = real_of_double(q), b = real_of_double(x);
-            sums.main = add(sums.main, multiply(a, b));
-            sums.query = add(sums.query, multiply(a, a));
-            sums.row = add(sums.row, multiply(b, b));
-        }
+        Real q = real_of_double(query.at[col]), x = load_real(row, centre, col);
+        sums = Sums(add(sums.both, multiply(q, x)), add(sums.query, multiply(q, q)),
+                    add(sums.row, multiply(x, x)));
     } while (++col < DIM);
     return sums;
 }
@@ -38,7 +45,7 @@ uvec4 load_four(uvec2 row, uvec2 centre, uint col)
 {
     if (BATCH.stored.type == F32 && row.x % 16 == 0 && col + 4 <= DIM)
         return Quads(row).at[col / 4];
-    return load_values(row, centre, col);
+    return load_values(row, BATCH.stored.type, centre, col);
 }
 
 uvec4 shift_right(uvec4 bits, uint by)
@@ -48,23 +55,31 @@ uvec4 shift_right(uvec4 bits, uint by)
     return bits >> (by & 31) | uvec4(bits.yzw, 0) << 1 << (~by & 31);
 }
 
-/* The exponent that a term is counted from, or 0 for a term that is zero. */
-uint gap_exponent(uint a, uint b)
+/* A sum in two's complement, and the exponent that sets its unit. */
+struct Total {
+    uvec4 sum;
+    uint top;
+};
+
+/* Makes room for terms with these exponents. A term that is zero has exponent 0. */
+void raise(inout Total total, uvec4 exponents)
 {
-    return a == b ? 0 : 2 * max(exponent_of(a), exponent_of(b));
+    uint top = max(max(max(exponents.x, exponents.y), max(exponents.z, exponents.w)), total.top);
+    uvec4 fill = uvec4(int(total.sum.w) >> 31);
+    total = Total(shift_right(total.sum ^ fill, top - total.top) ^ fill, top);
 }
 
-uint product_exponent(uint a, uint b)
+uvec4 exponents_of(uvec4 bits)
 {
-    return min(a << 1, b << 1) == 0 ? 0 : exponent_of(a) + exponent_of(b);
+    return max(bits >> 23 & 0xff, 1);
 }
 
-/* (a - b)^2 in units of 2^(top - 362): below 2^112. */
+/* (a - b)^2 in units of 2^(top - 360): below 2^110. */
 uvec4 squared_gap(uint a, uint b, uint top)
 {
     uint large = max(a & ~SIGN, b & ~SIGN), small = min(a & ~SIGN, b & ~SIGN);
-    uvec2 first = shift_left(uvec2(mantissa_of(large), 0), 31);
-    uvec2 second = shift_right(shift_left(uvec2(mantissa_of(small), 0), 31),
+    uvec2 first = shift_left(uvec2(mantissa_of(large), 0), 30);
+    uvec2 second = shift_right(shift_left(uvec2(mantissa_of(small), 0), 30),
                                exponent_of(large) - exponent_of(small));
     uvec2 gap = (a ^ b) >= SIGN ? add64(first, second) : subtract64(first, second);
     return shift_right(multiply64(gap, gap), top - 2 * exponent_of(large));
@@ -78,47 +93,47 @@ uvec4 product(uint a, uint b, uint top)
     return (a ^ b) >= SIGN ? add128(~size, uvec4(1, 0, 0, 0)) : size;
 }
 
-Real real_of_products(uvec4 sum, uint top)
+void add_squared_gaps(inout Total total, uvec4 a, uvec4 b)
 {
-    uint sign = sum.w & SIGN;
-    return real_of(sign != 0 ? add128(~sum, uvec4(1, 0, 0, 0)) : sum, int(top) - 348, sign);
+    raise(total, uvec4(notEqual(a, b)) * 2 * max(exponents_of(a), exponents_of(b)));
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        total.sum = add128(total.sum, squared_gap(a[i], b[i], total.top));
 }
 
-#define FOR_EACH_PAIR(work)                                                                        \
-    {                                                                                              \
-        uint col = 0;                                                                              \
-        do {                                                                                       \
-            uvec4 qs = Quads(record).at[VS_QUERY_AT + col / 4], xs = load_four(row, centre, col); \
-            [[unroll]] for (uint i = 0; i < 4; i++) {                                              \
-                uint q = qs[i], x = xs[i];                                                         \
-                work                                                                               \
-            }                                                                                      \
-        } while ((col += 4) < DIM);                                                                \
-    }
+void add_products(inout Total total, uvec4 a, uvec4 b)
+{
+    raise(total, min(min(a << 1, b << 1), 1) * (exponents_of(a) + exponents_of(b)));
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        total.sum = add128(total.sum, product(a[i], b[i], total.top));
+}
+
+Real real_of(Total total, int unit)
+{
+    uint sign = total.sum.w & SIGN;
+    uvec4 size = sign != 0 ? add128(~total.sum, uvec4(1, 0, 0, 0)) : total.sum;
+    return real_of(size, int(total.top) + unit, sign);
+}
 
 Sums sum_up(uvec2 record, uvec2 row, uvec2 centre)
 {
-    uint top = 0, query_top = 0, row_top = 0;
-    FOR_EACH_PAIR({
-        top = max(top, BATCH.metric == L2 ? gap_exponent(q, x) : product_exponent(q, x));
-        query_top = max(query_top, 2 * exponent_of(q));
-        row_top = max(row_top, 2 * exponent_of(x));
-    })
-
-    uvec4 sum = uvec4(0), query_sum = uvec4(0), row_sum = uvec4(0);
+    Quads query = Quads(advance(record, VS_QUERY_AT, 16u));
+    Total both = Total(uvec4(0), 0), query_square = both, row_square = both;
+    uint col = 0;
     if (BATCH.metric == L2) {
-        FOR_EACH_PAIR(sum = add128(sum, squared_gap(q, x, top));)
-        return Sums(real_of(sum, int(top) - 362, 0), ZERO, ZERO);
+        do
+            add_squared_gaps(both, query.at[col / 4], load_four(row, centre, col));
+        while ((col += 4) < DIM);
+        return Sums(real_of(both, -360), ZERO, ZERO);
     }
-    FOR_EACH_PAIR({
-        sum = add128(sum, product(q, x, top));
+    do {
+        uvec4 q = query.at[col / 4], x = load_four(row, centre, col);
+        add_products(both, q, x);
         if (BATCH.metric == COSINE) {
-            query_sum = add128(query_sum, product(q, q, query_top));
-            row_sum = add128(row_sum, product(x, x, row_top));
+            add_products(query_square, q, q);
+            add_products(row_square, x, x);
         }
-    })
-    return Sums(real_of_products(sum, top), real_of_products(query_sum, query_top),
-                real_of_products(row_sum, row_top));
+    } while ((col += 4) < DIM);
+    return Sums(real_of(both, -348), real_of(query_square, -348), real_of(row_square, -348));
 }
 
 #endif
@@ -129,7 +144,7 @@ uvec4 measure(uint query, uint mark)
     Tile tile = tile_of(mark / VS_TILE_ROWS);
     uint row = row_of(tile, mark % VS_TILE_ROWS);
     Sums sums = sum_up(record_of(query), stored_row(row), centroid_of(tile));
-    Real key = sums.main;
+    Real key = sums.both;
     if (BATCH.metric == COSINE)
         key = multiply(key, inverse_root(multiply(sums.query, sums.row)));
     key.sign ^= BATCH.metric == L2 ? 0 : SIGN;

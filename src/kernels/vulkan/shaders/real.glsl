@@ -67,6 +67,11 @@ Real real_of_double(uvec2 bits)
     return real_of(mantissa, int(exponent) - 1075, bits.y & SIGN);
 }
 
+Real real_of_float(uint bits)
+{
+    return real_of(uvec2(mantissa_of(bits), 0), int(exponent_of(bits)) - 150, bits & SIGN);
+}
+
 /* To nearest, ties to even. The value is below float64's largest. Zero has no sign. */
 uvec2 real_to_double(Real value)
 {
@@ -110,16 +115,17 @@ Real inverse_root(Real value)
     uint guess = uint(inversesqrt(max(scaled, 1.0)) * 1073741824.0);
     Real root = real_of(uvec2(guess, 0), -30 - (value.exponent >> 1), 0);
     const Real three = Real(uvec2(0, 0xc0000000u), 1, 0);
-    [[unroll]] for (int i = 0; i < 2; i++) {
+    int steps = 0;
+    [[dont_unroll]] do {
         root = multiply(root, add(three, negated(multiply(multiply(root, root), value))));
         root.exponent--;
-    }
+    } while (++steps < 2);
     return value.mantissa.y == 0 ? ZERO : root;
 }
 
-/* sum + (a - b)^2 for float64 bits. It never falls as the sum rises or b moves away from a. */
-Real add_squared_gap(Real sum, uvec2 a, uvec2 b)
+/* sum + (a - b)^2 for float64 values. It never falls as the sum rises or b moves away from a. */
+Real add_squared_gap(Real sum, Real a, Real b)
 {
-    Real gap = add(real_of_double(a), negated(real_of_double(b)));
+    Real gap = add(a, negated(b));
     return add(sum, multiply(gap, gap));
 }

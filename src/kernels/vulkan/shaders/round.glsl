@@ -41,21 +41,27 @@ uvec2 centroid_of(Tile tile)
     return present(BATCH.centroids) ? advance(BATCH.centroids, tile.list, 4 * DIM) : uvec2(0);
 }
 
-/* Element `col` of a stored row, as float32 bits, or 0 past its end. float64 is truncated. */
-uint load_value(uvec2 row, uvec2 centre, uint col)
+/* Element `col` of a row, as float32 bits, or 0 past its end. float64 is truncated. */
+uint load_value(uvec2 row, uint type, uvec2 centre, uint col)
 {
     if (col >= DIM)
         return 0;
-    uint type = BATCH.stored.type;
-    uvec2 bits = load_bits(advance(row, col, size_of(type)), type);
-    uint size = bits.y & ~SIGN;
-    uint narrowed = bits.y & SIGN | (size < 897u << 20 ? 0 : size - (896u << 20) << 3 | bits.x >> 29);
-    uint decoded = decode(bits.x, present(centre) ? Words(centre).at[col] : SIGN);
-    return type == F32 ? bits.x : type == F64 ? narrowed : decoded;
+    uvec2 address = advance(row, col, size_of(type));
+    uint word = Words(uvec2(address.x & ~3u, address.y)).at[0], other = SIGN;
+    if (type == F64 || present(centre))
+        other = Words(type == F64 ? address : centre).at[type == F64 ? 1 : col];
+
+    uint size = other & ~SIGN;
+    uint narrowed = size < (897u << 20) ? 0 : ((size - (896u << 20)) << 3) | (word >> 29);
+    return type == F32   ? word
+           : type == F64 ? (other & SIGN) | narrowed
+                         : decode(word >> 8 * (address.x & 3), other);
 }
 
-uvec4 load_values(uvec2 row, uvec2 centre, uint col)
+uvec4 load_values(uvec2 row, uint type, uvec2 centre, uint col)
 {
-    return uvec4(load_value(row, centre, col), load_value(row, centre, col + 1),
-                 load_value(row, centre, col + 2), load_value(row, centre, col + 3));
+    uvec4 values;
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        values[i] = load_value(row, type, centre, col + i);
+    return values;
 }

@@ -7,7 +7,7 @@
  * turns is three words in its record's header, and the next round takes it up.
  *
  * Distances are first taken in float32, and exactly only where that leaves doubt. If WIDE, the
- * queries are float64, the tree may be, and every distance is exact. */
+ * queries are float64, and the tree may be. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_walk_args
 #include "common.glsl"
@@ -15,6 +15,8 @@
 #include "real.glsl"
 #include "entry.glsl"
 #include "point.glsl"
+
+const float HUGE = exp2(126.0);
 
 Point query;
 uvec2 heap;
@@ -37,60 +39,92 @@ Point load_stored(uvec2 points, uint i)
                  quad.w);
 }
 
-#define WIDEN(coordinate) coordinate
+#define real_of_coordinate real_of_double
 
-void set_worst(uvec4 entry)
+/* A float32 pair whose sum is within 2^-46 of the value, or within 2^-125. */
+vec2 split(uvec2 bits)
 {
-    worst = entry;
-    sure = limit = 0;
+    uint size = bits.y & ~SIGN, sign = bits.y & SIGN;
+    uint high = size < (897u << 20) ? 0 : ((size - (896u << 20)) << 3) | (bits.x >> 29);
+    float unit = uintBitsToFloat(sign | (high & INFINITY32));
+    precise float low = float(bits.x & 0x1fffffff) * exp2(-52.0) * unit;
+    return vec2(uintBitsToFloat(sign | high), low);
 }
 
-uint rough_distance(Point low, Point high)
+float rough_difference(uvec2 a, uvec2 b)
 {
-    return 0;
+    precise vec2 parts = split(a) - split(b);
+    precise float difference = parts.x + parts.y;
+    return difference;
+}
+
+/* What a rough distance, not squared, may be out by, besides a part of itself. */
+float rough_slack()
+{
+    return dot(abs(vec3(split(query.at[0]).x, split(query.at[1]).x, split(query.at[2]).x)),
+               vec3(exp2(-43.0)));
 }
 
 #else
 
 #define load_stored load_point
-#define WIDEN float_to_double
+#define real_of_coordinate real_of_float
 
-/* The margins are wider than the roundings of a rough distance and of a key, and than underflow. */
-void set_worst(uvec4 entry)
+float rough_difference(uint a, uint b)
 {
-    const float margin = exp2(-19.0), tiny = exp2(-120.0);
-    const uint huge = floatBitsToUint(exp2(126.0));
-    uint bits = double_to_float(from_ordered(entry.zw));
-    float key = uintBitsToFloat(min(bits, huge));
-    worst = entry;
-    limit = bits < huge ? floatBitsToUint(key * (1 + margin) + tiny) : INFINITY32;
-    sure = key > 2 * tiny ? floatBitsToUint(key * (1 - margin) - tiny) : 0;
+    precise float difference = uintBitsToFloat(a) - uintBitsToFloat(b);
+    return difference;
 }
 
-vec3 position_of(Point point)
+float rough_slack()
 {
-    return uintBitsToFloat(uvec3(point.at[0], point.at[1], point.at[2]));
-}
-
-uint rough_distance(Point low, Point high)
-{
-    vec3 at = position_of(query);
-    precise vec3 gap = at - min(max(at, position_of(low)), position_of(high));
-    return floatBitsToUint(dot(gap, gap));
+    return 0;
 }
 
 #endif
 
+/* The margins are wider than the roundings of a rough distance and of a key, and than underflow. */
+void set_worst(uvec4 entry)
+{
+    const float margin = exp2(-18.0), tiny = exp2(-120.0);
+    uint bits = double_to_float(from_ordered(entry.zw));
+    float reach = sqrt(uintBitsToFloat(clamp(bits, floatBitsToUint(tiny), floatBitsToUint(HUGE))));
+    float far = reach + rough_slack(), near = reach - rough_slack();
+    worst = entry;
+    limit = far < exp2(62.0) ? floatBitsToUint(far * far * (1 + margin) + tiny) : INFINITY32;
+    sure = near > exp2(-59.0) ? floatBitsToUint(near * near * (1 - margin) - tiny) : 0;
+}
+
+uint rough_distance(Point point)
+{
+    vec3 gap;
+    [[unroll]] for (uint axis = 0; axis < 3; axis++)
+        gap[axis] = rough_difference(query.at[axis], point.at[axis]);
+    return floatBitsToUint(dot(gap, gap));
+}
+
 uvec4 measure(Point point, uvec2 id)
 {
     Real sum = ZERO;
-    [[unroll]] for (uint axis = 0; axis < 3; axis++)
-        sum = add_squared_gap(sum, WIDEN(query.at[axis]), WIDEN(point.at[axis]));
+    Coordinate a[3] = query.at, b[3] = point.at;
+    uint axis = 0;
+    [[dont_unroll]] do {
+        sum = add_squared_gap(sum, real_of_coordinate(a[0]), real_of_coordinate(b[0]));
+        a = Coordinate[](a[1], a[2], a[2]);
+        b = Coordinate[](b[1], b[2], b[2]);
+    } while (++axis < 3);
     return entry_of(real_to_double(sum), id);
 }
 
-/* No point in the box has a better entry, and a box of identical points has their best. */
-uvec4 measure_box(uint box)
+/* No point in a box has a better entry than its nearest place with its smallest id would, and a box
+ * of identical points has just that. */
+struct Approach {
+    Point nearest;
+    uvec2 id;
+    uint rough;
+};
+
+Approach approach(uint box)
 {
     Point low = load_stored(args.boxes, 2 * box), high = load_stored(args.boxes, 2 * box + 1);
     Point nearest = query;
@@ -99,13 +133,8 @@ uvec4 measure_box(uint box)
                            : is_below(high.at[axis], query.at[axis]) ? high.at[axis]
                                                                      : query.at[axis];
     }
-    return high.tag >= VOID ? NOTHING : measure(nearest, uvec2(low.tag, high.tag));
-}
-
-uint rough_box(uint box)
-{
-    Point low = load_stored(args.boxes, 2 * box), high = load_stored(args.boxes, 2 * box + 1);
-    return high.tag >= VOID ? NONE : rough_distance(low, high);
+    return Approach(nearest, uvec2(low.tag, high.tag),
+                    high.tag >= VOID ? NONE : rough_distance(nearest));
 }
 
 /* Goes down to the nearer child of an open node, or else across to the lowest unseen sibling. */
@@ -116,21 +145,29 @@ void take_step()
     node = down ? 2 * node : node >> levels ^ 1;
     unseen = down ? 2 * unseen : unseen >> levels ^ 1;
 
-    uint left = rough_box(node), right = down ? rough_box(node + 1) : NONE;
-    uint nearer = min(left, right);
-    bool go_right = right < left, come_back = max(left, right) <= limit;
+    Approach left = approach(node), right = Approach(query, uvec2(NONE), NONE);
+    if (down)
+        right = approach(node + 1);
+    uint nearer = min(left.rough, right.rough);
+    bool go_right = right.rough < left.rough, come_back = max(left.rough, right.rough) <= limit;
     open = nearer < sure;
     if (!open && nearer <= limit) {
         /* Boxes that may tie go by key and id, or a far query could meet its ties worst first. */
-        uvec4 first = NOTHING, second = NOTHING;
-        uint box = node + uint(down);
-        do {
-            second = first;
-            first = measure_box(box);
-        } while (box-- > node);
-        go_right = precedes(second, first);
-        open = precedes(go_right ? second : first, worst);
-        come_back = precedes(go_right ? first : second, worst);
+        uvec4 to_left = NOTHING, to_right = NOTHING;
+        bool on_right = go_right, again = come_back;
+        for (;;) {
+            Approach box = on_right ? right : left;
+            uvec4 entry = measure(box.nearest, box.id);
+            to_left = on_right ? to_left : entry;
+            to_right = on_right ? entry : to_right;
+            on_right = !on_right;
+            if (!again)
+                break;
+            again = false;
+        }
+        go_right = precedes(to_right, to_left);
+        open = precedes(go_right ? to_right : to_left, worst);
+        come_back = precedes(go_right ? to_left : to_right, worst);
     }
     node += uint(go_right);
     unseen += uint(come_back);
@@ -143,7 +180,7 @@ void visit_leaf()
     uint marked = 0;
     [[unroll]] for (uint i = 0; i < VS_LEAF_SIZE; i++) {
         Point point = load_stored(args.points, first + min(i, count - 1));
-        marked |= uint(rough_distance(point, point) <= limit) << i;
+        marked |= uint(rough_distance(point) <= limit) << i;
     }
     marked &= (1u << count) - 1;
     if (marked == 0)
@@ -158,10 +195,15 @@ void visit_leaf()
     } while ((marked &= marked - 1) != 0);
 }
 
-/* The first leaf that does not end before the query. */
-uint home_leaf()
+/* The first leaf that does not end before the query. For one of the tree's own points that is its
+ * own leaf, unless copies of it fill the one before. */
+uint home_leaf(uint place)
 {
     uint low = 0, high = (args.count - 1) / VS_LEAF_SIZE;
+    if (args.first_place != NONE) {
+        high = (args.first_place + place) / VS_LEAF_SIZE;
+        low = precedes(load_stored(args.points, (max(high, 1) - 1) * VS_LEAF_SIZE), query) ? high : 0;
+    }
     while (low < high) {
         uint middle = (low + high) / 2;
         bool before = precedes(load_stored(args.points, (middle + 1) * VS_LEAF_SIZE - 1), query);
@@ -183,8 +225,8 @@ void main()
     uvec4 header = Quads(record).at[0];
     uint walks = Words(args.progress).at[3];
     if (args.starting != 0) {
-        uint leaf = args.first_place == NONE ? home_leaf() : (args.first_place + place) / VS_LEAF_SIZE;
-        header = uvec4(query.tag >= VOID ? 0 : args.leaves + leaf, args.leaves - 1, 0, 1);
+        uint home = query.tag >= VOID ? 0 : args.leaves + home_leaf(place);
+        header = uvec4(home, args.leaves - 1, 0, 1);
         walks = args.query_count;
     }
     node = header.x;
