@@ -157,6 +157,24 @@ static void far_queries_get_the_lowest_ids_of_a_tie(void **state)
                  results_slice(found, 0, 5));
 }
 
+/* From the centre of a sphere no box can be passed over, so the walk is as long as it can be. */
+static void a_query_that_every_point_is_about_as_far_from(void **state)
+{
+    (void)state;
+    table cloud = table_normal(30000, 3, 0, 1), queries = table_normal(3, 3, 0, 1e-8);
+    for (int64_t row = 0; row < cloud.rows; row++) {
+        double *at = row_at(cloud, row), length = hypot(hypot(at[0], at[1]), at[2]);
+        for (int i = 0; i < 3; i++)
+            at[i] /= length;
+    }
+    voisin_knn_params params = {.base = as_f32(cloud), .queries = as_f32(queries), .k = 5};
+    voisin_device *tree = open_with_trees("always");
+    results found = search_rows(tree, params);
+    voisin_device_release(tree);
+    assert_exact(cloud, queries, VOISIN_METRIC_L2, false, found);
+    assert_true(results_equal(found, search_rows(device, params)));
+}
+
 static void every_row_type_goes_through_the_tree(void **state)
 {
     (void)state;
@@ -220,6 +238,7 @@ int run_cloud_tests(void)
         TEST(the_tree_equals_the_scan_for_many_queries),
         TEST(large_clouds_of_every_shape_are_exact),
         TEST(far_queries_get_the_lowest_ids_of_a_tie),
+        TEST(a_query_that_every_point_is_about_as_far_from),
         TEST(every_row_type_goes_through_the_tree),
         TEST(points_added_between_searches),
         TEST(a_cloud_that_passes_the_budget),

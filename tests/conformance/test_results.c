@@ -52,6 +52,35 @@ static void a_small_search_gives_the_answer_worked_by_hand(void **state)
     }
 }
 
+/* Results of unlike devices are merged by distance, so all must round the same way. */
+static void a_distance_is_the_float64_value_rounded_once(void **state)
+{
+    (void)state;
+    const int64_t dims[] = {1, 3, 4, 21};
+    for (size_t i = 0; i < 3 * COUNT(dims); i++) {
+        voisin_metric metric = (voisin_metric)(i % 3);
+        table base = table_normal(200, dims[i / 3], 1, 1), query = table_normal(1, base.dim, 1, 1);
+        for (int64_t at = 0; at < base.rows * base.dim; at++)
+            base.values[at] *= pow(10, 24 * random_uniform() * (double)(at % 3 == 0) - 12);
+        results found = search_rows(
+            device, (voisin_knn_params){.base = table_encode(base, VOISIN_TYPE_F64, 0),
+                                        .queries = table_encode(query, VOISIN_TYPE_F64, 0),
+                                        .k = base.rows,
+                                        .metric = metric});
+        for (int64_t rank = 0; rank < found.k; rank++) {
+            const double *q = query.values, *x = row_at(base, found.ids[rank]);
+            double sum = 0, qq = 0, xx = 0;
+            for (int64_t j = 0; j < base.dim; j++) {
+                sum += metric == VOISIN_METRIC_L2 ? (q[j] - x[j]) * (q[j] - x[j]) : q[j] * x[j];
+                qq += q[j] * q[j];
+                xx += x[j] * x[j];
+            }
+            float expected = (float)(metric == VOISIN_METRIC_COSINE ? sum / sqrt(qq * xx) : sum);
+            assert_memory_equal(&found.distances[rank], &expected, sizeof expected);
+        }
+    }
+}
+
 static void odd_sizes_and_dimensions(void **state)
 {
     (void)state;
@@ -308,6 +337,7 @@ int run_result_tests(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_small_search_gives_the_answer_worked_by_hand),
+        TEST(a_distance_is_the_float64_value_rounded_once),
         TEST(odd_sizes_and_dimensions),
         TEST(the_largest_dimension),
         TEST(many_rows_and_many_queries),

@@ -1,7 +1,8 @@
 #version 460
 /* The steps of averaging groups of points, in Reals. The points in the groups' order are summed in
  * aligned chunks of 64, those in chunks of 64, and so on, with no regard to the groups. A group is
- * then the sum of the largest chunks that fit in it, so no thread works long, however large it is. */
+ * then the sum of the largest chunks that fit in it, so no thread works long, however large it
+ * is. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_average_args
 #include "common.glsl"
@@ -54,7 +55,7 @@ void work(uint row, uint col)
 {
     uint bits = VS_CHUNK_BITS * args.level;
     uint first = args.level != 0 ? row << bits : WORD(args.offsets, row);
-    uint end = args.level != 0 ? row + 1 << bits : WORD(args.offsets, row + 1);
+    uint end = args.level != 0 ? (row + 1) << bits : WORD(args.offsets, row + 1);
     Real sum = ZERO;
     for (uint place = first; place < end;) {
         uint fitting = min(findLSB(place | SIGN), findMSB(end - place)) / VS_CHUNK_BITS;
@@ -69,7 +70,7 @@ void work(uint row, uint col)
                 term = multiply(term, load_real(args.weights, point));
         }
         sum = add(sum, term);
-        place += 1u << VS_CHUNK_BITS * level;
+        place += 1u << (VS_CHUNK_BITS * level);
     }
     uvec2 sums = args.level != 0 ? chunk_at(args.level, first)
                                  : advance(args.to.data, row, args.to.stride);

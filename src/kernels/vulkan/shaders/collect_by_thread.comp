@@ -1,6 +1,6 @@
 #version 460
-/* For many queries and few results: a thread measures its query's marked rows, and keeps the best in
- * a heap. */
+/* For many queries and few results: a thread measures its query's marked rows, and keeps the best
+ * in a heap. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_collect_args
 #include "common.glsl"

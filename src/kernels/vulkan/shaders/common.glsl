@@ -66,7 +66,7 @@ uvec2 advance(uvec2 address, uint count, uvec2 bytes)
 
 bool is_in_set(uvec2 set, uint row)
 {
-    return !present(set) || (WORD(set, row / 32) >> row % 32 & 1) != 0;
+    return !present(set) || (WORD(set, row / 32) >> (row % 32) & 1) != 0;
 }
 
 uvec2 id_of(uvec2 ids, uint row)

@@ -22,5 +22,5 @@ uint peek(inout Cursor cursor, uvec2 record, uint step)
 
 void drop(inout Cursor cursor, uint mark)
 {
-    cursor.marks &= ~(uvec4(equal(uvec4(0, 1, 2, 3), uvec4(mark / 32 % 4))) << mark % 32);
+    cursor.marks &= ~(uvec4(equal(uvec4(0, 1, 2, 3), uvec4(mark / 32 % 4))) << (mark % 32));
 }

@@ -3,7 +3,7 @@
 
 uint size_of(uint type)
 {
-    return 0x84112284u >> 4 * (type - 1) & 15;
+    return 0x84112284u >> (4 * (type - 1)) & 15; /* A digit for each type, the first last. */
 }
 
 uvec2 address_of(vs_table table, uint row, uint col)
@@ -15,7 +15,7 @@ uvec2 address_of(vs_table table, uint row, uint col)
 uvec2 load_bits(uvec2 address, uint type)
 {
     Words words = Words(uvec2(address.x & ~3u, address.y));
-    return uvec2(words.at[0] >> 8 * (address.x & 3), size_of(type) == 8 ? words.at[1] : 0);
+    return uvec2(words.at[0] >> (8 * (address.x & 3)), size_of(type) == 8 ? words.at[1] : 0);
 }
 
 void store_bits(uvec2 address, uint type, uvec2 bits)
@@ -27,7 +27,7 @@ void store_bits(uvec2 address, uint type, uvec2 bits)
         if (size == 8)
             words.at[1] = bits.y;
     } else {
-        uint mask = (1u << 8 * size) - 1 << shift;
+        uint mask = ((1u << (8 * size)) - 1) << shift;
         atomicAnd(words.at[0], ~mask);
         atomicOr(words.at[0], bits.x << shift & mask);
     }

@@ -32,7 +32,7 @@ uint exponent_of(uint bits)
 
 uint mantissa_of(uint bits)
 {
-    return (bits & ~SIGN) - (exponent_of(bits) - 1 << 23);
+    return (bits & ~SIGN) - ((exponent_of(bits) - 1) << 23);
 }
 
 bool is_finite(uint bits)
@@ -45,7 +45,7 @@ bool is_finite(uint bits)
 uint pack_rounded(uint mantissa, int extra, int exponent, int width)
 {
     int shift = extra + max(1 - exponent, 0), safe = min(shift, 31);
-    uint rounded = mantissa + (1u << safe - 1) - 1 + (mantissa >> safe & 1) >> safe;
+    uint rounded = (mantissa + (1u << (safe - 1)) - 1 + (mantissa >> safe & 1)) >> safe;
     return shift > 31 ? 0 : (uint(max(exponent, 1) - 1) << width) + rounded;
 }
 
@@ -55,13 +55,21 @@ uint double_to_float(uvec2 bits)
     uint mantissa = 1u << 30 | (bits.y & 0xfffff) << 10 | bits.x >> 22 | uint(bits.x << 10 != 0);
     bool nan = less64(uvec2(0, INFINITY64), uvec2(bits.x, bits.y & ~SIGN));
     uint size = min(pack_rounded(mantissa, 7, exponent, 23), INFINITY32);
-    return bits.y & SIGN | size | uint(nan) << 22;
+    return (bits.y & SIGN) | size | uint(nan) << 22;
+}
+
+/* Cheaper, for a value in float32's range: toward zero, and to zero if it would be subnormal. */
+uint truncate_double(uvec2 bits)
+{
+    uint size = bits.y & ~SIGN;
+    return (bits.y & SIGN) | (size < (897u << 20) ? 0 : (size - (896u << 20)) << 3 | bits.x >> 29);
 }
 
 uint float_to_half(uint bits)
 {
     uint size = pack_rounded(mantissa_of(bits), 13, int(exponent_of(bits)) - 112, 10);
-    return bits >> 16 & 0x8000 | min(size, INFINITY16) | uint((bits & ~SIGN) > INFINITY32) << 9;
+    bool nan = (bits & ~SIGN) > INFINITY32;
+    return (bits >> 16 & 0x8000) | min(size, INFINITY16) | uint(nan) << 9;
 }
 
 uvec2 float_to_double(uint bits)
@@ -70,7 +78,7 @@ uvec2 float_to_double(uint bits)
     uint exponent = is_finite(bits) ? exponent_of(bits) + 895 - shift : 0x7fe;
     mantissa <<= shift;
     uint high = mantissa == 0 ? 0 : (exponent << 20) + (mantissa >> 3);
-    return uvec2(mantissa << 29, bits & SIGN | high);
+    return uvec2(mantissa << 29, (bits & SIGN) | high);
 }
 
 uint half_to_float(uint bits)
@@ -85,5 +93,5 @@ uint half_to_float(uint bits)
 uint decode(uint code, uint centre)
 {
     precise float sum = uintBitsToFloat(half_to_float(code)) + uintBitsToFloat(centre);
-    return (code & 0x7fff) == 0 && centre << 1 != 0 ? centre : floatBitsToUint(sum);
+    return (code & 0x7fff) == 0 && (centre & ~SIGN) != 0 ? centre : floatBitsToUint(sum);
 }

@@ -120,11 +120,11 @@ void write_marks()
         uint marks = query.w == WILD ? 0xff : 0;
         [[unroll]] for (uint j = 0; j < 8; j++)
             marks |= fma(sums[i][j], rows[j].x, rows[j].y * query.x) >= query.y ? 1u << j : 0;
-        marks = marks & tame | wild;
+        marks = (marks & tame) | wild;
         if (marks != 0 && query.w != ABSENT) {
             Words record = Words(record_of(uint(query.z)));
             uint word = 4 * (BATCH.marks_at + gl_WorkGroupID.y) + across / 4;
-            atomicOr(record.at[word], marks << across % 4 * 8);
+            atomicOr(record.at[word], marks << (across % 4 * 8));
             record.at[VS_WORD_MARKED] = 1;
         }
     }

@@ -25,9 +25,9 @@ uint match_rows(uint word)
 {
     uint among = present(args.among) ? WORD(args.among, word) : NONE, found = 0;
     for (uint row = 32 * word; row < min(32 * word + 32, args.rows); row++) {
-        uint place = (among >> row % 32 & 1) != 0 ? find(id_of(args.ids, row)) : NONE;
+        uint place = (among >> (row % 32) & 1) != 0 ? find(id_of(args.ids, row)) : NONE;
         if (place != NONE) {
-            found |= 1u << row % 32;
+            found |= 1u << (row % 32);
             atomicMax(WORD(advance(args.sorted, place, 16u), 0), ~row);
         }
     }

@@ -56,14 +56,14 @@ Real real_of(uvec2 whole, int scale, uint sign)
 Real real_of(uvec4 whole, int scale, uint sign)
 {
     uint dropped = whole.zw == uvec2(0) ? 0 : 64 - leading_zeros(whole.zw);
-    uvec2 top = shift_right(whole.xy, dropped) | shift_left(whole.zw, 64 - dropped & 63);
+    uvec2 top = shift_right(whole.xy, dropped) | shift_left(whole.zw, (64 - dropped) & 63);
     return real_of(top, scale + int(dropped), sign);
 }
 
 Real real_of_double(uvec2 bits)
 {
     uint exponent = max(bits.y >> 20 & 0x7ff, 1);
-    uvec2 mantissa = uvec2(bits.x, (bits.y & ~SIGN) - (exponent - 1 << 20));
+    uvec2 mantissa = uvec2(bits.x, (bits.y & ~SIGN) - ((exponent - 1) << 20));
     return real_of(mantissa, int(exponent) - 1075, bits.y & SIGN);
 }
 
@@ -123,7 +123,7 @@ Real inverse_root(Real value)
     return value.mantissa.y == 0 ? ZERO : root;
 }
 
-/* sum + (a - b)^2 for float64 values. It never falls as the sum rises or b moves away from a. */
+/* sum + (a - b)^2. For float64 values, it never falls as the sum rises or b moves away from a. */
 Real add_squared_gap(Real sum, Real a, Real b)
 {
     Real gap = add(a, negated(b));

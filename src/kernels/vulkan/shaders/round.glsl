@@ -51,11 +51,9 @@ uint load_value(uvec2 row, uint type, uvec2 centre, uint col)
     if (type == F64 || present(centre))
         other = Words(type == F64 ? address : centre).at[type == F64 ? 1 : col];
 
-    uint size = other & ~SIGN;
-    uint narrowed = size < (897u << 20) ? 0 : ((size - (896u << 20)) << 3) | (word >> 29);
     return type == F32   ? word
-           : type == F64 ? (other & SIGN) | narrowed
-                         : decode(word >> 8 * (address.x & 3), other);
+           : type == F64 ? truncate_double(uvec2(word, other))
+                         : decode(word >> (8 * (address.x & 3)), other);
 }
 
 uvec4 load_values(uvec2 row, uint type, uvec2 centre, uint col)

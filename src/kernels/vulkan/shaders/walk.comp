@@ -1,6 +1,6 @@
 #version 460
-/* Searches one tree. A thread takes a query, and keeps its best in a heap. The queries are in Morton
- * order, so neighbouring threads visit much the same nodes.
+/* Searches one tree. A thread takes a query, and keeps its best in a heap. The queries are in
+ * Morton order, so neighbouring threads visit much the same nodes.
  *
  * A walk starts at the leaf where its query would sort, and works outward. It needs no stack: one
  * bit a level says whether that ancestor's sibling is still to be seen. So a walk that runs out of
@@ -44,11 +44,10 @@ Point load_stored(uvec2 points, uint i)
 /* A float32 pair whose sum is within 2^-46 of the value, or within 2^-125. */
 vec2 split(uvec2 bits)
 {
-    uint size = bits.y & ~SIGN, sign = bits.y & SIGN;
-    uint high = size < (897u << 20) ? 0 : ((size - (896u << 20)) << 3) | (bits.x >> 29);
-    float unit = uintBitsToFloat(sign | (high & INFINITY32));
+    uint high = truncate_double(bits);
+    float unit = uintBitsToFloat(high & (SIGN | INFINITY32));
     precise float low = float(bits.x & 0x1fffffff) * exp2(-52.0) * unit;
-    return vec2(uintBitsToFloat(sign | high), low);
+    return vec2(uintBitsToFloat(high), low);
 }
 
 float rough_difference(uvec2 a, uvec2 b)
@@ -142,8 +141,8 @@ void take_step()
 {
     bool down = open;
     uint levels = down ? 0 : findLSB(unseen);
-    node = down ? 2 * node : node >> levels ^ 1;
-    unseen = down ? 2 * unseen : unseen >> levels ^ 1;
+    node = down ? 2 * node : (node >> levels) ^ 1;
+    unseen = down ? 2 * unseen : (unseen >> levels) ^ 1;
 
     Approach left = approach(node), right = Approach(query, uvec2(NONE), NONE);
     if (down)
@@ -153,18 +152,8 @@ void take_step()
     open = nearer < sure;
     if (!open && nearer <= limit) {
         /* Boxes that may tie go by key and id, or a far query could meet its ties worst first. */
-        uvec4 to_left = NOTHING, to_right = NOTHING;
-        bool on_right = go_right, again = come_back;
-        for (;;) {
-            Approach box = on_right ? right : left;
-            uvec4 entry = measure(box.nearest, box.id);
-            to_left = on_right ? to_left : entry;
-            to_right = on_right ? entry : to_right;
-            on_right = !on_right;
-            if (!again)
-                break;
-            again = false;
-        }
+        uvec4 to_left = left.rough <= limit ? measure(left.nearest, left.id) : NOTHING;
+        uvec4 to_right = right.rough <= limit ? measure(right.nearest, right.id) : NOTHING;
         go_right = precedes(to_right, to_left);
         open = precedes(go_right ? to_right : to_left, worst);
         come_back = precedes(go_right ? to_left : to_right, worst);
@@ -202,7 +191,8 @@ uint home_leaf(uint place)
     uint low = 0, high = (args.count - 1) / VS_LEAF_SIZE;
     if (args.first_place != NONE) {
         high = (args.first_place + place) / VS_LEAF_SIZE;
-        low = precedes(load_stored(args.points, (max(high, 1) - 1) * VS_LEAF_SIZE), query) ? high : 0;
+        uint before = (max(high, 1) - 1) * VS_LEAF_SIZE;
+        low = precedes(load_stored(args.points, before), query) ? high : 0;
     }
     while (low < high) {
         uint middle = (low + high) / 2;
@@ -223,7 +213,7 @@ void main()
     heap = advance(record, 1, 16u);
 
     uvec4 header = Quads(record).at[0];
-    uint walks = Words(args.progress).at[3];
+    uint walks = Words(args.progress).at[3]; /* That share this round's turns. */
     if (args.starting != 0) {
         uint home = query.tag >= VOID ? 0 : args.leaves + home_leaf(place);
         header = uvec4(home, args.leaves - 1, 0, 1);

@@ -1,0 +1,126 @@
+/* The float32 products of a tile of rows and a block of queries.
+ *
+ * The threads are a grid, 16 across the rows by 8 down the queries, and each sums 8 consecutive
+ * rows by EACH consecutive queries. A step takes 8 dimensions through one of two stages of shared
+ * memory, where a quad holds one dimension of four vectors. To fill it, a thread loads four
+ * dimensions of four vectors: the first 64 threads those of rows, and the next those of queries.
+ *
+ * ALIGNED rows are float32 in whole, aligned quads. */
+
+const uint ROWS = VS_TILE_ROWS, QUERIES = 8 * EACH;
+const uint ROW_QUADS = ROWS / 4, LINE = (ROWS + QUERIES) / 4, STAGE = VS_STEP_COLS * LINE;
+shared vec4 space[2 * STAGE];
+
+uint me = gl_LocalInvocationID.x;
+uint across = me % 8 + me / 64 * 8, down = me / 8 % 8;
+
+Tile tile;
+/* The block: some of the queries, or for IVF some of the visits to the tile's list. */
+uint first_query, query_count;
+float sums[EACH][8];
+
+uint query_at(uint i)
+{
+    uint place = first_query + i;
+    return present(args.visits) ? WORD(args.visits, place) / args.probes : place;
+}
+
+bool has_queries()
+{
+    return down * EACH < query_count;
+}
+
+/* Quads are dealt so that neighbouring threads read neighbouring ones. */
+uint quad_of_row(uint i)
+{
+    return i / 8 + i / 4 % 2 * 16;
+}
+
+uint quad_of_query(uint i)
+{
+    return ROW_QUADS + i / EACH + i % EACH / 4 * 8;
+}
+
+vec4 load_four(uvec2 vector, bool stored, uint col)
+{
+    if (!present(vector))
+        return vec4(0);
+#if ALIGNED
+    return uintBitsToFloat(col < DIM ? Quads(vector).at[col / 4] : uvec4(0));
+#else
+    return uintBitsToFloat(load_values(vector, stored ? BATCH.stored.type : F32,
+                                       stored ? centroid_of(tile) : uvec2(0), col));
+#endif
+}
+
+/* The two parts of a step are swizzled apart, so that their loaders write to different banks. */
+void multiply_part(uint stage, uint part)
+{
+    [[unroll]] for (uint col = 4 * part; col < 4 * part + 4; col++) {
+        vec4 x[2];
+        [[unroll]] for (uint j = 0; j < 2; j++)
+            x[j] = space[stage + (across ^ (4 * part)) + (col * LINE + 16 * j)];
+        [[unroll]] for (uint i = 0; i < EACH; i += 4) {
+            vec4 q = space[stage + (down ^ (4 * part)) + (col * LINE + ROW_QUADS + 2 * i)];
+            [[unroll]] for (uint c = 0; c < 4; c++) {
+                [[unroll]] for (uint j = 0; j < 8; j++)
+                    sums[i + c][j] = fma(q[c], x[j / 4][j % 4], sums[i + c][j]);
+            }
+        }
+    }
+}
+
+/* Fills `sums`. Returns the squared lengths of row `me` and of query `me`. If the scan is centred,
+ * all vectors are first moved so that the tile's first row is the origin. */
+vec2 multiply_block()
+{
+    uint quad = me / 2, part = me % 2;
+    bool stored = quad < ROW_QUADS;
+    uint first = stored ? quad % 16 * 8 + quad / 16 * 4
+                        : quad % 8 * EACH + (quad - ROW_QUADS) / 8 * 4;
+    uint count = stored ? tile.count : quad < LINE ? query_count : 0;
+
+    uvec2 vectors[4];
+    uvec2 origin = args.centred != 0 && first < count ? stored_row(row_of(tile, 0)) : uvec2(0);
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        vectors[i] = first + i >= count ? uvec2(0)
+                     : stored           ? stored_row(row_of(tile, first + i))
+                                        : advance(record_of(query_at(first + i)), VS_QUERY_AT, 16u);
+    }
+    [[unroll]] for (uint i = 0; i < 8 * EACH; i++)
+        sums[i / 8][i % 8] = 0;
+
+    /* Each pass loads one step, and meanwhile multiplies the one before. */
+    vec4 squares = vec4(0);
+    uint stage = 0, col = 0;
+    do {
+        vec4 centre = load_four(origin, true, col + 4 * part);
+        mat4 values;
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            values[i] = load_four(vectors[i], stored, col + 4 * part);
+
+        if (col != 0 && has_queries()) {
+            multiply_part(stage, 0);
+#if !ALIGNED
+            if (col - 4 < DIM)
+#endif
+                multiply_part(stage, 1);
+        }
+        stage = STAGE - stage;
+
+        if (col < DIM && quad < LINE) {
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                precise vec4 moved = transpose(values)[i] - centre[i];
+                squares = fma(moved, moved, squares);
+                space[stage + (4 * part + i) * LINE + (quad ^ (4 * part))] = moved;
+            }
+        }
+        barrier();
+    } while ((col += VS_STEP_COLS) < DIM + VS_STEP_COLS);
+
+    space[me] = squares;
+    barrier();
+    uvec2 loaders = 2 * uvec2(quad_of_row(me), quad_of_query(me % QUERIES));
+    return vec2(space[loaders.x][me % 4] + space[loaders.x + 1][me % 4],
+                space[loaders.y][me % 4] + space[loaders.y + 1][me % 4]);
+}
