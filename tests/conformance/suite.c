@@ -17,6 +17,12 @@ int after_test(void **state)
     return voisin_device_memory_used(device) != (size_t)*state;
 }
 
+int64_t sized(int64_t count, int64_t on_software)
+{
+    return voisin_device_describe(device)->software && !getenv("VOISIN_TEST_SCALE") ? on_software
+                                                                                    : count;
+}
+
 voisin_device *open_again(voisin_device_params params)
 {
     voisin_device *other;

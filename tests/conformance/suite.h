@@ -16,6 +16,10 @@ int after_test(void **state);
 
 extern voisin_device *device;
 
+/* How much data a slow test takes. A software GPU, which is far slower than the CPU, gets the
+ * second number unless VOISIN_TEST_SCALE is set. */
+int64_t sized(int64_t count, int64_t on_software);
+
 /* The same device again, with other parameters. */
 voisin_device *open_again(voisin_device_params params);
 

@@ -66,7 +66,8 @@ static voisin_type random_type(void)
 static void the_tree_equals_the_scan_on_random_clouds(void **state)
 {
     (void)state;
-    const int64_t sizes[] = {1, 2, 15, 17, 100, 1023, 1025, 2500};
+    const int64_t sizes[] = {
+        1, 2, 15, 17, 100, sized(1023, 127), sized(1025, 129), sized(2500, 600)};
     const int64_t ks[] = {1, 2, 6, 6, 16, 17, 33, 200};
     voisin_device *tree = open_with_trees("always"), *scan = open_with_trees("never");
     for (int round = 0; round < 12 * SHAPE_COUNT; round++) {
@@ -102,7 +103,7 @@ static void the_tree_equals_the_scan_for_many_queries(void **state)
     for (shape kind = 0; kind < SHAPE_COUNT; kind++) {
         int64_t k = ks[(kind + 2) % COUNT(ks)];
         table cloud = cloud_of(kind, kind == LATTICE ? 9 : 300, 3);
-        table queries = cloud_of(kind, 2500 * k, 3);
+        table queries = cloud_of(kind, sized(2500, 200) * k, 3);
         row_at(queries, 77)[2] = INFINITY;
         voisin_knn_params params = {
             .base = table_encode(cloud, kind % 4 == 0 ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0),
@@ -122,7 +123,7 @@ static void large_clouds_of_every_shape_are_exact(void **state)
 {
     (void)state;
     for (shape kind = 0; kind < SHAPE_COUNT; kind++) {
-        table cloud = cloud_of(kind, 70001, 3);
+        table cloud = cloud_of(kind, sized(70001, 5001), 3);
         voisin_knn_params params = {
             .base = table_encode(cloud, kind == SURVEY ? VOISIN_TYPE_F64 : VOISIN_TYPE_F32, 0),
             .k = 3,
@@ -139,7 +140,7 @@ static void large_clouds_of_every_shape_are_exact(void **state)
 static void far_queries_get_the_lowest_ids_of_a_tie(void **state)
 {
     (void)state;
-    table cloud = table_zeros(200000, 1), queries = table_normal(20000, 1, 5243000, 0);
+    table cloud = table_zeros(200000, 1), queries = table_normal(sized(20000, 2000), 1, 5243000, 0);
     for (int64_t row = 0; row < cloud.rows; row++)
         cloud.values[row] = 1e-12 * (double)row;
     for (int64_t row = 0; row < queries.rows; row++)

@@ -76,7 +76,7 @@ static void several_devices_in_random_sequences_match_the_reference(void **state
 {
     (void)state;
     voisin_device *two = open_pair(0), *three = open_list("cpu,#,#", 0);
-    run_sequences((voisin_device *[]){two, two, three, device}, 4, 1000, 28);
+    run_sequences((voisin_device *[]){two, two, three, device}, 4, 1000, (int)sized(28, 4));
     close_empty(two);
     close_empty(three);
 }
@@ -86,7 +86,7 @@ static void several_devices_give_one_devices_bits_and_file(void **state)
     (void)state;
     voisin_device *twice = open_list("#,#", 0);
     table rows = table_normal(4000, 24, 0, 1);
-    voisin_array queries = as_f32(table_normal(500, 24, 0, 1));
+    voisin_array queries = as_f32(table_normal(sized(500, 60), 24, 0, 1));
     for (size_t kind = 0; kind < COUNT(kinds); kind++) {
         model all[3];
         for (voisin_split split = 0; split < 3; split++) {
@@ -118,7 +118,7 @@ static void several_devices_give_one_devices_bits_and_file(void **state)
 static void several_devices_search_without_an_index(void **state)
 {
     (void)state;
-    table rows = table_normal(3000, 64, 100, 30);
+    table rows = table_normal(sized(3000, 750), sized(64, 256), 100, 30);
     voisin_knn_params params = {
         .base = table_encode(rows, VOISIN_TYPE_U8, 0), .k = 3, .exclude_self = true};
     results expected = search_rows(device, params);

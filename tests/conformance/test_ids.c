@@ -15,7 +15,7 @@ static void ties_go_by_id_whatever_the_order_of_the_rows(void **state)
     (void)state;
     static const int64_t dims[] = {1, 3, 40};
     for (size_t i = 0; i < COUNT(kinds) * COUNT(dims); i++) {
-        int64_t dim = dims[i % 3], count = i < 3 ? 12000 : 4000;
+        int64_t dim = dims[i % 3], count = (i < 3 ? 3 : 1) * sized(4000, 600);
         table few = table_normal(3, dim, 0, 1), rows = table_zeros(count, dim);
         id_list ids = ids_below(count, (int64_t)1 << 40);
         for (int64_t row = 0; row < count; row++) {
@@ -44,7 +44,7 @@ static void filters_from_no_row_to_all(void **state)
                  {2, 12000, 40, VOISIN_METRIC_L2}, {3, 5000, 7, VOISIN_METRIC_IP}};
     for (size_t i = 0; i < COUNT(cases); i++) {
         size_t mark = allocation_mark();
-        int64_t count = cases[i].rows, dim = cases[i].dim;
+        int64_t count = cases[i].rows / sized(1, 10), dim = cases[i].dim;
         model m = model_of(kinds[cases[i].kind], cases[i].metric, table_normal(count, dim, 0, 1),
                            i % 2 ? ids_below(count, count) : NO_IDS);
         id_list filters[] = {ids_from(0, 0, 1), ids_from(-5, 9, 1), ids_below(count / 100, count),
@@ -71,7 +71,7 @@ static void sparse_and_dense_filters_on_a_large_batch(void **state)
     model m = model_of("Flat", VOISIN_METRIC_L2, table_normal(48000, 20, 0, 1), NO_IDS);
     m.every = 10;
     for (int64_t percent = 1; percent < 40; percent += 35)
-        model_search(&m, (question){table_normal(200, 20, 0, 1), .k = 10,
+        model_search(&m, (question){table_normal(sized(200, 20), 20, 0, 1), .k = 10,
                                     .allow = ids_below(480 * percent, 48000)});
     voisin_index_release(m.index);
 }

@@ -70,7 +70,7 @@ static void the_same_bits_in_any_batch_and_with_any_threads(void **state)
     (void)state;
     FOR_EACH_METRIC (metric) {
         /* So far out that many different scores round to the same float32. */
-        voisin_knn_params params = {.base = as_f32(table_normal(12000, 37, 300, 0.1)),
+        voisin_knn_params params = {.base = as_f32(table_normal(sized(12000, 1200), 37, 300, 0.1)),
                                     .queries = as_f32(table_normal(100, 37, 300, 0.1)),
                                     .k = 20,
                                     .metric = metric};

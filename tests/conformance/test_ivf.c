@@ -101,7 +101,7 @@ static void ivf_with_every_list_probed_equals_exact_search(void **state)
     for (size_t i = 0; i < 2 * COUNT(dims); i++) {
         int64_t dim = dims[i / 2];
         voisin_metric metric = i % 2 ? (voisin_metric)(1 + i / 2 % 2) : VOISIN_METRIC_L2;
-        table rows = table_normal(i % 2 ? 3000 : 9000, dim, 1, 2);
+        table rows = table_normal((i % 2 ? 1 : 3) * sized(3000, 500), dim, 1, 2);
         voisin_array base = as_f32(rows), queries = as_f32(table_normal(150, dim, 1, 2));
         voisin_index *index;
         voisin_index_params params = {.dim = dim, .spec = "IVF12,Flat", .metric = metric};
@@ -134,8 +134,9 @@ static void ivf_finds_the_best_rows_of_the_probed_lists(void **state)
     for (size_t i = 0; i < COUNT(cases); i++) {
         size_t mark = allocation_mark();
         model m = model_of(cases[i].spec, cases[i].metric,
-                           table_normal(cases[i].rows, cases[i].dim, 0.5, 1), NO_IDS);
-        question asked = {.queries = table_normal(400, cases[i].dim, 0.5, 1), .k = 10, .nprobe = 5};
+                           table_normal(cases[i].rows / sized(1, 8), cases[i].dim, 0.5, 1), NO_IDS);
+        question asked = {
+            .queries = table_normal(sized(400, 70), cases[i].dim, 0.5, 1), .k = 10, .nprobe = 5};
         row_at(asked.queries, 40)[0] = NAN;
         m.every = 40;
         results all = model_search(&m, asked);
@@ -146,7 +147,8 @@ static void ivf_finds_the_best_rows_of_the_probed_lists(void **state)
                 results_equal(model_search(&m, some), results_slice(all, count + 13, count)));
         }
         m.every = 20;
-        model_search(&m, (question){.queries = table_slice(asked.queries, 0, 60), .k = 700});
+        model_search(&m,
+                     (question){.queries = table_slice(asked.queries, 0, sized(60, 6)), .k = 700});
         voisin_index_release(m.index);
         free_since(mark);
     }
@@ -157,7 +159,8 @@ static void ivf_with_uneven_and_empty_lists_and_duplicates(void **state)
 {
     (void)state;
     for (int half = 0; half < 2; half++) {
-        table centroids = table_normal(20, 40, 0, 6), rows = table_normal(9000, 40, 0, 1);
+        table centroids = table_normal(20, 40, 0, 6),
+              rows = table_normal(sized(9000, 1500), 40, 0, 1);
         for (int64_t row = 0; row < rows.rows; row++)
             for (int64_t j = 0; j < 40; j++)
                 row_at(rows, row)[j] = row_at(centroids, row % 30 ? 3 : row / 30 % 10)[j] +

@@ -34,7 +34,8 @@ static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
     (void)state;
     for (size_t i = 0; i <= COUNT(kinds); i++) {
         int64_t dim = i == 0 ? 3 : 7;
-        table rows = table_normal(4000, dim, 0, 1), queries = table_normal(700, dim, 0, 1);
+        table rows = table_normal(sized(4000, 600), dim, 0, 1),
+              queries = table_normal(700, dim, 0, 1);
         for (int64_t at = 0; at < rows.rows * dim; at++)
             rows.values[at] = at / dim % 3 ? 5 + rows.values[at] / 20 : rows.values[at];
         for (int64_t at = 0; at < queries.rows * dim; at++)
@@ -44,7 +45,7 @@ static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
         m.every = 13;
         m.resident = i % 2;
         question asked = {queries, .radius = dim == 3 ? 0.1 : 2, .nprobe = 7};
-        assert_true(model_search_radius(&m, asked) > 12000);
+        assert_true(model_search_radius(&m, asked) > 3 * rows.rows);
         voisin_index_release(m.index);
     }
 }

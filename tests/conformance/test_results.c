@@ -91,7 +91,7 @@ static void odd_sizes_and_dimensions(void **state)
     for (size_t i = 0; i < 3 * COUNT(dims); i++) {
         int64_t dim = dims[i / 3], count = rows[random_below(COUNT(rows))];
         int64_t asked = queries[random_below(COUNT(queries))];
-        asked = dim * count * asked > 20000000 ? 5 : asked;
+        asked = dim * count * asked > sized(20000000, 2000000) ? 5 : asked;
         check_search(table_normal(count, dim, 0.5, 1), table_normal(asked, dim, 0.5, 1),
                      (voisin_metric)(i % 3), 1 + (int64_t)random_below(20));
         free_all();
@@ -112,11 +112,11 @@ static void the_largest_dimension(void **state)
 static void many_rows_and_many_queries(void **state)
 {
     (void)state;
-    table base = table_normal(90001, 12, 1, 1);
+    table base = table_normal(sized(90001, 9001), 12, 1, 1);
     check_search(base, table_normal(201, 12, 1, 1), VOISIN_METRIC_L2, 10);
     check_search(base, table_normal(70, 12, 0, 1), VOISIN_METRIC_IP, 1);
     check_search(base, table_normal(3, 12, 1, 1), VOISIN_METRIC_COSINE, 10);
-    base = table_normal(9000, 330, 1, 1);
+    base = table_normal(sized(9000, 900), 330, 1, 1);
     check_search(base, table_normal(66, 330, 1, 1), VOISIN_METRIC_L2, 4);
 }
 
@@ -124,7 +124,7 @@ static void any_k(void **state)
 {
     (void)state;
     const int64_t ks[] = {1, 2, 32, 33, 100, 257, 1000, 1300, 5000, 19999, 20000};
-    table base = table_normal(20000, 20, 0, 1), queries = table_normal(6, 20, 0, 1);
+    table base = table_normal(20000, 20, 0, 1), queries = table_normal(sized(6, 2), 20, 0, 1);
     for (size_t i = 0; i < COUNT(ks); i++)
         check_search(base, queries, (voisin_metric)(i % 3), ks[i]);
     check_search(table_normal(9000, 3, 0, 1), table_normal(5, 3, 0, 1), VOISIN_METRIC_L2, 3000);
@@ -199,7 +199,7 @@ static void data_far_from_the_origin(void **state)
     for (size_t i = 0; i < COUNT(centres); i++) {
         FOR_EACH_METRIC (metric) {
             int64_t dim = i == 0 ? 3 : 30;
-            table base = table_normal(6000, dim, centres[i], 2);
+            table base = table_normal(sized(6000, 1000), dim, centres[i], 2);
             check_search(base, table_normal(20, dim, centres[i], 2), metric, 7);
             check_search(base, table_normal(3, dim, 0, 2), metric, 7);
         }

@@ -1,7 +1,6 @@
 /* The scan of flat rows and of IVF lists. Queries are taken in blocks, and a block goes over the
  * tiles of rows in rounds: one dispatch marks the pairs that may be results, and the next measures
  * them. Nothing here reads the device, so a round is sized for data that gets every pair marked. */
-#include <stdlib.h>
 #include "kernels/vulkan/group.h"
 
 #define MOST_BLOCK_QUERIES 32768
@@ -21,6 +20,7 @@
 #define GROWTH 4
 
 #define MARK_QUERIES 64 /* In a group of the marking shader. */
+#define DOUBLING_QUERIES 1024
 #define KEY_WORK 24 /* Beyond its terms. */
 
 typedef struct plan {
@@ -93,9 +93,10 @@ static void choose_marker(block *at, const vs_scan *scan, int64_t count)
         centroids ? vs_div_up(count * scan->probes.cols, centroids->stored.rows) : count;
     bool aligned = stored->type == VOISIN_TYPE_F32 && stored->cols % 4 == 0 &&
                    (vs_start_of(stored) | stored->stride) % VS_QUAD_BYTES == 0;
-    /* Twice the queries take 128 sums a thread. GPUs that count their units have the registers. */
-    bool doubled =
-        aligned && share >= (int64_t)16 * MARK_QUERIES && at->work->series.stream->device->info.units && !getenv("VK_SINGLE");
+    /* Twice the queries take 128 sums a thread. The GPUs that tell their units have the registers.
+     */
+    const voisin_device_info *info = &at->work->series.stream->device->info;
+    bool doubled = aligned && share >= DOUBLING_QUERIES && info->units && !info->software;
     int64_t each = MARK_QUERIES << doubled;
     at->marker = VS_SHADER_MARK + aligned + doubled;
 

@@ -87,7 +87,7 @@ uint seeded_limit(float square)
 {
     float maxima[VS_SEED_RANKS], score;
     [[unroll]] for (uint i = 0; i < VS_SEED_RANKS; i++)
-        maxima[i] = space[MAXIMA + me / 4 * 16 + i][me % 4];
+        maxima[i] = i * 8 < tile.count ? space[MAXIMA + me / 4 * 16 + i][me % 4] : -HUGE;
     uint rank = 0;
     do {
         /* One pass of a bubble sort takes the best out. */
@@ -150,7 +150,7 @@ void mark_block()
     if (args.seed_rank != 0) {
         space[QUERY_TERMS + me] = terms;
         barrier();
-        if (has_queries())
+        if (has_pairs())
             share_maxima();
         barrier();
         uint seeded = terms.w == TAME ? seeded_limit(squares.y) : NONE;
@@ -161,7 +161,7 @@ void mark_block()
     terms.y = threshold_of(limit, squares.y);
     space[QUERY_TERMS + me] = terms;
     barrier();
-    if (has_queries())
+    if (has_pairs())
         write_marks();
     barrier();
 }

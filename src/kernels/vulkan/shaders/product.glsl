@@ -25,9 +25,9 @@ uint query_at(uint i)
     return present(args.visits) ? WORD(args.visits, place) / args.probes : place;
 }
 
-bool has_queries()
+bool has_pairs()
 {
-    return down * EACH < query_count;
+    return down * EACH < query_count && across * 8 < tile.count;
 }
 
 /* Quads are dealt so that neighbouring threads read neighbouring ones. */
@@ -99,7 +99,7 @@ vec2 multiply_block()
         [[unroll]] for (uint i = 0; i < 4; i++)
             values[i] = load_four(vectors[i], stored, col + 4 * part);
 
-        if (col != 0 && has_queries()) {
+        if (col != 0 && has_pairs()) {
             multiply_part(stage, 0);
 #if !ALIGNED
             if (col - 4 < DIM)
