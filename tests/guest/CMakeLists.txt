@@ -23,7 +23,8 @@ voisin_test(guest.load "guest_load;$<TARGET_FILE:voisin>" ${find_driver})
 if(NOT VOISIN_SANITIZE)
     add_test(NAME guest.library
              COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:voisin> -DNM=${CMAKE_NM}
-                     -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)
+                     -DREADELF=${CMAKE_READELF} "-DOBJECTS=$<TARGET_OBJECTS:voisin_objects>"
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)
 endif()
 
 if(VOISIN_HAVE_CUDA)

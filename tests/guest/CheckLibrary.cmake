@@ -1,4 +1,5 @@
 # Checks what the shared library LIBRARY brings into a process, with the tools NM and READELF.
+# OBJECTS are the files that it is linked from.
 
 function(read_library variable)
     execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${ARGN} ${LIBRARY}
@@ -25,9 +26,18 @@ expect_none("it exports more than voisin_*" "${exported}" "[^\n]+" EXCLUDE REGEX
 read_library(imported ${NM} --dynamic --undefined-only --format=posix)
 set(ends "abort|_?exit|_Exit|quick_exit|raise|kill|assert_fail|errx?|error")
 set(prints "stdout|stderr|v?printf(_chk)?|puts|putchar|perror|warnx?|syslog")
-set(alters "signal|sigaction|sigaltstack|setenv|putenv|unsetenv|setlocale|atexit|cxa_atexit")
+set(alters "signal|sigaction|sigaltstack|setenv|putenv|unsetenv|setlocale")
+if(NOT OBJECTS MATCHES "/vulkan/exit\\.c\\.o")
+    string(APPEND alters "|atexit|cxa_atexit")
+endif()
 expect_none("it can end the process, print, or alter the process" "${imported}" "[^\n]+"
             INCLUDE REGEX "^(__)?(${ends}|${prints}|${alters}|register_atfork|tls_get_addr)[@ ]")
+
+# The one exit handler keeps releases away from a Vulkan driver that has shut down.
+list(FILTER OBJECTS EXCLUDE REGEX "/vulkan/exit\\.c\\.o")
+execute_process(COMMAND ${NM} --undefined-only --format=posix --print-file-name ${OBJECTS}
+                OUTPUT_VARIABLE wanted COMMAND_ERROR_IS_FATAL ANY)
+expect_none("it adds another exit handler" "${wanted}" "[^\n]+" INCLUDE REGEX " (__cxa_)?atexit ")
 
 read_library(symbols ${NM} --format=posix)
 expect_none("it holds start-up code or a runtime" "${symbols}" "[^\n]+" INCLUDE REGEX

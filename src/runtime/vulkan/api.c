@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/status.h"
+#include "runtime/vulkan/exit.h"
 #include "runtime/vulkan/library.h"
 
 vs_vulkan_api vs_vk;
@@ -113,6 +114,7 @@ static voisin_status start(void)
     VS_TRY(bind());
     vs_vk.card_count = VS_VULKAN_MAX_CARDS;
     VkResult result = vs_vk.EnumeratePhysicalDevices(instance, &vs_vk.card_count, vs_vk.cards);
+    vs_vulkan_watch_exit(VS_INSTANCE_MADE);
     /* The loader gives that error when drivers are installed and none has a GPU. */
     if (result == VK_ERROR_INITIALIZATION_FAILED || (result >= 0 && !vs_vk.card_count))
         return vs_fail(VOISIN_ERROR_UNAVAILABLE, "vulkan: the drivers find no GPU");
@@ -122,7 +124,8 @@ static voisin_status start(void)
 voisin_status vs_vulkan_start(void)
 {
     pid_t first = 0;
-    if (!atomic_compare_exchange_strong(&owner, &first, getpid()) && first != getpid())
+    atomic_compare_exchange_strong(&owner, &first, getpid());
+    if (vs_vulkan_gone())
         return vs_vulkan_fail("vulkan", "start", VK_ERROR_INITIALIZATION_FAILED);
     if (started)
         return VOISIN_OK;
@@ -136,9 +139,9 @@ voisin_status vs_vulkan_start(void)
     return status == VOISIN_ERROR_DEVICE ? VOISIN_ERROR_UNAVAILABLE : status;
 }
 
-bool vs_vulkan_forked(void)
+bool vs_vulkan_gone(void)
 {
-    return owner && owner != getpid();
+    return vs_vulkan_exiting() || (owner && owner != getpid());
 }
 
 static const char *name_of(VkResult result)
@@ -166,7 +169,10 @@ static const char *name_of(VkResult result)
 
 voisin_status vs_vulkan_fail(const char *device, const char *doing, VkResult result)
 {
-    if (vs_vulkan_forked())
+    if (vs_vulkan_exiting())
+        return vs_fail(VOISIN_ERROR_UNAVAILABLE,
+                       "%s: the process is exiting, and Vulkan has shut down", device);
+    if (vs_vulkan_gone())
         return vs_fail(
             VOISIN_ERROR_UNAVAILABLE,
             "%s: Vulkan was started before this process was forked, and does not survive "

@@ -87,8 +87,9 @@ extern vs_vulkan_api vs_vk;
  * in the life of a process. */
 voisin_status vs_vulkan_start(void);
 
-/* Whether this process is a fork of the one that made the instance, and so must not use it. */
-bool vs_vulkan_forked(void);
+/* Whether the drivers must not be called: this process is a fork of the one that made the instance,
+ * or it is exiting. */
+bool vs_vulkan_gone(void);
 
 /* Turns a result into a status: "vulkan:0: could not load kernels: VK_ERROR_UNKNOWN (-13)". */
 voisin_status vs_vulkan_fail(const char *device, const char *doing, VkResult result);

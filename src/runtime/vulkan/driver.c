@@ -2,11 +2,12 @@
  * that is lost takes no other handle with it. */
 #include "base/alloc.h"
 #include "base/status.h"
+#include "runtime/vulkan/exit.h"
 #include "runtime/vulkan/gpu.h"
 
 VkResult vs_vulkan_ready(const vs_vulkan_gpu *gpu)
 {
-    if (vs_vulkan_forked())
+    if (vs_vulkan_gone())
         return VK_ERROR_INITIALIZATION_FAILED;
     return gpu->lost ? VK_ERROR_DEVICE_LOST : VK_SUCCESS;
 }
@@ -83,16 +84,18 @@ static voisin_status open_device(voisin_device *device, const voisin_device_para
     VkDevice handle = NULL;
     VS_TRY(vs_vulkan_check(gpu, "open the GPU", vs_card_open(&gpu->card, &handle)));
     gpu->handle = handle;
+    vs_vulkan_watch_exit(VS_DEVICE_MADE);
     for (uint32_t i = 0; i < gpu->card.queue_count; i++)
         vs_vk.GetDeviceQueue(handle, gpu->card.family, i, &gpu->queues[i].handle);
     return vs_vulkan_check(gpu, "open the GPU", create_layout(gpu));
 }
 
-/* A fork leaves everything as it is: the objects are its parent's, and the locks may be held. */
+/* A fork leaves everything as it is: the objects are its parent's, and the locks may be held. So
+ * does a process that is exiting. */
 static void close_device(voisin_device *device)
 {
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(device);
-    if (!gpu || vs_vulkan_forked())
+    if (!gpu || vs_vulkan_gone())
         return;
     if (gpu->handle) {
         if (vs_vk.DeviceWaitIdle(gpu->handle) != VK_SUCCESS)

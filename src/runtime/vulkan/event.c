@@ -89,7 +89,7 @@ voisin_status vs_vulkan_event_create(voisin_event *event)
 
 void vs_vulkan_event_destroy(voisin_event *event)
 {
-    if (!vs_vulkan_forked())
+    if (!vs_vulkan_gone())
         drop_stamp(vs_vulkan_gpu_of(event->device), *(record *)event->native);
     free(event->native);
 }

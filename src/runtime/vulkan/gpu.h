@@ -112,8 +112,9 @@ static inline const vs_block *vs_block_of(const voisin_buffer *buffer)
     return ((const vs_piece *)buffer->native)->block;
 }
 
-/* driver.c. Each call of the table starts with the first, which fails in a fork and once the device
- * is lost. The second notes a loss, and passes the result on; the third makes it a status. */
+/* driver.c. Each call of the table starts with the first, which fails in a fork, at exit and once
+ * the device is lost. The second notes a loss, and passes the result on; the third makes it a
+ * status. */
 VkResult vs_vulkan_ready(const vs_vulkan_gpu *gpu);
 VkResult vs_vulkan_note(vs_vulkan_gpu *gpu, VkResult result);
 voisin_status vs_vulkan_check(vs_vulkan_gpu *gpu, const char *doing, VkResult result);

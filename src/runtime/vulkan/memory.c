@@ -216,7 +216,7 @@ voisin_status vs_vulkan_buffer_create(voisin_buffer *buffer, voisin_stream *stre
 
 void vs_vulkan_buffer_destroy(voisin_buffer *buffer, voisin_stream *stream)
 {
-    if (!vs_vulkan_forked())
+    if (!vs_vulkan_gone())
         vs_piece_retire(vs_vulkan_gpu_of(buffer->device), stream ? stream->native : NULL,
                         buffer->native);
 }

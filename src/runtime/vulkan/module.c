@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/status.h"
+#include "runtime/vulkan/exit.h"
 #include "runtime/vulkan/gpu.h"
 #include "runtime/vulkan/spirv.h"
 
@@ -56,6 +57,7 @@ VkResult vs_vulkan_pipeline(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipel
         fesetenv(&callers);
         if (result == VK_SUCCESS)
             own->pipeline = *out;
+        vs_vulkan_watch_exit(VS_PIPELINE_MADE);
     }
     pthread_mutex_unlock(&own->lock);
     return result;
@@ -101,7 +103,7 @@ voisin_status vs_vulkan_module_load(voisin_module *module, const voisin_module_p
 void vs_vulkan_module_unload(voisin_module *module)
 {
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(module->device);
-    if (!module->native || vs_vulkan_forked())
+    if (!module->native || vs_vulkan_gone())
         return;
     vs_vulkan_drain(gpu);
     for (size_t i = 0; i < module->kernel_count; i++) {

@@ -56,7 +56,7 @@ static voisin_status semaphore_export(voisin_semaphore *semaphore, int *fd)
 static void semaphore_destroy(voisin_semaphore *semaphore)
 {
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(semaphore->device);
-    if (vs_vulkan_forked())
+    if (vs_vulkan_gone())
         return;
     vs_vulkan_drain(gpu);
     vs_vk.DestroySemaphore(gpu->handle, semaphore->native, NULL);

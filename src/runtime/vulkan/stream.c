@@ -253,7 +253,7 @@ voisin_status vs_vulkan_stream_create(voisin_stream *stream)
 
 void vs_vulkan_stream_destroy(voisin_stream *stream)
 {
-    if (vs_vulkan_forked())
+    if (vs_vulkan_gone())
         return;
     vs_line *line = stream->native;
     pthread_mutex_lock(&line->gpu->lock);
