@@ -10,9 +10,12 @@
 #define HEADER_WORDS 5
 #define VERSION_1_5 0x10500 /* The newest that Vulkan 1.2 takes. */
 #define OP_ENTRY_POINT 15
+#define OP_EXECUTION_MODE 16 /* Capabilities and entry points come before these. */
 #define OP_CAPABILITY 17
 #define OP_FUNCTION 54
 #define MODEL_COMPUTE 5
+#define OPERATION(instruction) (*(instruction)&0xffff)
+#define LENGTH(instruction) (*(instruction) >> 16)
 
 /* The capabilities that Voisin enables where it can. Those with no feature are always there. */
 static const struct {
@@ -58,28 +61,38 @@ static void check_capability(uint32_t number, uint32_t features, obstacle *found
                  capabilities[i].name);
 }
 
-/* Whether the image has the entry point. Capabilities come before entry points, and code after. */
-static bool read_image(const voisin_image *image, const char *name, uint32_t features,
-                       obstacle *found)
+/* The instruction at `*at`, which moves past it; NULL where the declarations end or are damaged. */
+static const uint32_t *next_declaration(const voisin_image *image, size_t *at)
 {
-    const uint32_t *words = image->data;
-    size_t count = image->size / sizeof *words, name_bytes = strlen(name) + 1;
-    if (words[1] > VERSION_1_5)
+    const uint32_t *words = (const uint32_t *)image->data + *at;
+    size_t left = image->size / sizeof *words - *at;
+    if (!left || !LENGTH(words) || LENGTH(words) > left || OPERATION(words) == OP_EXECUTION_MODE ||
+        OPERATION(words) == OP_FUNCTION)
+        return NULL;
+    *at += LENGTH(words);
+    return words;
+}
+
+static bool has_entry_point(const voisin_image *image, const char *name)
+{
+    size_t at = HEADER_WORDS, name_bytes = strlen(name) + 1;
+    for (const uint32_t *words; (words = next_declaration(image, &at));)
+        if (OPERATION(words) == OP_ENTRY_POINT &&
+            LENGTH(words) * sizeof *words >= 3 * sizeof *words + name_bytes &&
+            words[1] == MODEL_COMPUTE && memcmp(&words[3], name, name_bytes) == 0)
+            return true;
+    return false;
+}
+
+static void check_image(const voisin_image *image, uint32_t features, obstacle *found)
+{
+    size_t at = HEADER_WORDS;
+    for (const uint32_t *words; (words = next_declaration(image, &at));)
+        if (OPERATION(words) == OP_CAPABILITY && LENGTH(words) == 2)
+            check_capability(words[1], features, found);
+    if (((const uint32_t *)image->data)[1] > VERSION_1_5)
         snprintf(found->text, sizeof found->text,
                  "is SPIR-V newer than 1.5. Compile it for Vulkan 1.2");
-    for (size_t at = HEADER_WORDS, length; at < count; at += length) {
-        uint32_t operation = words[at] & 0xffff;
-        length = words[at] >> 16;
-        if (length == 0 || length > count - at || operation == OP_FUNCTION)
-            break;
-        if (operation == OP_CAPABILITY && length == 2)
-            check_capability(words[at + 1], features, found);
-        if (operation == OP_ENTRY_POINT &&
-            length * sizeof *words >= 3 * sizeof *words + name_bytes &&
-            words[at + 1] == MODEL_COMPUTE && memcmp(&words[at + 3], name, name_bytes) == 0)
-            return true;
-    }
-    return false;
 }
 
 static bool group_fits(const voisin_kernel *kernel, const vs_vulkan_limits *limits)
@@ -101,10 +114,10 @@ voisin_status vs_spirv_choose(const voisin_module_params *module, const voisin_k
     *out = NULL;
     for (size_t i = 0; i < module->image_count && !*out; i++) {
         const voisin_image *image = &module->images[i];
-        obstacle found = {""};
-        if (image->kind != VOISIN_IMAGE_SPIRV ||
-            !read_image(image, kernel->name, limits->features, &found))
+        if (image->kind != VOISIN_IMAGE_SPIRV || !has_entry_point(image, kernel->name))
             continue;
+        obstacle found = {""};
+        check_image(image, limits->features, &found);
         if (!group_fits(kernel, limits))
             snprintf(found.text, sizeof found.text,
                      "has too many threads in a group: the device takes %u, within %u x %u x %u",
