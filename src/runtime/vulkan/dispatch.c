@@ -86,8 +86,8 @@ static VkResult open_batch(vs_line *line, vs_batch **out)
 
 VkCommandBuffer vs_dispatch_step(vs_dispatches *series)
 {
-    bool beside = series->beside && series->batch;
-    series->beside = false;
+    bool beside = series->beside && series->batch && !series->owing;
+    series->beside = series->owing = false;
     if (series->status != VOISIN_OK)
         return NULL;
     VkResult result = series->batch ? VK_SUCCESS : open_batch(line_of(series), &series->batch);
@@ -99,6 +99,16 @@ VkCommandBuffer vs_dispatch_step(vs_dispatches *series)
         barrier(series->batch->commands, STAGES | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
                 READS | WRITES);
     return series->batch->commands;
+}
+
+/* Says whether there is work, and takes an empty step if there is none. */
+static bool has_work(vs_dispatches *series, bool any)
+{
+    if (!any) {
+        series->owing = series->owing || !series->beside;
+        series->beside = false;
+    }
+    return any;
 }
 
 void vs_dispatch_beside(vs_dispatches *series)
@@ -182,10 +192,9 @@ static void run(vs_dispatches *series, const vs_kernel *kernel, const int64_t gr
 void vs_dispatch(vs_dispatches *series, size_t kernel, int64_t groups_x, int64_t groups_y,
                  const void *constants, size_t size)
 {
-    if (groups_x > 0 && groups_y > 0)
+    if (has_work(series, groups_x > 0 && groups_y > 0))
         run(series, &series->stream->device->resident->kernels[kernel],
             (int64_t[]){groups_x, groups_y, 1}, constants, size);
-    series->beside = false;
 }
 
 void vs_dispatch_indirect(vs_dispatches *series, size_t kernel, voisin_range groups,
@@ -200,22 +209,20 @@ void vs_dispatch_indirect(vs_dispatches *series, size_t kernel, voisin_range gro
 
 void vs_dispatch_fill(vs_dispatches *series, voisin_range to, uint32_t word)
 {
-    VkCommandBuffer commands = to.size ? vs_dispatch_step(series) : NULL;
+    VkCommandBuffer commands = has_work(series, to.size) ? vs_dispatch_step(series) : NULL;
     if (commands)
         vs_vk.CmdFillBuffer(commands, vs_block_of(to.buffer)->buffer,
                             vs_block_offset(to.buffer, to.offset), to.size, word);
-    series->beside = false;
 }
 
 void vs_dispatch_copy(vs_dispatches *series, voisin_range to, voisin_range from)
 {
-    VkCommandBuffer commands = to.size ? vs_dispatch_step(series) : NULL;
+    VkCommandBuffer commands = has_work(series, to.size) ? vs_dispatch_step(series) : NULL;
     if (commands)
         vs_vk.CmdCopyBuffer(commands, vs_block_of(from.buffer)->buffer,
                             vs_block_of(to.buffer)->buffer, 1,
                             &(VkBufferCopy){vs_block_offset(from.buffer, from.offset),
                                             vs_block_offset(to.buffer, to.offset), to.size});
-    series->beside = false;
 }
 
 voisin_status vs_vulkan_fill(voisin_stream *stream, voisin_range to, uint32_t word)

@@ -50,6 +50,7 @@ typedef struct vs_dispatches {
     int result;             /* Its VkResult, if the driver is what failed. */
     struct vs_batch *batch; /* The submission being recorded, once there is something in it. */
     bool locked, beside;
+    bool owing; /* The barrier of a step that had no work has passed to the next. */
 } vs_dispatches;
 
 vs_dispatches vs_dispatches_begin(voisin_stream *stream);

@@ -246,8 +246,28 @@ static void the_validation_layer_reports_a_missing_barrier(void)
     voisin_device_release(device);
 }
 
+/* The validation layer would report the two fills as a hazard. */
+static void a_step_beside_an_empty_one_still_follows_the_one_before(void)
+{
+    voisin_device *device = open_target((voisin_device_params){0});
+    voisin_stream *stream = stream_of(device);
+    voisin_buffer *buffer = buffer_of(device, MIB, VOISIN_BUFFER_HOST_READABLE);
+    vs_dispatches series = vs_dispatches_begin(stream);
+    vs_dispatch_fill(&series, all_of(buffer), 1);
+    vs_dispatch_fill(&series, (voisin_range){buffer, 0, 0}, 0);
+    vs_dispatch_beside(&series);
+    vs_dispatch_fill(&series, (voisin_range){buffer, MIB - 4, 4}, 2);
+    assert_ok(vs_dispatches_end(&series, "fill"));
+    assert_ok(voisin_stream_synchronize(stream));
+    assert_int_equal(((uint32_t *)voisin_buffer_host_pointer(buffer))[MIB / 4 - 1], 2);
+    voisin_buffer_release(buffer, stream);
+    voisin_stream_release(stream);
+    voisin_device_release(device);
+}
+
 const guest_test queue_tests[] = {
     TEST(the_validation_layer_reports_a_missing_barrier, ON_VULKAN),
+    TEST(a_step_beside_an_empty_one_still_follows_the_one_before, ON_VULKAN),
     TEST(queuing_and_releasing_do_not_wait_for_another_stream, ON_VULKAN),
     TEST(with_a_second_queue_no_call_waits_for_another_stream, ON_VULKAN),
     TEST(a_stream_moves_off_a_queue_where_another_is_busy, ON_VULKAN),
