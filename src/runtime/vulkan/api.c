@@ -13,10 +13,9 @@
 
 vs_vulkan_api vs_vk;
 
-/* The process that has loaded the drivers, or is loading them. A fork of it stops here, and so
- * never waits for a lock that a thread of its parent held. */
-static _Atomic pid_t owner;
-static atomic_flag starting = ATOMIC_FLAG_INIT;
+static _Atomic pid_t owner; /* The process that loaded the drivers. */
+/* A lock that names its holder's process, so that a fork does not wait for its parent's thread. */
+static _Atomic pid_t starting_in;
 static _Atomic bool started;
 
 static PFN_vkGetInstanceProcAddr look_up;
@@ -36,6 +35,7 @@ static voisin_status load(void)
             "use the cpu device",
             dlerror());
     memcpy(&look_up, &symbol, sizeof symbol);
+    owner = getpid();
     return VOISIN_OK;
 }
 
@@ -123,19 +123,22 @@ static voisin_status start(void)
 
 voisin_status vs_vulkan_start(void)
 {
-    pid_t first = 0;
-    atomic_compare_exchange_strong(&owner, &first, getpid());
+    if (started && !vs_vulkan_gone())
+        return VOISIN_OK;
+    pid_t self = getpid(), holder = 0;
+    while (!vs_vulkan_gone() && !atomic_compare_exchange_strong(&starting_in, &holder, self)) {
+        if (holder != self)
+            owner = holder;
+        holder = 0;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
     if (vs_vulkan_gone())
         return vs_vulkan_fail("vulkan", "start", VK_ERROR_INITIALIZATION_FAILED);
-    if (started)
-        return VOISIN_OK;
-    while (atomic_flag_test_and_set(&starting))
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     fenv_t callers = vs_vulkan_default_mode();
     voisin_status status = started ? VOISIN_OK : start();
     fesetenv(&callers);
     started = status == VOISIN_OK;
-    atomic_flag_clear(&starting);
+    starting_in = 0;
     return status == VOISIN_ERROR_DEVICE ? VOISIN_ERROR_UNAVAILABLE : status;
 }
 
