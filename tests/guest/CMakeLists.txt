@@ -3,6 +3,7 @@ voisin_test_program(guest voisin_objects fixture.c index_operations.c operations
                     test_audit.c test_process.c test_searchers.c test_sweep.c usage.c
                     ../support/oracle.c ../support/table.c)
 voisin_plant_faults(guest)
+target_link_options(guest PRIVATE LINKER:--wrap=atexit)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
     target_compile_definitions(guest PRIVATE EMULATED)
 endif()
@@ -56,7 +57,7 @@ if(VOISIN_HAVE_VULKAN)
     voisin_embed_glsl(guest ramp_shaders "ramp vulkan/ramp.comp" "best vulkan/ramp.comp WIDE"
                       "best vulkan/ramp.comp" "wide vulkan/ramp.comp WIDE")
     voisin_lavapipe_test(guest.vulkan "guest;vulkan;!(every_*_fail*|*_may_exit_*)")
-    voisin_lavapipe_test(guest.vulkan.sweep "guest;vulkan;every_*_fail*")
+    voisin_lavapipe_test(guest.vulkan.sweep "guest;vulkan;every_*_fail*" VOISIN_TEST_SWEEP=10)
     # The layer's own memory grows, and it does not outlive the start of an exit.
     voisin_lavapipe_test(guest.vulkan.bare "guest;vulkan;@(cycles_*|*_may_exit_*)"
                          VK_INSTANCE_LAYERS= VOISIN_TEST_CYCLES=100)

@@ -9,7 +9,8 @@
 #include "guest/host.h"
 #endif
 
-/* A test that hangs is ended after this long, unless it was asked for more cycles. */
+/* A test that hangs is ended after this long; on Vulkan, where a whole sweep or thousands of
+ * cycles take minutes, after ten times that. */
 #define MOST_SECONDS 300
 
 extern const guest_test audit_tests[], process_tests[], searcher_tests[], sweep_tests[];
@@ -39,7 +40,7 @@ static int status_of(int (*body)(void))
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
-        alarm(getenv("VOISIN_TEST_CYCLES") ? 0 : MOST_SECONDS);
+        alarm(target == ON_VULKAN ? 10 * MOST_SECONDS : MOST_SECONDS);
         exit(body());
     }
     int status = 0;

@@ -217,6 +217,26 @@ static void a_process_may_exit_with_live_handles(void)
     in_child(release_in_an_exit_handler);
 }
 
+static int exit_handlers;
+
+/* The linker sends the library's calls here, and the tests'. */
+int real_atexit(void (*handler)(void)) __asm__("__real_atexit");
+int count_atexit(void (*handler)(void)) __asm__("__wrap_atexit");
+
+int count_atexit(void (*handler)(void))
+{
+    exit_handlers++;
+    return real_atexit(handler);
+}
+
+static void only_starting_vulkan_adds_exit_handlers(void)
+{
+    for (int life = 0; life < 2; life++) {
+        live_a_life((voisin_device_params){0});
+        assert_int_equal(exit_handlers, target == ON_VULKAN ? 3 : 0);
+    }
+}
+
 static void live_a_default_life(void)
 {
     live_a_life((voisin_device_params){0});
@@ -328,6 +348,7 @@ const guest_test process_tests[] = {
     TEST(the_callers_floating_point_mode_is_kept_and_changes_no_bit, ON_CPU | ON_GPU | ON_VULKAN),
     TEST(a_thousand_cycles_grow_nothing, ON_CPU | ON_CUDA),
     TEST(a_process_may_exit_with_live_handles, ON_ALL),
+    TEST(only_starting_vulkan_adds_exit_handlers, ON_ALL),
     TEST(a_fork_can_start_a_gpu_after_cpu_use, ON_CUDA | ON_VULKAN),
     TEST(an_inherited_gpu_handle_fails_clearly, ON_CUDA | ON_VULKAN),
 #ifdef VS_HAVE_CUDA

@@ -162,14 +162,26 @@ static outcome try_once(const operation *op, problem task, fault planted)
     return result;
 }
 
-/* Returns how many calls the operation makes. */
+/* 0, or about the most calls of one operation that are failed, evenly spread. */
+static int64_t most_calls;
+
+static int64_t stride_for(const operation *op, problem task, fault_kind kind)
+{
+    int64_t stride = 1;
+    while (most_calls && try_once(op, task, (fault){kind, stride * most_calls + 1, false}).reached)
+        stride = 2 * stride + 1; /* Odd, so as not to keep step with a loop. */
+    return stride;
+}
+
+/* Returns how many of the operation's calls it failed. */
 static int64_t sweep(const operation *op, problem task, fault_kind kind)
 {
     const char *cause = kind == HOST_MEMORY ? "out of " : target == ON_VULKAN ? "(-13)" : "(999)";
-    for (int64_t nth = 1;; nth++) {
+    int64_t stride = stride_for(op, task, kind);
+    for (int64_t nth = 1 + stride / 2;; nth += stride) {
         outcome once = try_once(op, task, (fault){kind, nth, false});
         if (!once.reached)
-            return nth - 1;
+            return (nth - 1) / stride;
         expect(once.status == VOISIN_OK || strstr(once.message, cause));
         outcome onward = try_once(op, task, (fault){kind, nth, true});
         expect(once.status == VOISIN_OK || strstr(onward.message, cause));
@@ -270,28 +282,34 @@ static void every_call_may_fail_on_a_gpu_without_pools(void)
 #endif
 
 #ifdef VS_HAVE_VULKAN
-static void sweep_vulkan(const operation *const *lists, fault_kind kind)
-{
-    spy_start();
-    spy_recycle();
-    sweep_everything(lists, kind, true);
-}
-
 static void every_call_of_the_vulkan_runtime_may_fail(void)
 {
     const operation *const of_runtime[] = {vulkan_operations, NULL};
-    sweep_vulkan(of_runtime, DRIVER_ERROR);
+    spy_start();
+    spy_recycle();
+    sweep_everything(of_runtime, DRIVER_ERROR, false);
     sweep_everything(of_runtime, HOST_MEMORY, false);
+}
+
+/* An operation of search is the runtime's calls many times over, and on lavapipe each trial takes
+ * tens of milliseconds. So VOISIN_TEST_SWEEP may bound them. */
+static void sweep_search_on_vulkan(fault_kind kind)
+{
+    const char *asked = getenv("VOISIN_TEST_SWEEP");
+    most_calls = asked ? strtol(asked, NULL, 10) : 0;
+    spy_start();
+    spy_recycle();
+    sweep_everything(of_search, kind, true);
 }
 
 static void every_host_allocation_may_fail_on_vulkan(void)
 {
-    sweep_vulkan(of_search, HOST_MEMORY);
+    sweep_search_on_vulkan(HOST_MEMORY);
 }
 
 static void every_vulkan_call_may_fail(void)
 {
-    sweep_vulkan(of_search, DRIVER_ERROR);
+    sweep_search_on_vulkan(DRIVER_ERROR);
 }
 #endif
 

@@ -5,8 +5,8 @@
 #include "runtime/vulkan/api.h"
 #include "runtime/vulkan/dispatch.h"
 
-/* Each costs memory and time at open. */
-#define VS_MAX_QUEUES 8
+/* On NVIDIA's driver each adds about 45 ms to opening and closing. */
+#define VS_MAX_QUEUES 4
 
 typedef enum vs_extension {
     VS_EXTENSION_PORTABILITY,

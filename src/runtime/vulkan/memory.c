@@ -65,9 +65,9 @@ static VkResult try_taking(vs_vulkan_gpu *gpu, vs_line *line, size_t size, uint3
 {
     pthread_mutex_lock(&gpu->lock);
     collect(gpu);
+    *until = line && line->retired ? line->last_retired->until : 0;
     *out = line && !flags ? take_retired(line, size) : NULL;
     VkResult result = *out ? VK_SUCCESS : vs_pool_take(gpu, size, flags, out);
-    *until = line && line->retired ? line->last_retired->until : 0;
     pthread_mutex_unlock(&gpu->lock);
     return result;
 }

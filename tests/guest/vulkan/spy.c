@@ -148,7 +148,7 @@ static VkResult list_extensions(VkPhysicalDevice card, const char *layer, uint32
 #define THREE(a, b, c) (a p, b q, c r), (p, q, r)
 #define FOUR(a, b, c, d) (a p, b q, c r, d s), (p, q, r, s)
 #define SIX(a, b, c, d, e, f) (a p, b q, c r, d s, e t, f u), (p, q, r, s, t, u)
-#define MAKER(info, handle) FOUR(VkDevice, const info *, callbacks, handle *)
+#define MAKER(info, handle) FOUR(VkDevice, const info *, callbacks, __typeof__(handle) *)
 #define FALLIBLE(X)                                                                                \
     X(EnumerateDeviceExtensionProperties, 0, list_extensions,                                      \
       FOUR(VkPhysicalDevice, const char *, uint32_t *, VkExtensionProperties *))                   \
