@@ -43,8 +43,7 @@ typedef struct vs_batch {
 /* With room for `slots` queries at a time. It does not depend on whether the rows have a screen. */
 size_t vs_batch_bytes(const voisin_device *device, const vs_scan *scan, int64_t slots);
 
-/* A batch of all the queries. Unless there are slots for them all, it is only good for its parts.
- */
+/* A batch of all the queries. With fewer slots than that, only its parts can be used. */
 void vs_batch_begin(vs_batch *batch, const voisin_device *device, const vs_scan *scan,
                     int64_t slots, void *scratch);
 

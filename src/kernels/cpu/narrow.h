@@ -60,7 +60,7 @@ double vs_frame_gain(const vs_frame *frame, vs_row row);
 /* Fills a panel with rows of zeros. */
 void vs_panel_clear(const vs_frame *frame, vs_panel *panel);
 
-/* Narrows a finite row into place `slot` of a panel, which is clear. */
+/* Narrows a finite row into place `slot` of a panel that was once cleared. */
 void vs_narrow_row(const vs_frame *frame, vs_row row, vs_panel *panel, int slot);
 
 /* Copies a narrowed row from one place in a run of panels to one in another. A panel is cleared as

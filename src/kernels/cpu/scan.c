@@ -7,7 +7,7 @@
 #define FEW_QUERIES 48
 /* A slice has enough rows that its threads seldom wait for each other's results. */
 #define SLICE_ROWS_PER_RESULT 16
-/* Rows are met in at most this many stretches. */
+/* After the opening, rows are met in at most this many stretches. */
 #define STRETCHES 1024
 /* Words of an allowed set that stand for it. */
 #define SAMPLE_WORDS 64

@@ -53,8 +53,7 @@ size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int
     size_t panels = vs_size_mul((size_t)vs_div_up(capacity, VS_PANEL_ROWS),
                                 vs_panel_bytes(vs_round_up(dim, VS_STEP)));
     size_t bytes = vs_size_add(header_bytes(dim), panels);
-    /* A few rows would not fill a panel, and an index of long rows is to stay under 1.6 times them.
-     */
+    /* A few rows would not fill a panel, and long rows are to grow by under three fifths. */
     size_t raw = vs_size_mul((size_t)capacity, (size_t)dim * sizeof(float));
     if (is_short ? capacity < FEWEST_SHORT_ROWS : bytes >= raw / 5 * 3)
         return 0;
