@@ -35,6 +35,10 @@ struct vs_piece {
     vs_piece *previous, *next; /* In the block's free pieces; `next` also in a line's retired. */
     bool free, staging;
     uint64_t until;
+    /* It was given out again while retired on this line, whose work up to `lent_until` may still
+     * use it, whatever its new owner does. */
+    struct vs_line *lender;
+    uint64_t lent_until;
 };
 
 /* A command buffer, which can be recorded again once its line has passed `value`. */

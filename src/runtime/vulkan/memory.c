@@ -15,19 +15,44 @@
 /* Staging that one stream may have in flight. */
 #define STAGED_BYTES ((size_t)16 << 20)
 
-static void give_back_oldest(vs_vulkan_gpu *gpu, vs_line *line)
+static void append_retired(vs_line *line, vs_piece *piece)
+{
+    piece->until = line->submitted;
+    piece->next = NULL;
+    *(line->retired ? &line->last_retired->next : &line->retired) = piece;
+    line->last_retired = piece;
+    line->staged += piece->staging ? piece->size : 0;
+}
+
+static vs_piece *remove_oldest(vs_line *line)
 {
     vs_piece *piece = line->retired;
     line->retired = piece->next;
     line->staged -= piece->staging ? piece->size : 0;
-    vs_pool_give_back(gpu, piece);
+    return piece;
+}
+
+static bool is_lent(const vs_piece *piece)
+{
+    return piece->lender && !vs_line_passed(piece->lender, piece->lent_until);
+}
+
+/* Its latest owner's work has ended. */
+static void give_back(vs_vulkan_gpu *gpu, vs_piece *piece)
+{
+    vs_line *lender = is_lent(piece) ? piece->lender : NULL;
+    piece->lender = NULL;
+    if (lender)
+        append_retired(lender, piece);
+    else
+        vs_pool_give_back(gpu, piece);
 }
 
 static void collect(vs_vulkan_gpu *gpu)
 {
     for (vs_line *line = gpu->lines; line; line = line->next)
         while (line->retired && vs_line_passed(line, line->retired->until))
-            give_back_oldest(gpu, line);
+            give_back(gpu, remove_oldest(line));
 }
 
 static void collect_and_trim(vs_vulkan_gpu *gpu)
@@ -49,11 +74,14 @@ static vs_piece *take_retired(vs_line *line, size_t size)
 {
     for (vs_piece *piece = line->retired, *previous = NULL; piece;
          previous = piece, piece = piece->next) {
-        if (piece->block->flags || piece->size < size || piece->size / 2 > size)
+        if (piece->block->flags || piece->size < size || piece->size / 2 > size ||
+            (piece->lender != line && is_lent(piece)))
             continue;
         *(previous ? &previous->next : &line->retired) = piece->next;
         if (line->last_retired == piece)
             line->last_retired = previous;
+        piece->lender = line;
+        piece->lent_until = piece->until;
         return piece;
     }
     return NULL;
@@ -89,15 +117,10 @@ VkResult vs_piece_take(vs_vulkan_gpu *gpu, vs_line *line, size_t size, uint32_t 
 void vs_piece_retire(vs_vulkan_gpu *gpu, vs_line *line, vs_piece *piece)
 {
     pthread_mutex_lock(&gpu->lock);
-    if (line) {
-        piece->until = line->submitted;
-        piece->next = NULL;
-        *(line->retired ? &line->last_retired->next : &line->retired) = piece;
-        line->last_retired = piece;
-        line->staged += piece->staging ? piece->size : 0;
-    } else {
-        vs_pool_give_back(gpu, piece);
-    }
+    if (line)
+        append_retired(line, piece);
+    else
+        give_back(gpu, piece);
     collect_and_trim(gpu);
     pthread_mutex_unlock(&gpu->lock);
 }
@@ -126,7 +149,7 @@ void vs_vulkan_memory_close(vs_vulkan_gpu *gpu)
 {
     for (vs_line *line = gpu->lines; line; line = line->next) {
         while (line->retired)
-            give_back_oldest(gpu, line);
+            vs_pool_give_back(gpu, remove_oldest(line));
         if (line->arguments)
             vs_pool_give_back(gpu, line->arguments);
     }

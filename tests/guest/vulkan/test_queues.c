@@ -116,6 +116,28 @@ static void released_memory_is_its_streams_alone_until_that_work_ends(void)
     voisin_device_release(device);
 }
 
+/* No work uses the second buffer, so it may be released anywhere. But it has the first's memory. */
+static void reused_memory_still_waits_for_its_earlier_work(void)
+{
+    voisin_device *device = open_target((voisin_device_params){0});
+    voisin_stream *held = stream_of(device), *other = stream_of(device);
+    voisin_buffer_params params = {.size = MIB, .flags = VOISIN_BUFFER_POOLED, .stream = held};
+    gate_close(held);
+    void *busy = address_of_new(device, held, VOISIN_BUFFER_POOLED);
+    for (int named = 0; named < 2; named++) {
+        voisin_buffer *second;
+        assert_ok(voisin_buffer_create(device, &params, &second));
+        assert_ptr_equal(voisin_buffer_address(second), busy);
+        voisin_buffer_release(second, named ? other : NULL);
+        assert_ptr_not_equal(address_of_new(device, other, VOISIN_BUFFER_POOLED), busy);
+    }
+    gate_open();
+    assert_ptr_equal(address_of_new(device, other, VOISIN_BUFFER_POOLED), busy);
+    voisin_stream_release(held);
+    voisin_stream_release(other);
+    voisin_device_release(device);
+}
+
 static void a_vulkan_search_only_enqueues(void)
 {
     voisin_device *device = open_target((voisin_device_params){0});
@@ -272,6 +294,7 @@ const guest_test queue_tests[] = {
     TEST(with_a_second_queue_no_call_waits_for_another_stream, ON_VULKAN),
     TEST(a_stream_moves_off_a_queue_where_another_is_busy, ON_VULKAN),
     TEST(released_memory_is_its_streams_alone_until_that_work_ends, ON_VULKAN),
+    TEST(reused_memory_still_waits_for_its_earlier_work, ON_VULKAN),
     TEST(a_vulkan_search_only_enqueues, ON_VULKAN),
     TEST(a_lost_device_is_a_status_and_opens_again, ON_VULKAN),
     TEST(cycles_with_pooled_buffers_grow_nothing, ON_VULKAN),
