@@ -34,9 +34,9 @@ typedef struct voisin_index_params {
     voisin_metric metric;
     voisin_routing routing; /* IVF alone. */
     int64_t nprobe;         /* For searches that name none. 0: the root of the number of lists. */
-    /* The most scratch that one search takes, unless a single query needs more. 0: 256 MiB. It
-     * takes less when less is free, and the index keeps it for the next search, unless one
-     * of its own adds or searches needs the memory. */
+    /* The most scratch that one search takes; where a single query needs more, the most beyond
+     * that. 0: 256 MiB. It takes less when less is free, and the index keeps it for the next
+     * search, unless one of its own adds or searches needs the memory. */
     size_t scratch_bytes;
     voisin_split split;
     uint64_t reserved[16];

@@ -97,6 +97,7 @@ static vs_scan routing_of(const search *s, const vs_scan *scan)
     return (vs_scan){.rows = s->rows->centroids,
                      .queries = scan->queries,
                      .k = s->job->nprobe,
+                     .spare = scan->spare,
                      .ids = scan->probes};
 }
 
@@ -104,6 +105,7 @@ static vs_scan routing_of(const search *s, const vs_scan *scan)
  * is on the host, and the probes. Before the first batch, the match has its place. */
 typedef struct layout {
     int64_t batch;
+    size_t spare; /* As in vs_scan. */
     size_t scans, queries, ids, distances, probes, bytes;
 } layout;
 
@@ -113,7 +115,7 @@ static size_t take_stage(size_t *end, const vs_operand *operand, int64_t batch)
                         vs_array_row_bytes(&operand->array));
 }
 
-static layout lay_out(const search *s, int64_t batch)
+static layout lay_out(const search *s, int64_t batch, size_t limit)
 {
     const vs_job *job = s->job;
     vs_scan scan = {
@@ -123,6 +125,7 @@ static layout lay_out(const search *s, int64_t batch)
         .exclude_self = job->exclude_self,
         .own = is_own(s, batch),
         .allowed = allowed_in(s, s->rows->stored.buffer),
+        .spare = limit / 2,
     };
     size_t own_bytes = 0;
     if (s->router) {
@@ -133,7 +136,7 @@ static layout lay_out(const search *s, int64_t batch)
     }
     size_t scan_bytes = s->scanner->bytes(s->device, &scan);
 
-    layout plan = {.batch = batch};
+    layout plan = {.batch = batch, .spare = scan.spare};
     vs_size_take(&plan.bytes, s->filtered, scan.allowed.size);
     plan.scans = vs_size_take(&plan.bytes, 1, VS_MAX(own_bytes, scan_bytes));
     plan.queries = take_stage(&plan.bytes, &job->queries, batch);
@@ -156,8 +159,9 @@ double vs_job_work(const vs_job *job, const vs_rows *rows, const voisin_device *
     return count * (double)rows->stored.cols;
 }
 
-/* The fewest batches that fit `limit`, of about equal size; one query at a time if none fits. */
-static layout plan_batches(const search *s, size_t limit)
+/* The fewest batches that fit `limit`, of about equal size. What one query needs may be mostly
+ * what any batch needs, so where that does not fit, a `lenient` limit is for the other queries. */
+static layout plan_batches(const search *s, size_t limit, bool lenient)
 {
     const vs_kernels *kernels = vs_kernels_of(s->device);
     int64_t total = s->job->queries.array.rows, granule = kernels->query_granule;
@@ -166,12 +170,14 @@ static layout plan_batches(const search *s, size_t limit)
     if (work * (double)most > kernels->work_per_report)
         most = VS_MIN(most, vs_round_up((int64_t)(kernels->work_per_report / work) + 1, granule));
 
-    layout plan = lay_out(s, most);
+    layout plan = lay_out(s, most, limit);
     if (plan.bytes > limit) {
+        size_t one = lay_out(s, 1, limit).bytes;
+        size_t room = lenient && one > limit ? vs_size_add(one, limit) : limit;
         int64_t fits = 1;
         for (int64_t too_many = most; too_many - fits > 1;) {
             int64_t middle = fits + (too_many - fits) / 2;
-            if (lay_out(s, middle).bytes <= limit)
+            if (lay_out(s, middle, limit).bytes <= room)
                 fits = middle;
             else
                 too_many = middle;
@@ -179,7 +185,7 @@ static layout plan_batches(const search *s, size_t limit)
         most = fits > granule ? fits - fits % granule : fits;
     }
     most = VS_MIN(most, vs_round_up(vs_div_up(total, vs_div_up(total, most)), granule));
-    return most == plan.batch ? plan : lay_out(s, most);
+    return most == plan.batch ? plan : lay_out(s, most, limit);
 }
 
 /* Takes less, for smaller batches, for as long as the device has too little. */
@@ -190,8 +196,9 @@ static voisin_status find_scratch(const search *s, voisin_stream *stream, voisin
     if (s->filtered && s->job->allow.array.rows)
         match_bytes =
             vs_match_bytes(s->device, filter_in(s, s->rows->stored.buffer), s->job->allow);
-    for (size_t limit = s->job->scratch_limit;; limit = plan->bytes / 2) {
-        *plan = plan_batches(s, limit);
+    size_t limit = s->job->scratch_limit;
+    for (bool first = true;; first = false, limit = plan->bytes / 2) {
+        *plan = plan_batches(s, limit, first);
         size_t bytes = VS_MAX(plan->bytes, vs_size_add(plan->scans, match_bytes));
         if (*scratch && voisin_buffer_size(*scratch) >= bytes)
             return VOISIN_OK;
@@ -237,6 +244,7 @@ static voisin_status run_batch(const search *s, const vs_job *batch, voisin_stre
         .self = batch->self,
         .own = is_own(s, count),
         .allowed = allowed_in(s, scratch),
+        .spare = plan->spare,
         .ids = ids.array,
         .distances = distances.array,
     };

@@ -75,6 +75,7 @@ typedef struct vs_scan {
     int64_t self;
     bool own; /* The queries are all the points of the one tree, which has them in order. */
     voisin_range allowed; /* The set of rows that may be results. */
+    size_t spare;         /* The most scratch to ask for that only makes the scan faster. */
     /* IVF alone: the lists that each query looks in, as packed int32, the nearest first. They
      * differ from each other, and are all -1 for a query that is not finite. */
     voisin_array probes;

@@ -66,6 +66,7 @@ typedef struct vs_matrix {
 typedef struct vs_frame {
     double scale; /* A power of two. */
     double centre_norm;
+    double balance; /* Of the l2 bound. Any is valid; the usual relative error is tightest. */
     double weights[VS_FIT_ROWS]; /* While fitting: what brings each fitted row to unit length. */
 } vs_frame;
 

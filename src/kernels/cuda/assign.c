@@ -29,7 +29,7 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
     args->exact = args->input;
     args->queries = vs_cuda_carve(start, &end, args->count, sizeof(vs_query));
     args->hinted = is_screened(device, assign);
-    vs_cuda_plan_plain(args, 0);
+    vs_cuda_plan_plain(args, 0, SIZE_MAX);
     vs_cuda_carve_slots(start, &end, args, 0);
     if (!args->hinted)
         return end;

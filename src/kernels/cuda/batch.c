@@ -27,7 +27,7 @@ bool vs_cuda_batch(const voisin_device *device, const vs_scan *scan, vs_batch_ar
     return true;
 }
 
-void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes)
+void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes, size_t limit)
 {
     args->together = VS_PLAIN_QUERIES;
     args->slot_room = (int32_t)vs_list_room(args->keep, 32);
@@ -35,7 +35,8 @@ void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes)
     int64_t shortest = (args->hinted ? 1 : 4) * (int64_t)VS_MAX(args->keep, VS_PLAIN_ROWS);
     args->most_slices = (int32_t)VS_MAX(VS_MIN(args->base.count / shortest, args->plain_groups), 1);
     size_t spare = (size_t)args->base.count * (size_t)args->base.dim * sizeof(float);
-    spare = VS_MAX(VS_MIN(VS_MAX(spare, FEWEST_SPARE_BYTES), MOST_SPARE_BYTES), free_bytes);
+    spare = VS_MIN(VS_MAX(spare, FEWEST_SPARE_BYTES), VS_MIN(MOST_SPARE_BYTES, limit));
+    spare = VS_MAX(spare, free_bytes);
     /* With one slice, a group uses the same slots for each of its items. */
     int64_t fewest = VS_MIN(args->count, (int64_t)args->plain_groups * VS_PLAIN_QUERIES);
     int64_t affordable = (int64_t)(spare / ((size_t)args->slot_room * VS_ENTRY_BYTES));

@@ -27,8 +27,9 @@ static inline size_t vs_cuda_list_bytes(const vs_batch_args *args)
     return args->list_room <= VS_SHARED_ENTRIES ? (size_t)args->list_room * VS_ENTRY_BYTES : 0;
 }
 
-/* Sizes the slots of the plain path over flat rows. `free_bytes` of them cost nothing. */
-void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes);
+/* Sizes the slots of the plain path over flat rows. `free_bytes` of them cost nothing, and `limit`
+ * is the scan's spare. */
+void vs_cuda_plan_plain(vs_batch_args *args, size_t free_bytes, size_t limit);
 
 /* Lays out the slots. The maxima, then the candidates, use the same memory, of `screen_bytes`: each
  * is dead before the next is written. */

@@ -13,7 +13,7 @@
  */
 #define DEALT_LISTS 61
 #define MOST_SPLITS 64
-#define MOST_SLOT_BYTES ((int64_t)8 << 20)
+#define MOST_SLOT_BYTES ((size_t)8 << 20)
 
 static size_t offset_bytes(const vs_rows *rows)
 {
@@ -49,7 +49,7 @@ voisin_status vs_cuda_lists_build(voisin_stream *stream, const vs_rows *rows,
 }
 
 /* A short list of results is in shared memory, so each slice can have its own. */
-static void plan_plain(vs_batch_args *batch)
+static void plan_plain(vs_batch_args *batch, size_t spare)
 {
     batch->together = 1;
     batch->plain_groups *= 2;
@@ -58,8 +58,8 @@ static void plan_plain(vs_batch_args *batch)
     int64_t most =
         VS_MIN((int64_t)batch->count * batch->most_slices, 4 * (int64_t)batch->plain_groups);
     if (batch->most_slices > 1)
-        batch->slot_count =
-            (int32_t)VS_MIN(most, MOST_SLOT_BYTES / VS_ENTRY_BYTES / batch->slot_room);
+        batch->slot_count = (int32_t)VS_MIN(most, (int64_t)VS_MIN(spare, MOST_SLOT_BYTES) /
+                                                      VS_ENTRY_BYTES / batch->slot_room);
 }
 
 /* Returns the bytes of a query's bins or candidates. */
@@ -108,7 +108,7 @@ static size_t make_plan(const voisin_device *device, const vs_scan *scan, bool s
     if (!vs_cuda_batch(device, scan, batch) || pairs > INT32_MAX / 2)
         return SIZE_MAX;
     batch->query_tile = 1;
-    plan_plain(batch);
+    plan_plain(batch, scan->spare);
 
     size_t end = 0;
     vs_cuda_carve_slots(start, &end, batch,

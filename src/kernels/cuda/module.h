@@ -54,6 +54,8 @@
     X(VS_MERGE_RUNS_WIDE, vs_merge_runs_wide, VS_THREADS, false)                                   \
     X(VS_FIT_BOXES, vs_fit_boxes, VS_THREADS, false)                                               \
     X(VS_FIT_BOXES_WIDE, vs_fit_boxes_wide, VS_THREADS, false)                                     \
+    X(VS_OCCUPY, vs_occupy, VS_THREADS, false)                                                     \
+    X(VS_OCCUPY_WIDE, vs_occupy_wide, VS_THREADS, false)                                           \
     X(VS_THREAD_WALK, vs_thread_walk, VS_WALK_THREADS, false)                                      \
     X(VS_THREAD_WALK_MIXED, vs_thread_walk_mixed, VS_WALK_THREADS, false)                          \
     X(VS_THREAD_WALK_WIDE, vs_thread_walk_wide, VS_WALK_THREADS, false)                            \

@@ -76,7 +76,7 @@ static plan make_plan(const voisin_device *device, const vs_scan *scan, char *st
     size_t listed = args->rank ? (size_t)args->room * sizeof(vs_candidate) : 0;
     size_t screen_bytes = (size_t)args->count * VS_MAX(groups * sizeof(float), listed);
     if (!is_sure(&batch))
-        vs_cuda_plan_plain(args, screen_bytes);
+        vs_cuda_plan_plain(args, screen_bytes, scan->spare);
     vs_cuda_carve_slots(start, end, args, screen_bytes);
     vs_cuda_carve_queries(start, end, args,
                           screened ? vs_round_up(args->count, VS_TENSOR_QUERIES) : 0);

@@ -1,4 +1,6 @@
 /* Building and searching spatial trees. */
+#include <string.h>
+
 #include "kernels/cuda/batch.h"
 #include "kernels/cuda/entries.h"
 #include "kernels/cuda/tree_args.h"
@@ -86,12 +88,18 @@ voisin_status vs_cuda_tree_build(voisin_stream *stream, const vs_rows *rows, con
 /* The scratch of a search. */
 typedef struct places {
     void *sorted, *spare, *lists;
+    vs_tree_view trees[VS_MAX_SEGMENTS];
     size_t bytes;
 } places;
 
 static bool has_wide_queries(const vs_scan *scan)
 {
     return scan->rows->stored.type == VOISIN_TYPE_F64 || scan->queries.type == VOISIN_TYPE_F64;
+}
+
+static int64_t mark_words(const vs_tree_view *tree)
+{
+    return vs_div_up(2 * (int64_t)tree->leaves, sizeof(uint32_t));
 }
 
 static places find_places(char *start, const vs_scan *scan)
@@ -104,6 +112,14 @@ static places find_places(char *start, const vs_scan *scan)
     /* The lists take over the spare once the sort is done. */
     at.spare = vs_cuda_carve(start, &at.bytes, scan->queries.rows, VS_MAX(sort_bytes, list_bytes));
     at.lists = list_bytes ? at.spare : NULL;
+    for (int i = 0; i < scan->rows->segment_count; i++) {
+        const vs_segment *tree = &scan->rows->segments[i];
+        vs_tree_view *view = &at.trees[i];
+        lay_out(tree->buffer->address, tree->count, scan->rows->stored.type == VOISIN_TYPE_F64,
+                view);
+        if (scan->allowed.buffer)
+            view->occupied = vs_cuda_carve(start, &at.bytes, mark_words(view), sizeof(uint32_t));
+    }
     return at;
 }
 
@@ -143,10 +159,8 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
         .count = (int32_t)queries->rows,
         .keep = (int32_t)VS_MIN(scan->k, rows->stored.rows),
     };
-    for (int i = 0; i < rows->segment_count; i++)
-        lay_out(rows->segments[i].buffer->address, rows->segments[i].count, wide_rows,
-                &args.trees[i]);
     places at = find_places(vs_range_address(scratch), scan);
+    memcpy(args.trees, at.trees, sizeof args.trees);
     args.lists = at.lists;
     args.list_room = (int32_t)vs_list_room(args.keep, 32);
 
@@ -154,6 +168,12 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
     vs_launches launches = vs_launches_begin(stream);
     if (!scan->own)
         sort(&launches, queries, 0, wide, at.sorted, at.spare);
+    for (int i = 0; i < args.tree_count && args.allowed; i++) {
+        const vs_tree_view *tree = &args.trees[i];
+        vs_launch_fill(&launches, tree->occupied, (size_t)mark_words(tree), 0);
+        vs_launch_threads(&launches, wide_rows ? VS_OCCUPY_WIDE : VS_OCCUPY, tree->count,
+                          &(vs_occupy_args){*tree, args.allowed});
+    }
     walk(&launches, &args, wide + wide_rows);
     return vs_launches_end(&launches, "searching a tree");
 }

@@ -29,6 +29,7 @@ typedef struct vs_sort_args {
 
 typedef struct vs_tree_view {
     void *points, *boxes;
+    uint8_t *occupied; /* In a filtered search: whether each node has an allowed point. */
     int32_t count;
     int32_t leaves; /* A power of two. */
 } vs_tree_view;
@@ -38,6 +39,11 @@ typedef struct vs_box_args {
     const int64_t *row_ids;
     int32_t level; /* The first node of the level to start from, and how many it has. */
 } vs_box_args;
+
+typedef struct vs_occupy_args {
+    vs_tree_view tree;
+    const uint32_t *allowed;
+} vs_occupy_args;
 
 typedef struct vs_walk_args {
     vs_tree_view trees[VS_MAX_SEGMENTS];

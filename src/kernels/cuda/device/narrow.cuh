@@ -17,11 +17,11 @@ INLINE double accumulation_error(int dim)
 }
 
 /* The share of the l2 bound that is due to one vector, row or query. */
-INLINE double l2_slack(double length, double error, int dim)
+INLINE double l2_slack(const vs_base &base, double length, double error)
 {
-    const double balance = 0x1p-12; /* Any value is valid; float16's usual error is tightest. */
+    double balance = base.screen.frame->balance;
     double reach = length + error;
-    return (balance + accumulation_error(dim) + 0x1p-19) * reach * reach / 2 +
+    return (balance + accumulation_error(base.dim) + 0x1p-19) * reach * reach / 2 +
            error * error / (2 * balance);
 }
 
@@ -151,16 +151,18 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_derive_args args)
     }
 
     int zeros = __syncthreads_count(me < count && lengths[me] == 0);
-    if (holds_rank(lengths, count, min((zeros + count) / 2, count - 1)))
-        frame->scale = lengths[me] > 0 ? ldexp(NARROW_LENGTH / 2, -ilogb(lengths[me])) : 1;
-    if (me < 32) {
-        double sum = 0;
-        for (int column = me; column < base.dim; column += 32)
-            sum += base.screen.centre[column] * base.screen.centre[column];
-        sum = lanes_sum(sum, 32);
-        if (me == 0)
-            frame->centre_norm = sqrt(sum);
-    }
+    if (!holds_rank(lengths, count, min((zeros + count) / 2, count - 1)))
+        return;
+    double length = lengths[me], squares = 0;
+#pragma unroll 8
+    for (int column = 0; column < base.dim; column++)
+        squares += base.screen.centre[column] * base.screen.centre[column];
+    frame->scale = length > 0 ? ldexp(NARROW_LENGTH / 2, -ilogb(length)) : 1;
+    frame->centre_norm = sqrt(squares);
+    /* Stored codes are not centred, and their error is that of sums as long as they are. */
+    double reach = 1 + (base.centroids || length == 0 ? 0 : 2 * frame->centre_norm / length);
+    frame->balance =
+        fmin(fmax(base.screen.gain ? accumulation_error(base.dim) * reach : 0, 0x1p-12), 1.0);
 }
 
 /* A row's place in the sample, or -1. A hash picks one row of each run, so that no period in the
@@ -184,7 +186,7 @@ struct Bound {
     {
         bool l2 = base.metric == VOISIN_METRIC_L2;
         middle = l2 ? -size.length * size.length / 2 : 0;
-        slack = padded(l2 ? l2_slack(size.length, size.error, base.dim)
+        slack = padded(l2 ? l2_slack(base, size.length, size.error)
                           : product_slack(size.length, size.error, base.dim, centre_length));
     }
 

@@ -38,7 +38,7 @@ INLINE double narrow_query(const vs_batch_args &args, int query, vs_query &facts
                 halves;
         });
     if (l2)
-        facts.margin = __double2float_ru(2 * padded(l2_slack(size.length, size.error, base.dim)));
+        facts.margin = __double2float_ru(2 * padded(l2_slack(base, size.length, size.error)));
     return size.length;
 }
 

@@ -176,6 +176,19 @@ template <class Real> INLINE void fit_boxes(const vs_box_args &args)
     }
 }
 
+/* A thread to a point. Marks start at zero, and whoever set one goes on to those above it. */
+template <class Real> INLINE void occupy(const vs_occupy_args &args)
+{
+    int64_t place = thread_number();
+    const Point<Real> *points = (const Point<Real> *)args.tree.points;
+    if (place >= args.tree.count || !in_set(args.allowed, points[place].row))
+        return;
+    volatile uint8_t *occupied = args.tree.occupied;
+    for (unsigned node = args.tree.leaves + place / VS_LEAF_POINTS; node && !occupied[node];
+         node /= 2)
+        occupied[node] = 1;
+}
+
 #define TREE_KERNELS(name, Args)                                                                   \
     KERNEL __launch_bounds__(VS_THREADS) vs_##name(const Args args)                                \
     {                                                                                              \
@@ -189,3 +202,4 @@ template <class Real> INLINE void fit_boxes(const vs_box_args &args)
 TREE_KERNELS(sort_tiles, vs_sort_args)
 TREE_KERNELS(merge_runs, vs_sort_args)
 TREE_KERNELS(fit_boxes, vs_box_args)
+TREE_KERNELS(occupy, vs_occupy_args)

@@ -145,7 +145,7 @@ template <class Stored, class Real> struct Walker {
                 } else {
                     return;
                 }
-                open = may_hold_better(box, rough);
+                open = (!tree.occupied || tree.occupied[node]) && may_hold_better(box, rough);
             }
             int first = (node - bottom) * POINTS;
             visit((const Point<Stored> *)tree.points + first, min(tree.count - first, POINTS));
