@@ -163,6 +163,7 @@ voisin_status vs_clustering_refine(vs_clustering *run, int64_t rounds, double *h
     vs_average average = averaging(run);
     for (int64_t round = 0; round < rounds; round++) {
         bool moved = false;
+        run->labeller.meter = vs_meter_part(meter, round, 1, rounds);
         VS_TRY(label_and_group(run, true, history != NULL));
         VS_TRY(vs_kernels_of(run->stream->device)->average(run->stream, &average, run->scratch));
         VS_TRY(fill_empty_clusters(run, history ? history + round : NULL, &moved));

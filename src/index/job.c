@@ -8,6 +8,9 @@
 /* A tree takes about as long to find one neighbour as a scan takes for this many multiplications.
  */
 #define TREE_WORK 4000
+/* Refining the candidates for one result of a scan takes about as long as screening this many rows,
+ * and sorting it as long as a tree does. */
+#define ROWS_PER_RESULT 128
 
 voisin_status vs_metric_check(voisin_metric metric)
 {
@@ -156,7 +159,8 @@ double vs_job_work(const vs_job *job, const vs_rows *rows, const voisin_device *
         double lists = (double)rows->centroids->stored.rows;
         count = lists + count * (double)job->nprobe / lists;
     }
-    return count * (double)rows->stored.cols;
+    double results = VS_MIN((double)job->k, count), dim = (double)rows->stored.cols;
+    return count * dim + results * (TREE_WORK + ROWS_PER_RESULT * dim);
 }
 
 /* The fewest batches that fit `limit`, of about equal size. What one query needs may be mostly

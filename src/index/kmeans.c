@@ -54,6 +54,7 @@ static voisin_status cluster(vs_clustering *run, const voisin_kmeans_params *par
     VS_TRY(vs_clustering_open(run, given->points, vs_real_type(&params->points), params->k));
     VS_TRY(vs_clustering_start(run, given->start, params->seed));
     VS_TRY(vs_clustering_refine(run, rounds, params->out_history, &refining));
+    run->labeller.meter = vs_meter_part(&meter, rounds, 1, rounds + 1);
     VS_TRY(vs_clustering_finish(run, params->out_objective));
     vs_labeller_clear(&run->labeller, run->stream);
     VS_TRY(vs_rows_deliver(run->stream, (vs_move){.from = run->means}, given->centroids));

@@ -16,7 +16,11 @@ static voisin_status find_scratch(vs_labeller *labeller, voisin_stream *stream,
                                   const vs_assign *assign, int64_t *batch)
 {
     const voisin_device *device = stream->device;
-    for (*batch = VS_MIN(assign->points.rows, VS_MAX_BATCH);; *batch = vs_div_up(*batch, 2)) {
+    int64_t most = VS_MIN(assign->points.rows, VS_MAX_BATCH);
+    double work = (double)assign->centroids->stored.rows * (double)assign->points.cols;
+    if (labeller->meter.progress.report)
+        most = VS_MIN(most, (int64_t)(vs_kernels_of(device)->work_per_report / work) + 1);
+    for (*batch = most;; *batch = vs_div_up(*batch, 2)) {
         vs_assign part = slice(*assign, 0, *batch);
         size_t bytes = vs_kernels_of(device)->assign_bytes(device, &part);
         if (labeller->scratch && voisin_buffer_size(labeller->scratch) >= bytes)
@@ -38,10 +42,13 @@ voisin_status vs_labeller_run(vs_labeller *labeller, voisin_stream *stream, vs_a
     assign.again &= labeller->primed && batch == total;
     labeller->primed = batch == total;
     for (int64_t first = 0; first < total; first += batch) {
+        if (first)
+            VS_TRY(vs_meter_report(&labeller->meter, stream, first, total));
         vs_assign part = slice(assign, first, VS_MIN(batch, total - first));
         VS_TRY(
             vs_kernels_of(stream->device)->assign(stream, &part, vs_range_all(labeller->scratch)));
     }
+    labeller->meter.from = labeller->meter.to;
     return VOISIN_OK;
 }
 

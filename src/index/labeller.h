@@ -2,11 +2,13 @@
 #ifndef VS_INDEX_LABELLER_H
 #define VS_INDEX_LABELLER_H
 
+#include "index/meter.h"
 #include "kernels/kernels.h"
 
 typedef struct vs_labeller {
     size_t limit; /* On the scratch. It falls when the device has less. */
     voisin_buffer *scratch;
+    vs_meter meter; /* Of the next call. A call after that reports no more progress, but can stop. */
     bool primed; /* The last call took all its points in one batch. */
 } vs_labeller;
 

@@ -21,7 +21,7 @@ static inline vs_meter vs_meter_of(voisin_progress progress, const char *what)
 static inline double vs_meter_at(const vs_meter *meter, int64_t done, int64_t total)
 {
     double part = (double)done / (double)total;
-    return meter->from * (1 - part) + meter->to * part;
+    return done == total ? meter->to : meter->from + (meter->to - meter->from) * part;
 }
 
 /* The meter of steps [first, first + count) of `total`. */
