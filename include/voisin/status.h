@@ -17,7 +17,7 @@ typedef enum voisin_status {
 } voisin_status;
 
 /* What failed in this thread's latest failed call; never NULL. The text is valid until the thread's
- * next call into the library. */
+ * next call into the library, other than a release. */
 VOISIN_API const char *voisin_last_error(void);
 
 /* 0 for VOISIN_OK, else a negative errno value: -EINVAL, -ENOMEM, -ENODEV, -ENOTSUP, -EIO (device

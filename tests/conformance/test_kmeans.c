@@ -227,6 +227,29 @@ static void kmeans_refuses_unsound_input_and_can_be_cancelled(void **state)
     assert_fails(VOISIN_ERROR_INVALID, "row 2 holds NaN", voisin_kmeans(device, &params));
 }
 
+/* Skipped on a GPU, which does this much between two reports. */
+static void a_long_round_or_a_large_k_can_be_cancelled_midway(void **state)
+{
+    (void)state;
+    if (voisin_device_describe(device)->kind != VOISIN_DEVICE_CPU)
+        skip();
+    watcher seen = {.stop_at = 1};
+    voisin_kmeans_params kmeans = {.points = as_f32(table_normal(200000, 1, 0, 1)),
+                                   .k = 190000,
+                                   .rounds = 1,
+                                   .progress = {watch, &seen}};
+    assert_fails(VOISIN_ERROR_CANCELLED, "cancelled", voisin_kmeans(device, &kmeans));
+    assert_true(seen.last > 0 && seen.last < 0.5);
+
+    seen = (watcher){.stop_at = 1};
+    voisin_knn_params knn = {.base = as_f32(table_normal(1000, 200, 0, 1)),
+                             .k = 1000,
+                             .out_ids = ids_of(results_create(1000, 1000)),
+                             .progress = {watch, &seen}};
+    assert_fails(VOISIN_ERROR_CANCELLED, "cancelled", voisin_knn(device, &knn));
+    assert_true(seen.last > 0 && seen.last < 1);
+}
+
 int run_kmeans_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -236,6 +259,7 @@ int run_kmeans_tests(void)
         TEST(kmeans_leaves_a_cluster_empty_only_for_want_of_points),
         TEST(kmeans_keeps_float64_survey_coordinates),
         TEST(kmeans_refuses_unsound_input_and_can_be_cancelled),
+        TEST(a_long_round_or_a_large_k_can_be_cancelled_midway),
     };
     return cmocka_run_group_tests_name("kmeans", tests, NULL, NULL);
 }
