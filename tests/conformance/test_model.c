@@ -160,7 +160,7 @@ static void random_sequences_match_the_reference(void **state)
     (void)state;
     voisin_device *cpu;
     assert_ok(voisin_device_open("cpu", &(voisin_device_params){.threads = 1}, &cpu));
-    run_sequences((voisin_device *[]){device, device, device, cpu}, 4, 0, (int)sized(56, 14));
+    run_sequences((voisin_device *[]){device, device, device, cpu}, 4, 0, 56);
     assert_int_equal(voisin_device_memory_used(cpu), 0);
     voisin_device_release(cpu);
 }

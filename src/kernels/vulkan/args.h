@@ -70,7 +70,7 @@ struct vs_round {
     vs_u32 metric, rows, queries;
     vs_u32 marks_at; /* Like every place in a record, in quads. */
     vs_u32 first_tile, tile_step, tile_total;
-    vs_u32 unused;
+    vs_u32 padding;
 };
 
 #ifndef VULKAN

@@ -46,7 +46,7 @@ static plan make_plan(const vs_scan *scan)
         batch.marks_at = batch.list_at + 2 * batch.list_room;
     }
     if (scan->k > INT32_MAX || batch.marks_at + tiles > INT32_MAX / 4)
-        return (plan){.bytes = SIZE_MAX};
+        return (plan){.block = 1, .bytes = SIZE_MAX};
 
     int64_t most = VS_MIN(MOST_BLOCK_QUADS / batch.marks_at, MOST_BLOCK_PROBES / VS_MAX(probes, 1));
     batch.block = VS_MAX(VS_MIN(VS_MIN(most, MOST_BLOCK_QUERIES), scan->queries.rows), 1);
@@ -93,8 +93,7 @@ static void choose_marker(block *at, const vs_scan *scan, int64_t count)
         centroids ? vs_div_up(count * scan->probes.cols, centroids->stored.rows) : count;
     bool aligned = stored->type == VOISIN_TYPE_F32 && stored->cols % 4 == 0 &&
                    (vs_start_of(stored) | stored->stride) % VS_QUAD_BYTES == 0;
-    /* Twice the queries take 128 sums a thread. The GPUs that tell their units have the registers.
-     */
+    /* Twice the queries take 128 sums a thread. GPUs that tell their units have the registers. */
     const voisin_device_info *info = &at->work->series.stream->device->info;
     bool doubled = aligned && share >= DOUBLING_QUERIES && info->units && !info->software;
     int64_t each = MARK_QUERIES << doubled;
@@ -106,8 +105,7 @@ static void choose_marker(block *at, const vs_scan *scan, int64_t count)
     at->marker_groups = VS_MIN(VS_MAX(vs_div_up(2 * share, each), fewest), needed);
 }
 
-/* Sizes the rounds by what one tile may cost the collector, in work and in a thread's iterations.
- */
+/* Sizes the rounds by what one tile may cost the collector, in work and in iterations. */
 static void choose_collector(block *at, const vs_scan *scan, int64_t count)
 {
     const vs_budget *budget = &at->work->budget;
