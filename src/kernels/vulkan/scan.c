@@ -15,6 +15,8 @@
 /* The longest lists that one thread and one group keep. */
 #define THREAD_KEEP 256
 #define GROUP_KEEP 8192
+/* Threads beat groups when there is a crowd of queries for each this many results. */
+#define CROWD_KEEP 32
 
 /* A round has this many times the tiles before it, so it marks about as many times k rows. */
 #define GROWTH 4
@@ -113,10 +115,11 @@ static void choose_collector(block *at, const vs_scan *scan, int64_t count)
     int64_t dim = scan->rows->stored.cols, keep = at->plan->keep;
     int64_t key_steps = vs_div_up(dim, 4) + 6, list_steps = vs_div_up(keep, VS_GROUP_THREADS);
     int64_t by_thread = VS_TILE_ROWS * (key_steps + search_steps), steps = 1;
+    bool crowded = count >= budget->crowd * vs_div_up(keep, CROWD_KEEP);
     if (keep > GROUP_KEEP) {
         at->collector = VS_SHADER_COLLECT_ALL;
         list_steps = 0;
-    } else if (keep <= THREAD_KEEP && count >= budget->crowd && by_thread <= budget->iterations) {
+    } else if (keep <= THREAD_KEEP && crowded && by_thread <= budget->iterations) {
         at->collector = VS_SHADER_COLLECT_BY_THREAD;
         steps = by_thread;
     } else {
