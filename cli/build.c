@@ -29,13 +29,18 @@ static cli_status carry_out(cli_job *job, const cli_options *options)
     if (job->metric != options->metric)
         CLI_TRY(check_output(options, job->metric));
 
-    /* Changing only the format needs no other device than the one that loaded it. */
+    /* Changing only the format needs no other device than the one that loaded it, but a
+     * wrong name is still to be refused. */
     if (!job->as_saved)
         CLI_TRY(cli_job_make_index(job, 0, 0));
+    else if (options->text[CLI_DEVICE])
+        CLI_TRY(cli_job_open_device(job, 0));
     voisin_index *index = job->as_saved ? job->base->index : job->index;
     if (options->nprobe)
         CLI_TRY(cli_check(voisin_index_set_nprobe(index, options->nprobe)));
-    return cli_index_output_write(options, index);
+    voisin_id_map had = job->base->origin.id_map;
+    return cli_index_output_write(options, index,
+                                  had == VOISIN_ID_MAP_NONE ? VOISIN_ID_MAP_AUTO : had);
 }
 
 static cli_status run(const cli_options *options)

@@ -19,7 +19,8 @@ static cli_status settle_kind(cli_job *job)
     job->spec = kind ? kind->spec : "Flat";
     job->lists = kind ? kind->lists : 0;
     job->metric = saved && !options->text[CLI_METRIC] ? saved->metric : options->metric;
-    job->as_saved = saved && strcmp(job->spec, saved->spec) == 0 && job->metric == saved->metric;
+    job->as_saved = saved && strcmp(job->spec, saved->spec) == 0 && job->metric == saved->metric &&
+                    !(job->lists && options->text[CLI_SEED]);
     if (!job->lists && (options->text[CLI_NPROBE] || options->text[CLI_NPROBES]))
         return cli_misuse(
             "--nprobe is for an index with lists, such as IVF1024,Flat; this one is %s", job->spec);
@@ -73,6 +74,8 @@ static cli_status build_index(cli_job *job)
                                   .spec = job->spec,
                                   .metric = job->metric,
                                   .split = job->options->split};
+    if (job->lists == base->index_info.lists)
+        params.nprobe = base->index_info.nprobe;
     CLI_TRY(cli_check(voisin_index_create(job->device, &params, &job->index)));
     if (job->lists) {
         voisin_train_params training = {.rows = base->rows,
@@ -99,7 +102,7 @@ cli_status cli_job_make_index(cli_job *job, int64_t queries, int64_t k)
     if (!job->as_saved) {
         voisin_index_release(saved);
         status = build_index(job);
-    } else if (job->loaded_there || cli_device_is_cpu(job->device)) {
+    } else if (job->loaded_there || (cli_device_is_cpu(job->device) && !job->options->memory)) {
         job->index = saved;
     } else {
         voisin_copy_params params = {.split = job->options->split,

@@ -136,7 +136,8 @@ static bool print_bytes(void *user, const void *bytes, size_t size)
     return false;
 }
 
-static cli_status save(const cli_options *options, voisin_index *index, bool check_only)
+static cli_status save(const cli_options *options, voisin_index *index, voisin_id_map id_map,
+                       bool check_only)
 {
     voisin_output output = cli_output_to(options->text[CLI_INDEX_OUTPUT]);
     int code = 0;
@@ -145,6 +146,7 @@ static cli_status save(const cli_options *options, voisin_index *index, bool che
         voisin_index_save(index, &(voisin_save_params){
                                      .path = output.path,
                                      .writer = {output.stream ? print_bytes : NULL, &code},
+                                     .id_map = id_map,
                                      .check_only = check_only,
                                      .progress = guard_begin(&writing, false),
                                  });
@@ -162,12 +164,13 @@ cli_status cli_index_output_check(const cli_options *options, voisin_index *inde
         return cli_misuse(
             "%s would be taken for a file of vectors; end its name in .voisin or .faiss",
             output.path);
-    return save(options, index, true);
+    return save(options, index, VOISIN_ID_MAP_AUTO, true);
 }
 
-cli_status cli_index_output_write(const cli_options *options, voisin_index *index)
+cli_status cli_index_output_write(const cli_options *options, voisin_index *index,
+                                  voisin_id_map id_map)
 {
-    return save(options, index, false);
+    return save(options, index, id_map, false);
 }
 
 cli_status cli_fail_to_print(int code)

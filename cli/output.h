@@ -17,7 +17,8 @@ cli_status cli_outputs_write(const voisin_output *outputs, size_t count);
 
 /* The same two for an index. The check takes an empty one with the same metric. */
 cli_status cli_index_output_check(const cli_options *options, voisin_index *index);
-cli_status cli_index_output_write(const cli_options *options, voisin_index *index);
+cli_status cli_index_output_write(const cli_options *options, voisin_index *index,
+                                  voisin_id_map id_map);
 
 /* Says why standard output could not be written, for an errno value. */
 cli_status cli_fail_to_print(int code);

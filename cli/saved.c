@@ -16,8 +16,9 @@ typedef struct ranked {
 cli_status cli_saved_open(const cli_options *options, voisin_device *device, cli_input *input)
 {
     voisin_device *cpu = NULL;
+    /* An input on the host does not count against --memory. */
     if (!device)
-        CLI_TRY(cli_device_open_cpu(options, &cpu));
+        CLI_TRY(cli_device_open_cpu(&(cli_options){.threads = options->threads}, &cpu));
     voisin_load_params params = {.path = input->path,
                                  .split = options->split,
                                  .out_origin = &input->origin,

@@ -20,6 +20,7 @@ typedef struct parser {
     vs_source *source;
     vs_outline *outline;
     size_t width;    /* Of a row's value in the file. */
+    int64_t stated;  /* The rows that the header counts. */
     int64_t waiting; /* Rows in the batch. */
     void *sizes;     /* uint64: each list's rows or, if `sparse`, pairs of a list and its rows. */
     size_t filled;   /* The lists that `sizes` speaks of. */
@@ -222,9 +223,11 @@ static voisin_status read_sizes(parser *in)
             return vs_damaged("list %" PRIu64 " is out of place", list_number(in, i));
         total = vs_size_add(total, list_size(in, i));
     }
-    if (total != (size_t)in->outline->count)
+    /* FAISS counts a row with NaN, but puts it in no list. */
+    if (total > (size_t)in->stated)
         return vs_damaged("its lists hold %zu rows, and its header says %" PRId64, total,
-                          in->outline->count);
+                          in->stated);
+    in->outline->count = (int64_t)total;
     return VOISIN_OK;
 }
 
@@ -285,7 +288,14 @@ static voisin_status read_index(parser *in, const char *tag, bool mapped)
         .next_id = index.count,
     };
     in->width = sizeof(float);
+    in->stated = index.count;
     VS_TRY(ivf ? read_ivf(in, quantized, index.trained) : read_flat(in, quantized));
+    /* Rows in no list could also be a damaged size. Then the file does not end here. */
+    const vs_source *source = in->source;
+    if (in->outline->count < in->stated && !mapped && source->sized &&
+        source->offset < source->size)
+        return vs_damaged("its lists hold %" PRId64 " rows, and its header says %" PRId64,
+                          in->outline->count, in->stated);
     return flush_rows(in);
 }
 
@@ -297,7 +307,7 @@ static voisin_status read_id_map(parser *in)
     VS_TRY(read_header(in->source, &outer));
     VS_TRY(vs_source_bytes(in->source, tag, sizeof tag));
     VS_TRY(read_index(in, tag, true));
-    int64_t count = in->outline->count;
+    int64_t count = in->stated;
     if (outer.dim != in->outline->dim || outer.count != count)
         return vs_damaged("its IDMap is %" PRId64 " x %" PRId64 ", and the index in that %" PRId64
                           " x %" PRId64,
@@ -306,7 +316,7 @@ static voisin_status read_id_map(parser *in)
     VS_TRY(append_values(in->source, &in->map, 0, (size_t)count, sizeof(int64_t)));
 
     int64_t *ids = in->ids;
-    for (int64_t row = 0; ids && row < count; row++) {
+    for (int64_t row = 0; ids && row < in->outline->count; row++) {
         if (ids[row] < 0 || ids[row] >= count)
             return vs_damaged("a list has the id %" PRId64 ", which is not among the %" PRId64
                               " of its IDMap",

@@ -144,6 +144,23 @@ def test_a_saved_index_becomes_another_kind_with_its_ids_and_metric():
     assert_array_equal(index["rows"], ROWS[::-1])
 
 
+def test_no_option_is_ignored_for_a_saved_index():
+    save("a.npy", random_rows(300, 8))
+    build("a.npy", "--index", "IVF9,Flat", "--nprobe", 7, "-o", "a")
+    build("a.npy", "--index", "IVF9,Flat", "--nprobe", 7, "--seed", 9, "-o", "fresh")
+    build("a", "--seed", 9, "-o", "again")
+    assert Path("again").read_bytes() == Path("fresh").read_bytes() != Path("a").read_bytes()
+    assert "abacus" in voisin("build", "a", "-o", "b", "--device", "abacus", status=2).stderr
+
+
+def test_the_budget_is_for_the_index_that_is_searched_and_not_for_inputs():
+    build(save("a.npy", random_rows(20000, 64)), "--index", "Flat", "-o", "big")
+    options = ["-k", 1, "--memory", "4M", "--threads", 1, "-o", "ids.npy"]
+    voisin("search", save("few.npy", random_rows(3, 64)), "big", *options, "--device", "cpu")
+    assert np.load("ids.npy").shape == (20000, 1)
+    assert "budget" in voisin("search", "big", "few.npy", *options, status=1).stderr
+
+
 def test_an_index_goes_through_a_pipe():
     line = command("build", save("a.npy", ROWS), "--index", "Flat", "-o", "-")
     with subprocess.Popen(line, stdout=subprocess.PIPE) as writer:

@@ -58,7 +58,10 @@ def test_its_files_give_its_results(kind, wrapper, metric):
     fields = info(path)
     assert (fields["index"], fields["metric"]) == (kind, metric)
     assert fields["format"] == "faiss index" + (wrapper and f", in an {wrapper[:-1]}")
-    # The command writes an IDMap only where the ids need one, and then an IDMap2.
+    build(path, "-o", "ours.faiss")
+    assert info("ours.faiss")["format"] == fields["format"]
+    assert_same_results(path, faiss.read_index("ours.faiss"))
+    # Voisin's format keeps the ids, but not which class held them.
     if not wrapper or (wrapper == "IDMap2," and "IVF" not in kind):
         assert_same_bytes_come_back(path)
 
@@ -136,6 +139,25 @@ def test_repeated_and_removed_ids(kind):
     index.remove_ids(np.arange(0, 200, 3))
     assert_same_results(written(index), index)
     assert_same_bytes_come_back(written(index))
+
+
+@pytest.mark.parametrize("wrapper", ["", "IDMap,"])
+def test_a_row_that_it_counts_but_puts_in_no_list(wrapper):
+    index = faiss.index_factory(DIM, wrapper + "IVF8,Flat")
+    index.train(ROWS)
+    rows = ROWS.copy()
+    rows[5] = np.nan
+    index.add_with_ids(rows, IDS)
+    assert (index.ntotal, info(written(index))["rows"]) == (400, "399")
+    assert_same_results(written(index), index)
+
+
+def test_a_list_whose_size_shrank_is_damage():
+    index = filled(faiss.index_factory(DIM, "IVF8,Flat"))
+    content = bytearray(Path(written(index)).read_bytes())
+    content[content.index(b"full") + 12 + 7 * 8] -= 1
+    Path("a").write_bytes(content)
+    assert "damaged: its lists hold 399 rows" in voisin("info", "a", status=1).stderr
 
 
 def test_the_tag_for_any_metric_and_bytes_after_the_end():

@@ -149,7 +149,8 @@ static void every_truncation_is_refused_as_one(void **state)
     }
 }
 
-/* FAISS's format has no checksum, so there a change may load. It must then be an index. */
+/* FAISS's format has no checksum, so there a change may load. It must then be an index,
+ * though a list may have shrunk, which in a stream looks like rows that FAISS put in none. */
 static void every_changed_byte_is_refused_as_damage(void **state)
 {
     (void)state;
@@ -165,7 +166,8 @@ static void every_changed_byte_is_refused_as_damage(void **state)
                 assert_fails(VOISIN_ERROR_FORMAT, at < 4 ? "is not an index file" : "is damaged",
                              status);
             else if (status == VOISIN_OK)
-                assert_int_equal(voisin_index_count(loaded), kind->count);
+                assert_in_range(voisin_index_count(loaded), kind->spec[0] == 'I' ? 0 : kind->count,
+                                kind->count);
             else
                 assert_true(status == VOISIN_ERROR_FORMAT || status == VOISIN_ERROR_UNSUPPORTED);
             voisin_index_release(loaded);
