@@ -22,6 +22,7 @@ static int64_t entries_in(const char *path)
 
 static int64_t mapped_bytes(void)
 {
+    malloc_trim(0); /* Or the free top of the heap would count. */
     char pages[32] = "";
     FILE *file = fopen("/proc/self/statm", "r");
     if (!file || !fgets(pages, sizeof pages, file))
