@@ -54,6 +54,11 @@ def devices() -> list[DeviceInfo]:
     return [DeviceInfo(**fields) for fields in _native.device_list()]
 
 
+def warn_of_unused(gpu: DeviceInfo) -> None:
+    subject = "" if gpu.problem.startswith(gpu.name) else f"{gpu.name} ({gpu.model}): "
+    warnings.warn(f"not using {subject}{gpu.problem}", stacklevel=2)
+
+
 class _Opened:
     def __init__(self, name: str, budget: int) -> None:
         self.key = name, budget
@@ -62,8 +67,8 @@ class _Opened:
         self.events: list[_native.Event] = []
         _opened.add(self)
         _native.device_limit_threads(self.handle, _thread_limit)
-        for gpu in passed_over:
-            warnings.warn(f"passing over {gpu['problem']}", stacklevel=5)
+        for fields in passed_over:
+            warn_of_unused(DeviceInfo(**fields))
 
 
 _MOST_IDLE = 8

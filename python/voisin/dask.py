@@ -96,8 +96,9 @@ def _search(
 
 def _merge_nearest(parts: list[_Found], sign: int) -> _Found:
     distances, ids = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-    # Unsigned, the id of a missing result comes last among those at infinity.
-    best = np.lexsort((ids.view(np.uint64), sign * distances))[:, : parts[0][0].shape[1]]
+    # Parts come in the order of their ids, which a stable sort keeps in ties. NaN sorts last.
+    keys = np.where(ids < 0, np.float32("nan"), sign * distances)
+    best = np.argsort(keys, axis=1, kind="stable")[:, : parts[0][0].shape[1]]
     return np.take_along_axis(distances, best, 1), np.take_along_axis(ids, best, 1)
 
 
@@ -105,7 +106,7 @@ def _merge_within(parts: list[_Found], sign: int) -> _Found:
     offsets, distances, ids = zip(*parts, strict=True)
     queries = np.concatenate([np.repeat(np.arange(len(o) - 1), np.diff(o)) for o in offsets])
     all_distances, all_ids = np.concatenate(distances), np.concatenate(ids)
-    order = np.lexsort((all_ids, sign * all_distances, queries))
+    order = np.lexsort((sign * all_distances, queries))
     return np.sum(offsets, axis=0), all_distances[order], all_ids[order]
 
 

@@ -161,5 +161,5 @@ def test_with_no_gpu_the_error_gives_the_reason(monkeypatch):
 def test_all_gpus_passes_over_an_unusable_one_and_says_so(monkeypatch):
     device = next(device for device in voisin.devices() if device.name == DEVICE)
     monkeypatch.setattr(_resources, "gpus", lambda: [dataclasses.replace(device, **BROKEN), device])
-    with pytest.warns(UserWarning, match="too old"):
+    with pytest.warns(UserWarning, match=f"not using {DEVICE}.*too old"):
         assert faiss.index_cpu_to_all_gpus(faiss.IndexFlatL2(8)).getDevice() == 1

@@ -1,13 +1,12 @@
 """Copying indexes to and from GPUs."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from voisin._arguments import integer
-from voisin._devices import default_name
+from voisin._devices import default_name, warn_of_unused
 from voisin._errors import InvalidError
 from voisin._frameworks import Array
 from voisin.faiss import _resources
@@ -173,7 +172,7 @@ def index_cpu_to_gpus_list(
             gpu_name(wanted - 1)
         for gpu in present:
             if not gpu.usable:
-                warnings.warn(f"passing over {gpu.problem}", stacklevel=2)
+                warn_of_unused(gpu)
         usable = [number for number, gpu in enumerate(present) if gpu.usable]
         gpus = usable if ngpu == -1 else usable[:ngpu]
     numbers = list(gpus)
