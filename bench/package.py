@@ -1,7 +1,6 @@
-"""What the Python package adds to a search of PyTorch tensors on a GPU, what one shard costs, and what
-Dask adds to a search of many.
+"""What the Python package adds to a search of PyTorch tensors on a GPU, and what one shard costs.
 
-Run it where the package, PyTorch and Dask are installed.
+Run it where the package and PyTorch are installed.
 """
 
 import argparse
@@ -12,15 +11,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import torch
-from dask.distributed import Client, LocalCluster
 from timing import milliseconds, seconds_of
 from workloads import descriptors
 
 import voisin
-import voisin.dask
 import voisin.faiss as faiss
 
 PIECE = 250_000
@@ -81,28 +77,11 @@ def shard(count: int, lists: int, nprobe: int) -> None:
         )
 
 
-def cluster(shards: int = 100, workers: int = 4) -> None:
-    """The shards are small, so that nearly all the time is Dask's and the merging's."""
-    local = LocalCluster(
-        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    with local, Client(local):
-        rows = da.random.default_rng(0).random(
-            (shards * 20_000, 128), np.float32, chunks=(20_000, 128)
-        )
-        index = voisin.dask.build(rows, device="cuda:0")
-        for count in (1, 10_000):
-            search = functools.partial(index.search, descriptors(count, 1), 10)
-            print(f"{shards} shards, {count:,} queries: {milliseconds(search, 0):.0f} ms")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000, help="in the shard; 0 for none")
+    parser.add_argument("--rows", type=int, default=10_000_000, help="in the shard")
     parser.add_argument("--lists", type=int, default=4096)
     parser.add_argument("--nprobe", type=int, default=128)
     options = parser.parse_args()
     overhead()
-    if options.rows:
-        shard(options.rows, options.lists, options.nprobe)
-    cluster()
+    shard(options.rows, options.lists, options.nprobe)

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <time.h>
 
-/* Taking the GIL from a busy thread costs up to 5 ms, so signals are looked for no more often. */
+/* Taking the GIL from a busy thread costs up to 5 ms, so Ctrl-C is looked for no more often. */
 #define SIGNAL_SECONDS 0.05
 
 /* The innermost call whose callback the thread is in. */
@@ -55,7 +55,12 @@ static bool report(void *user, double done)
     if (call->watcher == Py_True && now() - call->looked < SIGNAL_SECONDS)
         return true;
     vs_call_resume(call);
-    if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && call->watcher != Py_True)
+    /* Other signals' handlers wait for the call to end, when they can use its index. */
+    if (!PyErr_Occurred() && PyOS_InterruptOccurred()) {
+        PyErr_SetInterrupt();
+        PyErr_CheckSignals();
+    }
+    if (!PyErr_Occurred() && call->watcher != Py_True)
         Py_XDECREF(PyObject_CallFunction(call->watcher, "d", done));
     call->looked = now();
     return vs_call_pause(call);

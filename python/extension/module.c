@@ -56,7 +56,8 @@ PyObject *vs_raise(voisin_status status)
         return NULL;
     PyObject *message = vs_text(voisin_last_error());
     PyObject *errors = message ? PyImport_ImportModule("voisin._errors") : NULL;
-    PyObject *class = errors ? PyObject_CallMethod(errors, "class_of", "i", (int)status) : NULL;
+    PyObject *class =
+        errors ? PyObject_CallMethod(errors, "class_of", "iO", (int)status, message) : NULL;
     if (class)
         PyErr_SetObject(class, message);
     Py_XDECREF(class);

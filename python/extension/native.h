@@ -48,10 +48,10 @@ PyObject *vs_index_handle(voisin_status status, voisin_index *index);
 
 /* A call into the library that runs without the GIL and may call back. */
 typedef struct vs_call {
-    PyObject *watcher; /* None, True to look for signals, or a function to report to as well. */
+    PyObject *watcher; /* None, True to look for Ctrl-C, or a function to report to as well. */
     const voisin_index *index; /* That the call locks, if any. */
     PyThreadState *thread;
-    double looked; /* When signals were last looked for, in seconds. */
+    double looked; /* When Ctrl-C was last looked for, in seconds. */
     struct vs_call *outer;
 } vs_call;
 

@@ -2,6 +2,9 @@
 
 A built-in class that has a constructor of its own comes first, or tblib could not unpickle it."""
 
+import errno
+import os
+
 
 class Error(RuntimeError):
     """Any failure that Voisin reports."""
@@ -30,23 +33,43 @@ class DeviceError(Error):
 class FileError(OSError, Error):
     """A file could not be opened, read or written."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.errno = _errno_in(message)
+
 
 class MissingFileError(FileError, FileNotFoundError):
-    """A file to be read does not exist."""
+    """A file or its folder does not exist."""
+
+
+class ForbiddenFileError(FileError, PermissionError):
+    """A file may not be read or written."""
 
 
 class FormatError(FileError, ValueError):
     """A file is damaged or not understood."""
 
 
-def class_of(status: int) -> type[Error]:
+def _errno_in(message: str) -> int | None:
+    """The library gives the system's reason only in words, at the end of its message."""
+    codes = (code for code in errno.errorcode if message.endswith(f": {os.strerror(code)}"))
+    return next(codes, None)
+
+
+def class_of(status: int, message: str) -> type[Error]:
     """The exception for a `voisin_status`."""
+    if status == 6:
+        by_errno: dict[int | None, type[Error]] = {
+            errno.ENOENT: MissingFileError,
+            errno.EACCES: ForbiddenFileError,
+            errno.EPERM: ForbiddenFileError,
+        }
+        return by_errno.get(_errno_in(message), FileError)
     return {
         1: InvalidError,
         2: OutOfMemoryError,
         3: DeviceError,
         4: UnsupportedError,
         5: DeviceError,
-        6: FileError,
         7: FormatError,
     }.get(status, Error)

@@ -1,17 +1,16 @@
 """Paths and open files as the library takes them, and files of vectors."""
 
-import contextlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voisin import _native
-from voisin._errors import FileError, InvalidTypeError, MissingFileError
+from voisin._errors import FileError, InvalidTypeError
 from voisin._frameworks import TYPES, borrow
 from voisin._progress import Progress, Watch
 
@@ -47,18 +46,9 @@ def sink(file: Any) -> tuple[bytes, Callable[[bytes], object] | None]:
     return _name(file), write
 
 
-@contextlib.contextmanager
-def source(file: Any) -> Iterator[tuple[bytes, Callable[[int], bytes] | None]]:
+def source(file: Any) -> tuple[bytes, Callable[[int], bytes] | None]:
     """A path, or a name and the function that reads."""
-    if not _is_path(file, "read"):
-        yield _name(file), file.read
-        return
-    try:
-        yield os.fsencode(file), None
-    except FileError as error:
-        if os.path.exists(file):
-            raise
-        raise MissingFileError(*error.args) from None
+    return (os.fsencode(file), None) if _is_path(file, "read") else (_name(file), file.read)
 
 
 def read_vectors(
@@ -72,7 +62,8 @@ def read_vectors(
     Args:
         columns: Those to take from delimited text, counted from 1: "1-128" or "1-3,7".
     """
-    with source(os.fspath(path)) as (name, _), Watch(progress, "reading") as watcher:
+    name = os.fsencode(path)
+    with Watch(progress, "reading") as watcher:
         owner, (code, rows, cols, stride, address), notes = _native.file_open(
             name, columns, watcher
         )

@@ -151,6 +151,8 @@ class Index:
 
     @nprobe.setter
     def nprobe(self, nprobe: int) -> None:
+        if not self.lists:
+            raise InvalidError(f"a {self.spec} index has no nprobe: it searches every row")
         _native.index_set_nprobe(self._placed.handle, _arguments.integer("nprobe", nprobe))
 
     @property
@@ -404,7 +406,8 @@ class Index:
         progress: Progress = False,
     ) -> int:
         """Becomes a saved index, and returns the `voisin_id_map` of its file."""
-        with _files.source(file) as (name, read), Watch(progress, "loading") as watcher:
+        name, read = _files.source(file)
+        with Watch(progress, "loading") as watcher:
             handle, id_map = _native.index_load(device.handle, name, read, *layout, watcher)
         self._adopt(handle, device, layout)
         return id_map

@@ -46,7 +46,8 @@ def knn(
     if place < 0 and queries is not None:
         place = place_of(queries)
     call = Call(open_device(device, _arguments.size("memory", memory), place))
-    asked = None if queries is None else call.rows(queries, "queries")
+    dim = base.shape[1] if getattr(base, "ndim", None) == 2 else 0
+    asked = None if queries is None else call.rows(queries, "queries", dim)
     rows = call.rows(base, "base", asked[2] if asked else 0)
     count = (asked or rows)[1]
     distances, to_distances = call.output((count, k), FLOAT32)

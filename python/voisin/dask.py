@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import json
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -55,7 +56,14 @@ def _draw(rows: Array, count: int, seed: tuple[int, int]) -> _Host:
     return on_host(rows[np.sort(chosen)], "data")
 
 
-def _train(samples: list[_Host], settings: dict[str, Any], seed: int) -> _Host:
+def _require_alike(what: str, values: Sequence[object], names: Sequence[str]) -> None:
+    for name, value in zip(names, values, strict=True):
+        if value != values[0]:
+            raise InvalidError(f"{name} has the {what} {value}, but {names[0]} has {values[0]}")
+
+
+def _train(samples: list[_Host], names: list[str], settings: dict[str, Any], seed: int) -> _Host:
+    _require_alike("dimension", [sample.shape[1] for sample in samples], names)
     rows = np.concatenate(samples)
     index = voisin.Index(rows.shape[1], **settings)
     index.train(rows, seed=seed)
@@ -75,8 +83,13 @@ def _build(
     return index
 
 
-def _describe(shard: voisin.Index) -> tuple[int, tuple[int, str, Metric, int]]:
-    return len(shard), (shard.dim, shard.spec, shard.metric, shard.nprobe)
+def _describe(shard: voisin.Index) -> tuple[int, tuple[int, str, Metric], int]:
+    return len(shard), (shard.dim, shard.spec, shard.metric), shard.nprobe
+
+
+def _mark(shard: voisin.Index) -> list[int]:
+    """Tells a shard from the others: its count, and a checksum of its first rows."""
+    return [len(shard), zlib.crc32(shard.rows(0, min(len(shard), 16)).tobytes())]
 
 
 def _search(
@@ -200,9 +213,10 @@ class Index:
         os.makedirs(folder, exist_ok=True)
         paths = [_shard_path(folder, number) for number in range(len(self.shards))]
         _compute([_task(voisin.Index.save, *pair) for pair in zip(self.shards, paths, strict=True)])
+        marks = _compute([_task(_mark, shard) for shard in self.shards])
         # Last and at once, so that a folder with a manifest is complete.
         with open(manifest + ".part", "w", encoding="ascii") as file:
-            json.dump({"version": _VERSION, "counts": self.counts, "nprobe": self.nprobe}, file)
+            json.dump({"version": _VERSION, "shards": marks, "nprobe": self.nprobe}, file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(manifest + ".part", manifest)
@@ -210,18 +224,18 @@ class Index:
 
 def _gather(shards: list[Delayed], names: list[str]) -> Index:
     shards = list(persist(*shards))
-    counts, kinds = zip(*_compute([_task(_describe, shard) for shard in shards]), strict=True)
-    for name, kind in zip(names, kinds, strict=True):
-        if kind[:3] != kinds[0][:3]:
-            raise InvalidError(
-                f"{name}: its dimension, kind and metric are {kind[:3]}, but those of {names[0]} "
-                f"are {kinds[0][:3]}"
-            )
-    return Index(shards, list(counts), *kinds[0])
+    counts, kinds, nprobes = zip(
+        *_compute([_task(_describe, shard) for shard in shards]), strict=True
+    )
+    _require_alike("dimension, kind and metric", kinds, names)
+    dim, spec, metric = kinds[0]
+    return Index(shards, list(counts), dim, spec, metric, nprobes[0])
 
 
 def _partitions(data: Any, columns: str | None) -> tuple[list[Delayed], list[str]]:
     if is_dask_collection(data):
+        if columns is not None:
+            raise InvalidError("columns is for text files: slice the array instead")
         if getattr(data, "ndim", None) != 2 or not hasattr(data, "rechunk"):
             raise InvalidError("data: a Dask collection must be an array of (rows, dimensions)")
         blocks = (data if data.numblocks[1] == 1 else data.rechunk({1: -1})).to_delayed().ravel()
@@ -234,7 +248,12 @@ def _partitions(data: Any, columns: str | None) -> tuple[list[Delayed], list[str
 
 
 def _find_centroids(
-    data: Any, parts: list[Delayed], lists: int, settings: dict[str, Any], seed: int
+    data: Any,
+    parts: list[Delayed],
+    names: list[str],
+    lists: int,
+    settings: dict[str, Any],
+    seed: int,
 ) -> _Host:
     known = is_dask_collection(data) and not np.isnan(data.shape[0])
     counts = np.array(data.chunks[0] if known else _compute([_task(len, part) for part in parts]))
@@ -245,7 +264,7 @@ def _find_centroids(
         _task(_draw, part, int(count), (seed, number))
         for number, (part, count) in enumerate(zip(parts, np.diff(ends, prepend=0), strict=True))
     ]
-    return np.asarray(_compute([_task(_train, samples, settings, seed)])[0])
+    return np.asarray(_compute([_task(_train, samples, names, settings, seed)])[0])
 
 
 def build(
@@ -272,7 +291,7 @@ def build(
     settings = {"spec": spec, "metric": metric, "device": name_of(device), "scratch": scratch}
     parts, names = _partitions(data, columns)
     if centroids is None and lists:
-        centroids = _find_centroids(data, parts, lists, settings, _arguments.seed(seed))
+        centroids = _find_centroids(data, parts, names, lists, settings, _arguments.seed(seed))
     # A value in the graph, not a task: on another device, training again could give other bits.
     shared = None if centroids is None else _constant(on_host(centroids, "centroids"))
     pairs = zip(parts, names, strict=True)
@@ -288,19 +307,20 @@ def load(
     try:
         with open(path, encoding="ascii") as file:
             manifest = json.load(file)
-        if manifest["version"] != _VERSION or not manifest["counts"]:
+        if manifest["version"] != _VERSION or not manifest["shards"]:
             raise ValueError(f"it is not of version {_VERSION}, or lists no shard")
-        counts = [_arguments.integer("a count", count, 0) for count in manifest["counts"]]
+        marks = list(manifest["shards"])
         nprobe = _arguments.integer("nprobe", manifest["nprobe"], 0)
     except FileNotFoundError:
         raise MissingFileError(f"{path} is missing: no save to that folder has ended") from None
     except (ValueError, KeyError, TypeError) as error:
         raise FormatError(f"{path}: not the manifest of an index: {error}") from None
-    names = [_shard_path(folder, number) for number in range(len(counts))]
+    names = [_shard_path(folder, number) for number in range(len(marks))]
     shards = [_task(voisin.load, name, name_of(device), scratch=scratch) for name in names]
     index = _gather(shards, names)
-    for name, found, listed in zip(names, index.counts, counts, strict=True):
-        if found != listed:
-            raise FormatError(f"{name} holds {found} rows, but {_MANIFEST} says {listed}")
+    found = _compute([_task(_mark, shard) for shard in index.shards])
+    for name, mark, listed in zip(names, found, marks, strict=True):
+        if mark != listed:
+            raise FormatError(f"{name} is not the shard that {_MANIFEST} lists there")
     index.nprobe = nprobe
     return index

@@ -116,6 +116,26 @@ def training_by_hand(faiss):
         yield state(index), index.search(QUERIES, 4), index.invlists.imbalance_factor()
 
 
+def training_again(faiss):
+    for quantizer_first in (False, True):
+        index = ivf(faiss)
+        index.add(BASE)
+        for part in (index.quantizer, index) if quantizer_first else (index, index.quantizer):
+            part.reset()
+        index.is_trained = False
+        yield state(index)
+        index.train(BASE + 100)
+        index.add(BASE + 100)
+        yield state(index), bool(index.quantizer.reconstruct_n(0, 5).min() > 90)
+
+
+def casting(faiss):
+    index = faiss.index_factory(8, "IDMap2,Flat")
+    index.add_with_ids(BASE.astype(object), IDS.astype(str))
+    yield index.remove_ids(IDS[:5].astype(float)), index.remove_ids(IDS[5:9].astype(object))
+    yield index.reconstruct_batch(IDS[20:23].astype(float)), index.search(QUERIES, 3)
+
+
 def training_settings(faiss):
     for metric, routing in [(0, 0), (0, 1), (1, 1)]:
         quantizer = faiss.IndexFlat(8, routing)
@@ -148,6 +168,12 @@ def reconstructing(faiss):
         yield index.reconstruct_batch([9, 2]), index.reconstruct(3, np.empty(8, np.float32))
     yield mapped.reconstruct(107), mapped.reconstruct_batch(IDS[5:8])
     mapped.remove_ids(IDS[:50])
+    for _ in range(2):
+        yield (
+            [mapped.reconstruct(int(id)) for id in IDS[:60:-9]],
+            failure(lambda: mapped.reconstruct(100)),
+        )
+        mapped.remove_ids(IDS[55:57])
     yield faiss.vector_to_array(mapped.id_map), mapped.id_map.size(), mapped.id_map.at(3)
     yield mapped.index.ntotal, mapped.index.reconstruct(3), mapped.index.search(QUERIES, 3)
 
@@ -320,7 +346,9 @@ PROGRAMS = [
     missing_results,
     training,
     training_by_hand,
+    training_again,
     training_settings,
+    casting,
     removing,
     reconstructing,
     selecting,

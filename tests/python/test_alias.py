@@ -6,6 +6,7 @@ import textwrap
 from .reference import framework, run_python, run_script
 
 PROGRAM = """
+import atexit, pickle
 import importlib.util, multiprocessing, subprocess, sys
 assert importlib.util.find_spec("faiss") and importlib.util.find_spec("faiss.contrib.torch_utils")
 assert not importlib.util.find_spec("faiss.contrib.ondisk")
@@ -26,6 +27,7 @@ if __name__ == "__main__":
             assert pool.apply(count, [index]) == ("voisin.faiss", 1)
     child = [sys.executable, "-c", "import faiss; assert faiss.__name__ == 'voisin.faiss'"]
     subprocess.run(child, check=True)
+    atexit.register(pickle.dumps, count)
     print(sys.argv[1:])
 """
 

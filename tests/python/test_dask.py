@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import shutil
 import signal
 
 import numpy as np
@@ -97,8 +98,11 @@ def test_an_index_is_saved_and_loaded():
     assert_same(loaded.search(QUERIES, 5), single(index).search(QUERIES, 5, nprobe=4))
     with pytest.raises(OSError, match="holds an index already"):
         loaded.save("saved")
-    pathlib.Path("saved/shard-00003.voisin").unlink()
+    os.replace("saved/shard-00003.voisin", "saved/shard-00002.voisin")
     with pytest.raises(FileNotFoundError, match="shard-00003"):
+        spread.load("saved", DEVICE)
+    shutil.copy("saved/shard-00002.voisin", "saved/shard-00003.voisin")
+    with pytest.raises(voisin.FormatError, match="shard-00002"):
         spread.load("saved", DEVICE)
     pathlib.Path("saved/index.json").write_text("[]")
     with pytest.raises(voisin.FormatError, match=r"index\.json"):
@@ -109,8 +113,9 @@ def test_an_index_is_saved_and_loaded():
 def test_a_bad_partition_is_named():
     paths = write_files()
     np.save(paths[4], rows(5, 7))
-    with pytest.raises(ValueError, match=r"part-4\.npy.*\(7,"):
-        spread.build(paths, device=DEVICE)
+    for spec in ("Flat", "IVF2,Flat"):
+        with pytest.raises(ValueError, match=r"part-4\.npy has the dimension\D*7"):
+            spread.build(paths, spec, device=DEVICE)
     np.save(paths[4], np.full((5, 8), np.nan))
     with pytest.raises(ValueError, match=r"part-4\.npy.*row 0"):
         spread.build(paths, device=DEVICE)

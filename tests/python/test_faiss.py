@@ -173,7 +173,7 @@ def test_torch_utils_makes_every_result_a_tensor():
         index.train(x)
         index.add_with_ids(x, torch.arange(50))
         ids = torch.empty(50, 1, dtype=torch.int64)
-        assert index.search(x, 1, I=ids)[1] is ids and ids[:, 0].equal(torch.arange(50))
+        assert index.search(x, 1, None, ids)[1] is ids and ids[:, 0].equal(torch.arange(50))
         assert index.reconstruct(3).equal(x[3]) and index.reconstruct_n(0, 50).equal(x)
         assert index.search_and_reconstruct(x, 1)[2][:, 0].equal(x)
         assert all(isinstance(part, torch.Tensor) for part in index.range_search(x, 0.1))

@@ -91,6 +91,8 @@ def test_flat_constructors_and_float16():
         faiss.index_cpu_to_gpu(RESOURCES, 0, on_cpu, options(useFloat16=True)),
     ):
         assert_same(index.search(QUERIES, 4), nearest(rounded, QUERIES, 4, "ip"))
+    with pytest.raises(TypeError, match="another metric"):
+        faiss.GpuIndexFlatL2(RESOURCES, on_cpu)
     for index in (faiss.GpuIndexFlatL2(RESOURCES, 8), faiss.GpuIndexFlat(RESOURCES, 8, 1)):
         index.add(BASE)
         assert_same(index.search(QUERIES, 4), nearest(BASE, QUERIES, 4))
@@ -124,6 +126,8 @@ def test_knn_and_kmeans_on_gpus():
     found = faiss.knn_gpu(RESOURCES, QUERIES, np.asfortranarray(BASE), 4, I=ids, metric=0)
     assert found[1] is ids
     assert_same(found, nearest(BASE, QUERIES, 4, "ip"))
+    tiled = faiss.knn_gpu(RESOURCES, QUERIES, BASE, 4, vectorsMemoryLimit=BASE.nbytes // 2)
+    assert_same(tiled, nearest(BASE, QUERIES, 4))
     runs = [faiss.Kmeans(8, 5, niter=3, gpu=gpu) for gpu in (False, True)]
     for run in runs:
         run.train(BASE, init_centroids=CENTROIDS)

@@ -1,6 +1,7 @@
 """The search interface against the brute force."""
 
 import copy
+import errno
 import io
 import pathlib
 import pickle
@@ -38,6 +39,7 @@ def test_missing_results_and_no_queries():
     distances, ids = voisin.knn(BASE[:2], QUERIES, 3, "ip")
     assert (ids[:, 2] == -1).all()
     assert (distances[:, 2] == -np.inf).all()
+    assert voisin.knn(BASE, [], 4)[1].shape == (0, 4)
     assert filled().search([], 4)[1].shape == (0, 4)
     assert filled().search(QUERIES, 2, allow=[])[1].tolist() == [[-1, -1]] * 7
     assert [len(x) for x in filled().search_radius(QUERIES, 0.0)] == [8, 0, 0]
@@ -208,9 +210,10 @@ def damaged():
         (lambda: filled().search(QUERIES, 0), ValueError, "k is 0"),
         (lambda: filled().search(QUERIES, 2.5), TypeError, "integer"),
         (lambda: filled().search(QUERIES, 2**60), MemoryError, "results"),
+        (lambda: setattr(filled(), "nprobe", 2), ValueError, "no nprobe"),
         (lambda: filled().fetch([5]), ValueError, "5"),
         (lambda: filled().rows(299, 2), ValueError, "count is 2"),
-        (lambda: filled().save("no/such/folder"), OSError, "no/such"),
+        (lambda: filled().save("no/such/folder"), FileNotFoundError, "no/such"),
         (lambda: filled().save(io.StringIO()), TypeError, "binary"),
         (lambda: voisin.kmeans(QUERIES, 8), ValueError, "only 7 points"),
         (lambda: voisin.load("absent"), FileNotFoundError, "absent"),
@@ -223,6 +226,12 @@ def test_a_failure_is_an_ordinary_exception_that_names_its_cause(action, error, 
         action()
     assert isinstance(caught.value, voisin.Error)
     assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
+
+
+def test_a_file_error_has_its_errno():
+    with pytest.raises(voisin.FileError, match="/dev/full") as caught:
+        filled().save("/dev/full")
+    assert caught.value.errno == errno.ENOSPC
 
 
 def test_a_budget_is_each_indexs_own_and_an_add_beyond_it_changes_nothing():

@@ -100,6 +100,22 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(call):
     """)
 
 
+def test_another_signals_handler_runs_after_the_call_and_may_save_the_index():
+    run_script("""
+        import signal
+        import numpy as np
+        import voisin
+        voisin.set_threads(1)
+        x = np.random.default_rng(0).random((30_000, 64), np.float32)
+        index = voisin.Index(64)
+        index.add(x)
+        signal.signal(signal.SIGALRM, lambda *_: index.save("checkpoint"))
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        index.search(x, 5)
+        assert len(voisin.load("checkpoint")) == len(x)
+    """)
+
+
 def test_progress_reaches_a_function_whose_exception_stops_the_call():
     seen = []
     voisin.kmeans(rows(500), 5, rounds=8, device=DEVICE, progress=seen.append)

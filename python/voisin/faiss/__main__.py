@@ -1,30 +1,29 @@
-"""Runs a program with `import faiss` giving `voisin.faiss`."""
+"""Runs Python again, with `import faiss` giving `voisin.faiss`."""
 
-import argparse
 import os
-import runpy
 import sys
 
 from voisin.faiss import install
 
+USAGE = """\
+usage: python -m voisin.faiss SCRIPT [ARGUMENT...]
+       python -m voisin.faiss -m MODULE [ARGUMENT...]
+
+Runs a program with `import faiss` giving voisin.faiss."""
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m voisin.faiss", description=__doc__)
-    parser.add_argument("-m", dest="module", action="store_true", help="the program is a module")
-    parser.add_argument("program", nargs=argparse.PARSER, help="a script, and its arguments")
-    options = parser.parse_args()
-    sys.argv[:] = options.program
-    program = sys.argv[0]
-    if options.module:
-        install()
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-        return
-    if not os.path.exists(program):
-        parser.error(f"{program}: no such file")
-    if not getattr(sys.flags, "safe_path", False) and not sys.flags.isolated:
-        sys.path[0] = os.path.dirname(os.path.realpath(program))
+    arguments = sys.argv[1:]
+    if arguments[:1] in (["-h"], ["--help"]):
+        return print(USAGE)
+    if not arguments:
+        sys.exit(USAGE)
+    if sys.flags.ignore_environment:
+        sys.exit("voisin.faiss works through PYTHONPATH, which -E and -I turn off")
+    before = sys.orig_argv[1 : -len(arguments)]
+    options = before[:-2] if before[-2:-1] == ["-m"] else []
     install()
-    runpy.run_path(program, run_name="__main__")
+    os.execv(sys.executable, [sys.executable, *options, *arguments])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from voisin._arguments import Metric
 from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
-from voisin._frameworks import DLPACK, Array, as_array, framework_of
+from voisin._frameworks import DLPACK, NUMPY, Array, as_array, framework_of
 
 METRIC_INNER_PRODUCT = 0
 METRIC_L2 = 1
@@ -127,11 +127,19 @@ def matrix(x: Array, d: int | None = None) -> Array:
         framework, x = as_array(framework.adopt(x), "x")
     if x.ndim != 2 or (d is not None and x.shape[1] != d):
         raise ShapeError(f"the array's shape is {tuple(x.shape)}; it must be (n, {d or 'd'})")
+    if framework is NUMPY and x.dtype.kind in "OSU":
+        return x.astype(np.float32)
     if x.shape[1] > 3:
         return x
     dtype = framework.dtype(x)
     wide = dtype != "float32" and dtype.startswith(("float", "int", "uint"))
     return framework.pack(x, "float32") if wide else x
+
+
+def id_array(ids: Array) -> Array:
+    """FAISS casts whatever NumPy can."""
+    framework, ids = as_array(ids, "ids")
+    return ids.astype(np.int64) if framework is NUMPY and ids.dtype.kind in "fOSU" else ids
 
 
 def check_k(k: int) -> None:

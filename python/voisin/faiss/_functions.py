@@ -22,6 +22,7 @@ _DESCRIPTION = re.compile(
     r"(?:(?P<before>IDMap2?),)?(?:IVF(?P<lists>\d+)(?P<unit>[kM]?)(?:\(Flat\))?,)?"
     r"(?P<rows>Flat|SQfp16)(?:,(?P<after>IDMap2?))?"
 )
+_KNN_SCRATCH = 64 << 20  # FAISS's limits on a search's rows and queries leave out its scratch.
 _UNITS = {"": 1, "k": 1 << 10, "M": 1 << 20}
 
 
@@ -118,7 +119,7 @@ def knn_gpu(
 ) -> tuple[Array, Array]:
     """`knn` on a GPU: by default that of the arrays, or else the first."""
     number = device if device >= 0 else max(place_of(xb), place_of(xq), 0)
-    memory = vectorsMemoryLimit + queriesMemoryLimit if vectorsMemoryLimit else None
+    memory = vectorsMemoryLimit + queriesMemoryLimit + _KNN_SCRATCH if vectorsMemoryLimit else None
     return _base.results(_knn(xq, xb, k, metric, device=gpu_name(number), memory=memory), D, I)
 
 

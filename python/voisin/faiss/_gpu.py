@@ -118,25 +118,31 @@ class GpuIndexFlat(GpuIndex):
         return self.ntotal
 
 
-class GpuIndexFlatL2(GpuIndexFlat):
+class _GpuIndexFlatOfMetric(GpuIndexFlat):
+    _metric: int
+
     def __init__(
         self,
         provider: StandardGpuResources,
         dims: int | Index,
         config: GpuIndexFlatConfig | None = None,
     ) -> None:
-        super().__init__(provider, dims, None, config)
+        super().__init__(provider, dims, None if isinstance(dims, Index) else self._metric, config)
+
+    def _take_flat(self, index: Index, spec: str) -> None:
+        if index.metric_type != self._metric:
+            raise InvalidTypeError(
+                f"a {type(self).__name__} cannot copy an index of another metric"
+            )
+        super()._take_flat(index, spec)
 
 
-class GpuIndexFlatIP(GpuIndexFlat):
-    def __init__(
-        self,
-        provider: StandardGpuResources,
-        dims: int | Index,
-        config: GpuIndexFlatConfig | None = None,
-    ) -> None:
-        metric = None if isinstance(dims, Index) else METRIC_INNER_PRODUCT
-        super().__init__(provider, dims, metric, config)
+class GpuIndexFlatL2(_GpuIndexFlatOfMetric):
+    _metric = METRIC_L2
+
+
+class GpuIndexFlatIP(_GpuIndexFlatOfMetric):
+    _metric = METRIC_INNER_PRODUCT
 
 
 class GpuIndexIVF(GpuIndex, IndexIVFInterface):

@@ -12,6 +12,7 @@ from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import Array, framework_of, on_host
 from voisin.faiss import _base
 from voisin.faiss._base import METRIC_INNER_PRODUCT, METRIC_L2, ShapeError, Strict
+from voisin.faiss._finder import Finder
 from voisin.faiss._selectors import IDSelector, SearchParameters
 
 AnyIndex = TypeVar("AnyIndex", bound="Index")
@@ -33,6 +34,8 @@ class Index(Strict):
     _changes = 0  # Of the rows, so that what is derived from them can tell when it is stale.
     _mapped = False  # It is inside an IndexIDMap, whose ids its core holds.
     _numbered: tuple[int, voisin.Index] | None = None
+    _finder: Finder | None = None
+    _awaits_training = False  # The program has cleared `is_trained`.
     _tensors = False  # contrib.torch_utils has been imported.
 
     @classmethod
@@ -51,16 +54,15 @@ class Index(Strict):
 
     @property
     def is_trained(self) -> bool:
-        return self._core.trained
+        return self._core.trained and not self._awaits_training
 
     @is_trained.setter
     def is_trained(self, trained: bool) -> None:
         if trained:
             self._prepare()
-        if trained != self._core.trained:
-            raise UnsupportedError(
-                "is_trained follows the index's state. To give it centroids, fill its quantizer"
-            )
+        if trained and not self._core.trained:
+            raise UnsupportedError("the index has no centroids: train it, or fill its quantizer")
+        self._awaits_training = not trained
 
     @property
     def metric_type(self) -> int:
@@ -94,12 +96,12 @@ class Index(Strict):
         """The core, for a change to its rows."""
         if self._mapped:
             raise UnsupportedError("this index is inside an IndexIDMap: change it through that")
+        self._prepare()
         return self._changed()
 
     def _changed(self) -> voisin.Index:
-        self._prepare()
         self._changes += 1
-        self._numbered = None
+        self._numbered = self._finder = None
         return self._core
 
     def _filter(self, params: SearchParameters | None) -> tuple[voisin.Index, int | None, Array]:
@@ -112,6 +114,7 @@ class Index(Strict):
     def train(self, x: Array) -> None:
         """Does nothing unless it is an untrained IVF index."""
         _base.matrix(x, self.d)
+        self._awaits_training = False
 
     def add(self, x: Array) -> None:
         self._changing().add(_base.matrix(x, self.d))
@@ -123,9 +126,8 @@ class Index(Strict):
 
     def _add_with_ids(self, x: Array, ids: Array) -> None:
         x = _base.matrix(x, self.d)
-        if isinstance(ids, np.ndarray) and ids.dtype.kind in "fO":
-            ids = ids.astype(np.int64)
-        if tuple(getattr(ids, "shape", None) or np.shape(ids)) != (len(x),):
+        ids = _base.id_array(ids)
+        if tuple(getattr(ids, "shape", [len(x)])) != (len(x),):
             raise ShapeError("not same nb of vectors as ids")
         self._changing().add(x, ids)
 
@@ -133,10 +135,10 @@ class Index(Strict):
         self,
         x: Array,
         k: int,
-        *,
-        params: SearchParameters | None = None,
         D: Array | None = None,
         I: Array | None = None,
+        *,
+        params: SearchParameters | None = None,
     ) -> tuple[Array, Array]:
         """Returns (distances, ids). A missing result is id -1 at ±FLT_MAX."""
         _base.check_k(k)
@@ -161,11 +163,11 @@ class Index(Strict):
         self,
         x: Array,
         k: int,
-        *,
-        params: SearchParameters | None = None,
         D: Array | None = None,
         I: Array | None = None,
         R: Array | None = None,
+        *,
+        params: SearchParameters | None = None,
     ) -> tuple[Array, Array, Array]:
         """`search`, and the rows that it found. A missing one is NaN."""
         distances, ids = self.search(x, k, params=params, D=D, I=I)
@@ -192,7 +194,11 @@ class Index(Strict):
     def _rows_by_id(self, first: int, count: int) -> NDArray[Any]:
         if self._mapped:
             return Index._rows(self, first, count)
-        return np.asarray(self._core.fetch(np.arange(first, first + count)))
+        if count != 1:
+            return np.asarray(self._core.fetch(np.arange(first, first + count)))
+        if self._finder is None or self._finder.core is not self._core:
+            self._finder = Finder(self._core)
+        return self._finder.row(first)
 
     def reconstruct(self, key: int, x: Array | None = None) -> Array:
         """The stored row of an id."""
@@ -203,7 +209,7 @@ class Index(Strict):
         return self._deliver(self._rows(n0, self.ntotal - n0 if ni == -1 else ni), x)
 
     def reconstruct_batch(self, key: Array, x: Array | None = None) -> Array:
-        return _base.fill(x, self._visible().fetch(key))
+        return _base.fill(x, self._visible().fetch(_base.id_array(key)))
 
     def _renumbers(self) -> bool:
         return True
@@ -211,7 +217,7 @@ class Index(Strict):
     def remove_ids(self, x: Array | IDSelector) -> int:
         """Returns how many rows went. In a flat index, later rows move up into their ids."""
         core = self._changing()
-        ids = x._ids(core) if isinstance(x, IDSelector) else x
+        ids = x._ids(core) if isinstance(x, IDSelector) else _base.id_array(x)
         return core.remove(ids, renumber=self._renumbers())
 
     def reset(self) -> None:

@@ -170,6 +170,7 @@ class IndexIVFInterface(Index):
     def train(self, x: Array) -> None:
         """Finds the centroids and puts them in the quantizer, unless that is full already."""
         x = _base.matrix(x, self.d)
+        self._awaits_training = False
         core, quantizer, cp = self._core, self._quantizer, self.cp
         if core.trained if quantizer is None else quantizer.ntotal == core.lists:
             return self._prepare()

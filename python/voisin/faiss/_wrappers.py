@@ -47,6 +47,7 @@ class Wrapper(Index):
 
     def train(self, x: Array) -> None:
         self._inner.train(x)
+        self._awaits_training = False
 
 
 class IndexIDMap(Wrapper):
