@@ -4,63 +4,22 @@ import io
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, Literal
 
 from voisin import _arguments, _files, _native
-from voisin._arguments import METRICS, ROUTINGS, SPLITS, Metric, Size, Split
-from voisin._call import LONG_WORK, Call, host_output, place_of, search_work
+from voisin._arguments import METRICS, ROUTINGS, Metric, Size, Split
+from voisin._call import LONG_WORK, Call, place_of, search_work
 from voisin._devices import Device, DeviceName, default_name, open_device
 from voisin._errors import DeviceError, InvalidError
 from voisin._frameworks import FLOAT32, INT64, Array, borrow
 from voisin._progress import Progress, Watch
+from voisin._state import USUAL, IndexState, Layout, Placed
 
 _FORMATS = (None, "voisin", "faiss")
 _MOST_ROWS = 2**31 - 1
 
 
-class Info(NamedTuple):
-    """`voisin_index_info`."""
-
-    spec: str
-    dim: int
-    metric: int
-    routing: int
-    type: int
-    trained: bool
-    positional: bool
-    lists: int
-    nprobe: int
-    rows: int
-    next_id: int
-    bytes: int
-    split: int
-
-
-class _Layout(NamedTuple):
-    """The settings that a file does not keep, as the library takes them."""
-
-    scratch: int = 0
-    split: int = 0
-
-    def but(self, scratch: Size | None, split: Split) -> "_Layout":
-        return _Layout(
-            _arguments.size("scratch", scratch) or self.scratch,
-            _arguments.choice("split", split, SPLITS) or self.split,
-        )
-
-
-_USUAL = _Layout()
-
-
-class _Placed(NamedTuple):
-    handle: "_native.Index"
-    device: Device
-
-
-class Index:
+class Index(IndexState):
     """Rows kept on a device, ready to be searched many times.
 
     Any number of threads may search it. A change that fails or is interrupted leaves it as it was.
@@ -96,83 +55,12 @@ class Index:
             _arguments.choice("metric", metric, METRICS),
             _arguments.choice("routing", routing, ROUTINGS),
         )
-        layout = _USUAL.but(scratch, split)
+        layout = USUAL.but(scratch, split)
         opened = open_device(device, _arguments.size("memory", memory))
         self._adopt(_native.index_create(opened.handle, *settings, *layout), opened, layout)
         self._settling = threading.RLock() if device is None else None
 
-    def _adopt(self, handle: "_native.Index", device: Device, layout: _Layout) -> "Index":
-        self._placed = _Placed(handle, device)
-        self._layout = layout
-        self._settling = None
-        info = self._info()
-        self._dim, self._metric = info.dim, METRICS[info.metric]
-        return self
-
-    def _info(self) -> Info:
-        return Info(*_native.index_describe(self._placed.handle))
-
-    @property
-    def dim(self) -> int:
-        return self._dim
-
-    @property
-    def metric(self) -> Metric:
-        return self._metric
-
-    @property
-    def spec(self) -> str:
-        return self._info().spec
-
-    @property
-    def device(self) -> str:
-        """The name of its device, or those of several with commas between."""
-        return ",".join(member.name for member in self._placed.device.members)
-
-    @property
-    def split(self) -> Split:
-        """How it is spread over several devices now. None on one."""
-        return SPLITS[self._info().split]
-
-    @property
-    def trained(self) -> bool:
-        """Whether rows can be added. Only IVF needs training."""
-        return self._info().trained
-
-    @property
-    def lists(self) -> int:
-        """0 unless it is IVF."""
-        return self._info().lists
-
-    @property
-    def nprobe(self) -> int:
-        """The lists that a search looks in unless it says otherwise. Copies and files keep it."""
-        return self._info().nprobe
-
-    @nprobe.setter
-    def nprobe(self, nprobe: int) -> None:
-        if not self.lists:
-            raise InvalidError(f"a {self.spec} index has no nprobe: it searches every row")
-        _native.index_set_nprobe(self._placed.handle, _arguments.integer("nprobe", nprobe))
-
-    @property
-    def nbytes(self) -> int:
-        """The device memory that it holds between searches, without their scratch."""
-        return self._info().bytes
-
-    def __len__(self) -> int:
-        return self._info().rows
-
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
-
-    def __repr__(self) -> str:
-        return (
-            f"<voisin.Index {self.spec}, {self.metric}: {len(self):,} rows of {self.dim} "
-            f"on {self.device}>"
-        )
-
-    def _fill(self, x: Array, change: Callable[[_Placed], None]) -> None:
+    def _fill(self, x: Array, change: Callable[[Placed], None]) -> None:
         """Makes a change with the data `x`. The first that succeeds decides the device."""
         settling = self._settling
         if settling is None:
@@ -183,7 +71,7 @@ class Index:
             if self._settling is not None and name != placed.device.name:
                 device = open_device(name, placed.device.budget)
                 handle = _native.index_copy(placed.handle, device.handle, *self._layout, None)
-                placed = _Placed(handle, device)
+                placed = Placed(handle, device)
             change(placed)
             self._placed, self._settling = placed, None
 
@@ -204,7 +92,7 @@ class Index:
             raise InvalidError("train takes either rows or centroids")
         settings = _arguments.integer("rounds", rounds), _arguments.seed(seed)
 
-        def change(placed: _Placed) -> None:
+        def change(placed: Placed) -> None:
             call = Call(placed.device)
             rows = None if x is None else call.rows(x, "x")
             given = None if centroids is None else call.rows(centroids, "centroids")
@@ -221,7 +109,7 @@ class Index:
                 number of rows ever added before it.
         """
 
-        def change(placed: _Placed) -> None:
+        def change(placed: Placed) -> None:
             call = Call(placed.device)
             rows = call.rows(x, "x", self._dim)
             given = None if ids is None else call.ids(ids, "ids")
@@ -325,33 +213,6 @@ class Index:
         _native.index_fetch(handle, view, to_rows, call.stream)
         return call.result(rows)
 
-    def _export(self, part: int, first: int, count: int | None) -> NDArray[Any]:
-        info = self._info()
-        first = _arguments.integer("first", first, 0, info.rows)
-        left = info.rows - first
-        count = left if count is None else _arguments.integer("count", count, 0, left)
-        shape = ((count, info.dim), (count,), (count,), (info.lists, info.dim))[part]
-        array, view = host_output(shape, INT64 if len(shape) == 1 else info.type)
-        views: list[Any] = [view if other == part else None for other in range(4)]
-        _native.index_export(self._placed.handle, first, count, *views)
-        return array
-
-    def rows(self, first: int = 0, count: int | None = None) -> NDArray[np.floating[Any]]:
-        """A copy on the host of `count` stored rows, from position `first`. The oldest is at 0."""
-        return self._export(0, first, count)
-
-    def ids(self, first: int = 0, count: int | None = None) -> NDArray[np.int64]:
-        """The ids of `rows(first, count)`."""
-        return self._export(1, first, count)
-
-    def labels(self, first: int = 0, count: int | None = None) -> NDArray[np.int64]:
-        """The lists that `rows(first, count)` are in, for IVF."""
-        return self._export(2, first, count)
-
-    def centroids(self) -> NDArray[np.floating[Any]]:
-        """A copy on the host of a trained IVF index's centroids."""
-        return self._export(3, 0, 0)
-
     def copy(
         self,
         device: DeviceName | None = None,
@@ -368,7 +229,8 @@ class Index:
         layout = self._layout.but(scratch, split)
         with Watch(progress, "copying") as watcher:
             made = _native.index_copy(handle, opened.handle, *layout, watcher)
-        copy = Index.__new__(Index)._adopt(made, opened, layout)
+        copy = Index.__new__(Index)
+        copy._adopt(made, opened, layout)
         if device is None and self._settling is not None:
             copy._settling = threading.RLock()
         return copy
@@ -402,7 +264,7 @@ class Index:
         self,
         file: _files.File,
         device: Device,
-        layout: _Layout = _USUAL,
+        layout: Layout = USUAL,
         progress: Progress = False,
     ) -> int:
         """Becomes a saved index, and returns the `voisin_id_map` of its file."""
@@ -429,7 +291,7 @@ class Index:
         except DeviceError as error:
             warnings.warn(f"a pickled index is loaded on the CPU, since {error}", stacklevel=2)
             device = open_device("cpu")
-        self._load(io.BytesIO(state["content"]), device, _Layout(*state["layout"]))
+        self._load(io.BytesIO(state["content"]), device, Layout(*state["layout"]))
         if state["device"] is None:
             self._settling = threading.RLock()
 
@@ -451,5 +313,5 @@ def load(
     """
     opened = open_device(device, _arguments.size("memory", memory))
     index = Index.__new__(Index)
-    index._load(file, opened, _USUAL.but(scratch, split), progress)
+    index._load(file, opened, USUAL.but(scratch, split), progress)
     return index

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import voisin
-from voisin._devices import DeviceName
 from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import Array, framework_of, on_host
 from voisin.faiss import _base
@@ -254,14 +253,14 @@ class Index(Strict):
         copy.verbose = self.verbose
         return copy
 
-    def _clone(self: AnyIndex, device: DeviceName | None = None) -> AnyIndex:
-        return self._copy(self._visible().copy(device))
+    def _clone(self: AnyIndex) -> AnyIndex:
+        return self._copy(self._visible().copy())
 
     def _write(self, file: Any) -> None:
         self._visible()._save(file, FAISS_FORMAT, self._id_map, False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """FAISS's own state, so that each library unpickles the other's indexes."""
+        """FAISS's own state, so that its pickles load after `install`."""
         content = io.BytesIO()
         self._write(content)
         return {"this": content.getvalue()}
