@@ -47,4 +47,14 @@ static inline int64_t vs_round_up(int64_t count, int64_t step)
     return vs_div_up(count, step) * step;
 }
 
+static inline int64_t vs_common_divisor(int64_t a, int64_t b)
+{
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 #endif

@@ -8,8 +8,8 @@
 typedef struct vs_labeller {
     size_t limit; /* On the scratch. It falls when the device has less. */
     voisin_buffer *scratch;
-    vs_meter meter; /* Of the next call. A call after that reports no more progress, but can stop. */
-    bool primed; /* The last call took all its points in one batch. */
+    vs_meter meter; /* Of the next call. Later ones report no more progress, but can stop. */
+    bool primed;    /* The last call took all its points in one batch. */
 } vs_labeller;
 
 /* Queues the work. `assign.again` says that the points, and the centroids' metric and shape, are

@@ -43,6 +43,17 @@ const vs_kernels *vs_kernels_of(const voisin_device *device)
     return backends[device->info.kind]->kernels;
 }
 
+vs_scan vs_scan_of(const vs_assign *assign)
+{
+    return (vs_scan){
+        .rows = assign->centroids,
+        .queries = assign->points,
+        .k = 1,
+        .ids = assign->labels,
+        .distances = assign->distances,
+    };
+}
+
 bool vs_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k, bool built)
 {
     if (device->trees)

@@ -147,6 +147,9 @@ typedef struct vs_assign {
     voisin_array distances; /* One packed float64 for each point, to its label; or absent. */
 } vs_assign;
 
+/* That scan. */
+vs_scan vs_scan_of(const vs_assign *assign);
+
 /* Sorts positions by their labels, and keeps those with one label in order. */
 typedef struct vs_group {
     voisin_array labels; /* Packed int32 in one column, from 0 to below `groups`; at least one. */

@@ -20,16 +20,6 @@ typedef struct scan_job {
     int64_t stretch_rows, stretches, hop;
 } scan_job;
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* Many queries take turns in the slots, a group for each thread at a time. They have one slice. */
 static int64_t slot_count(const voisin_device *device, const vs_scan *scan)
 {
@@ -75,7 +65,7 @@ static void split_rows(scan_job *job)
     job->stretch_rows = vs_round_up(count / STRETCHES + 1, vs_sweep_block(&job->batch));
     job->stretches = vs_div_up(count, job->stretch_rows);
     job->hop = job->stretches * 618 / 1000;
-    while (common_divisor(job->stretches, job->hop) != 1)
+    while (vs_common_divisor(job->stretches, job->hop) != 1)
         job->hop++;
 }
 

@@ -3,17 +3,6 @@
 #include "kernels/cuda/batch.h"
 #include "kernels/cuda/entries.h"
 
-static vs_scan as_scan(const vs_assign *assign)
-{
-    return (vs_scan){
-        .rows = assign->centroids,
-        .queries = assign->points,
-        .k = 1,
-        .ids = assign->labels,
-        .distances = assign->distances,
-    };
-}
-
 static bool is_screened(const voisin_device *device, const vs_assign *assign)
 {
     return assign->points.cols > VS_WIDE_DIM && vs_cuda_matrix_path(device) != VS_PATH_PLAIN;
@@ -24,7 +13,7 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
                         vs_batch_args *args)
 {
     size_t end = 0;
-    vs_scan scan = as_scan(assign);
+    vs_scan scan = vs_scan_of(assign);
     vs_cuda_batch(device, &scan, args);
     args->exact = args->input;
     args->queries = vs_cuda_carve(start, &end, args->count, sizeof(vs_query));
@@ -47,7 +36,7 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
 
 size_t vs_cuda_assign_bytes(const voisin_device *device, const vs_assign *assign)
 {
-    vs_scan scan = as_scan(assign);
+    vs_scan scan = vs_scan_of(assign);
     size_t by_tree =
         assign->points.cols <= VS_WIDE_DIM ? vs_cuda_tree_scan_bytes(device, &scan) : 0;
     size_t by_scan = make_plan(device, assign, NULL, &(vs_batch_args){0});
@@ -91,7 +80,7 @@ static void launch_screen(vs_launches *launches, vs_assign_args *args)
 
 voisin_status vs_cuda_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch)
 {
-    vs_scan scan = as_scan(assign);
+    vs_scan scan = vs_scan_of(assign);
     if (assign->centroids->segment_count)
         return vs_cuda_tree_scan(stream, &scan, scratch);
 

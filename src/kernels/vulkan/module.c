@@ -63,21 +63,10 @@ static size_t screen_bytes(const voisin_device *device, const vs_rows *rows, int
     return 0;
 }
 
-static vs_scan scan_of(const vs_assign *assign)
-{
-    return (vs_scan){
-        .rows = assign->centroids,
-        .queries = assign->points,
-        .k = 1,
-        .ids = assign->labels,
-        .distances = assign->distances,
-    };
-}
-
 /* Enough for either way, since the centroids may not have their trees yet. */
 static size_t assign_bytes(const voisin_device *device, const vs_assign *assign)
 {
-    vs_scan scan = scan_of(assign);
+    vs_scan scan = vs_scan_of(assign);
     size_t scanning = vs_vulkan_scan_bytes(device, &scan);
     size_t walking =
         assign->points.cols <= VS_WIDE_DIM ? vs_vulkan_tree_scan_bytes(device, &scan) : 0;
@@ -87,7 +76,7 @@ static size_t assign_bytes(const voisin_device *device, const vs_assign *assign)
 static voisin_status assign_points(voisin_stream *stream, const vs_assign *assign,
                                    voisin_range scratch)
 {
-    vs_scan scan = scan_of(assign);
+    vs_scan scan = vs_scan_of(assign);
     return assign->centroids->segment_count ? vs_vulkan_tree_scan(stream, &scan, scratch)
                                             : vs_vulkan_scan(stream, &scan, scratch);
 }

@@ -139,22 +139,12 @@ static void choose_collector(block *at, const vs_scan *scan, int64_t count)
         at->first_round = at->longest_round;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* Steps of about 0.618 of the way round spread any run of tiles evenly, so that rows in sorted
  * order do not each beat all before them. The shader's product must stay within 32 bits. */
 static int64_t tile_step(int64_t tiles)
 {
     int64_t step = VS_MIN(tiles * 618 / 1000 + 1, UINT16_MAX);
-    while (common_divisor(tiles, step) != 1)
+    while (vs_common_divisor(tiles, step) != 1)
         step--;
     return step;
 }
