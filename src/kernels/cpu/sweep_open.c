@@ -35,7 +35,7 @@ static int find_dead(const vs_sweep *sweep, opening *open)
     int at = 0;
     while (places.first < places.end) {
         vs_block block;
-        bool whole = vs_sweep_take(sweep, &places, VS_BLOCK_ROWS, &block) == block.count;
+        bool whole = vs_sweep_take(sweep, &places, (int64_t)VS_BLOCK_ROWS, &block) == block.count;
         for (int place = 0; !whole && place < block.count; place++) {
             open->dead_places[open->dead] = (uint16_t)(at + place);
             open->dead += !vs_marks_have(&block.live, place);

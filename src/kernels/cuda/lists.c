@@ -155,7 +155,7 @@ voisin_status vs_cuda_lists_scan(voisin_stream *stream, const vs_scan *scan, voi
     bool screened = rows->screen && rows->stored.rows && !few;
     vs_list_args args;
     make_plan(stream->device, scan, screened, vs_range_address(scratch), &args);
-    for (; args.shelf_count < rows->segment_count; args.shelf_count++) {
+    for (; rows->centroids && args.shelf_count < rows->segment_count; args.shelf_count++) {
         const vs_segment *segment = &rows->segments[args.shelf_count];
         vs_group group = grouping(rows, segment);
         args.shelves[args.shelf_count] =
