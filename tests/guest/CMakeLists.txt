@@ -56,6 +56,7 @@ if(VOISIN_HAVE_VULKAN)
                    vulkan/test_queues.c)
     voisin_embed_glsl(guest ramp_shaders "ramp vulkan/ramp.comp" "best vulkan/ramp.comp WIDE"
                       "best vulkan/ramp.comp" "wide vulkan/ramp.comp WIDE")
+    voisin_fuzz_target(fuzz_spirv voisin_objects vulkan/fuzz.c)
     voisin_lavapipe_test(guest.vulkan "guest;vulkan;!(every_*_fail*|*_may_exit_*)")
     voisin_lavapipe_test(guest.vulkan.sweep "guest;vulkan;every_*_fail*" VOISIN_TEST_SWEEP=10)
     # The layer's own memory grows, and it does not outlive the start of an exit.
