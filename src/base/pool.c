@@ -29,11 +29,12 @@ typedef struct crew {
     pid_t process;
     pthread_mutex_t lock;
     pthread_cond_t posted;
-    pthread_cond_t left;
+    pthread_cond_t left; /* A worker has left a job, or its own start. */
     job *jobs;
     bool closing;
     int limit;
     int started;
+    int arrived; /* Those of them that have got as far as `serve`. */
     pthread_t workers[];
 } crew;
 
@@ -65,6 +66,8 @@ static void *serve(void *argument)
     crew *team = argument;
     fesetenv(FE_DFL_ENV);
     pthread_mutex_lock(&team->lock);
+    if (++team->arrived == team->started)
+        pthread_cond_broadcast(&team->left);
     while (!team->closing) {
         job *work = team->jobs;
         while (work && (atomic_load(&work->claimed) >= work->count || work->joined == work->seats))
@@ -140,7 +143,8 @@ static void share(crew *team, job *work)
     while (*link != work)
         link = &(*link)->next;
     *link = work->next;
-    while (work->working > 0)
+    /* A thread that is still starting may hold an allocator's lock, and the caller may now fork. */
+    while (work->working > 0 || team->arrived < team->started)
         pthread_cond_wait(&team->left, &team->lock);
     pthread_mutex_unlock(&team->lock);
 }

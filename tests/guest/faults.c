@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* Declares the wrapper of a function, and a way to the function itself. */
 #define WRAP(function)                                                                             \
@@ -18,7 +19,7 @@ WRAP(free);
 WRAP(pthread_create);
 
 /* Always relaxed: a stronger order would hide the library's races from ThreadSanitizer. */
-static _Atomic int64_t asked, first_to_fail, last_to_fail, failed, live;
+static _Atomic int64_t asked, first_to_fail, last_to_fail, failed, live, delayed, starting;
 
 static int64_t bump(_Atomic int64_t *counter, int64_t step)
 {
@@ -86,8 +87,38 @@ void wrap_free(void *memory)
     real_free(memory);
 }
 
+void delay_threads(void)
+{
+    delayed = 1;
+}
+
+int64_t starting_threads(void)
+{
+    return starting;
+}
+
+typedef struct start {
+    void *(*run)(void *);
+    void *argument;
+} start;
+
+static void *start_late(void *memory)
+{
+    start late = *(start *)memory;
+    real_free(memory);
+    nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
+    bump(&starting, -1);
+    return late.run(late.argument);
+}
+
 int wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                         void *argument)
 {
+    start *late = bump(&delayed, 0) ? real_malloc(sizeof *late) : NULL;
+    if (late) {
+        *late = (start){run, argument};
+        bump(&starting, 1);
+        return real_pthread_create(thread, attributes, start_late, late);
+    }
     return refuse() ? EAGAIN : real_pthread_create(thread, attributes, run, argument);
 }

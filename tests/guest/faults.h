@@ -1,5 +1,5 @@
-/* The library's host allocations and new threads, counted and failed on demand. The linker sends
- * them here with --wrap. */
+/* The library's host allocations and new threads, counted, failed and delayed on demand. The linker
+ * sends them here with --wrap. */
 #ifndef TESTS_GUEST_FAULTS_H
 #define TESTS_GUEST_FAULTS_H
 
@@ -11,6 +11,12 @@ void fail_allocation(int64_t nth, bool persist);
 
 /* How many have failed since. */
 int64_t failed_allocations(void);
+
+/* Holds up each new thread before it runs the library's code, as a busy machine may. */
+void delay_threads(void);
+
+/* Such threads that have not got there yet. */
+int64_t starting_threads(void);
 
 /* Blocks that are not yet freed, the test's own included. */
 int64_t live_allocations(void);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "guest/faults.h"
 #include "guest/guest.h"
 #include "guest/usage.h"
 
@@ -63,6 +64,15 @@ static void cpu_search_works_on_both_sides_of_a_fork(void)
 #endif
     in_child(search_inherited_index);
     search_inherited_index();
+}
+
+/* A starting thread may hold a lock, such as an allocator's, that a fork would inherit. */
+static void no_worker_is_still_starting_when_the_host_may_fork(void)
+{
+    delay_threads();
+    open_handles(3);
+    assert_int_equal(starting_threads(), 0);
+    release_handles();
 }
 
 static sigset_t signal_mask(void)
@@ -343,6 +353,7 @@ static void the_cuda_runtimes_last_error_stays_as_it_was(void)
 const guest_test process_tests[] = {
     TEST(cpu_use_loads_no_driver, ON_CPU),
     TEST(cpu_search_works_on_both_sides_of_a_fork, ON_CPU),
+    TEST(no_worker_is_still_starting_when_the_host_may_fork, ON_CPU),
     TEST(signals_and_the_environment_stay_as_they_were, ON_ALL),
     TEST(worker_threads_take_no_signals, ON_CPU),
     TEST(the_callers_floating_point_mode_is_kept_and_changes_no_bit, ON_CPU | ON_GPU | ON_VULKAN),
