@@ -12,6 +12,32 @@ static vs_assign slice(vs_assign assign, int64_t first, int64_t count)
     return assign;
 }
 
+/* NULL where the back end's own `assign` does the work. */
+static const vs_scanner *scanner_for(const vs_kernels *kernels, const vs_assign *assign)
+{
+    if (assign->centroids->segment_count)
+        return &kernels->trees.scan;
+    return kernels->assign ? NULL : &kernels->scan;
+}
+
+static size_t batch_bytes(const voisin_device *device, const vs_assign *assign)
+{
+    const vs_kernels *kernels = vs_kernels_of(device);
+    const vs_scanner *scanner = scanner_for(kernels, assign);
+    vs_scan scan = vs_scan_of(assign);
+    return scanner ? scanner->bytes(device, &scan) : kernels->assign_bytes(device, assign);
+}
+
+static voisin_status label_batch(voisin_stream *stream, const vs_assign *assign,
+                                 voisin_range scratch)
+{
+    const vs_kernels *kernels = vs_kernels_of(stream->device);
+    const vs_scanner *scanner = scanner_for(kernels, assign);
+    vs_scan scan = vs_scan_of(assign);
+    return scanner ? scanner->run(stream, &scan, scratch)
+                   : kernels->assign(stream, assign, scratch);
+}
+
 static voisin_status find_scratch(vs_labeller *labeller, voisin_stream *stream,
                                   const vs_assign *assign, int64_t *batch)
 {
@@ -22,7 +48,7 @@ static voisin_status find_scratch(vs_labeller *labeller, voisin_stream *stream,
         most = VS_MIN(most, (int64_t)(vs_kernels_of(device)->work_per_report / work) + 1);
     for (*batch = most;; *batch = vs_div_up(*batch, 2)) {
         vs_assign part = slice(*assign, 0, *batch);
-        size_t bytes = vs_kernels_of(device)->assign_bytes(device, &part);
+        size_t bytes = batch_bytes(device, &part);
         if (labeller->scratch && voisin_buffer_size(labeller->scratch) >= bytes)
             return VOISIN_OK;
         if (bytes > labeller->limit && *batch > 1)
@@ -45,8 +71,7 @@ voisin_status vs_labeller_run(vs_labeller *labeller, voisin_stream *stream, vs_a
         if (first)
             VS_TRY(vs_meter_report(&labeller->meter, stream, first, total));
         vs_assign part = slice(assign, first, VS_MIN(batch, total - first));
-        VS_TRY(
-            vs_kernels_of(stream->device)->assign(stream, &part, vs_range_all(labeller->scratch)));
+        VS_TRY(label_batch(stream, &part, vs_range_all(labeller->scratch)));
     }
     labeller->meter.from = labeller->meter.to;
     return VOISIN_OK;

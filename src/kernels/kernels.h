@@ -83,26 +83,32 @@ typedef struct vs_scan {
     voisin_array distances; /* float32; or float64, which keeps the exponent; or absent. */
 } vs_scan;
 
-typedef struct vs_scanner {
-    /* Bytes of scratch that `run` needs for this scan, or for one with fewer queries; SIZE_MAX on
-     * overflow. It looks at neither the outputs nor where the queries, the probes and the allowed
-     * set are, but it does count on the size of that set and on the probes' columns. */
-    size_t (*bytes)(const voisin_device *device, const vs_scan *scan);
+/* Bytes of scratch for this scan, or for one with fewer queries; SIZE_MAX on overflow. It looks at
+ * neither the outputs nor where the queries, the probes and the allowed set are, but it does count
+ * on the size of that set and on the probes' columns. */
+typedef size_t vs_scan_sizer(const voisin_device *device, const vs_scan *scan);
 
-    /* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
-    voisin_status (*run)(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
+/* Writes every element of the outputs. The scratch is aligned to 256 bytes, and undefined. */
+typedef voisin_status vs_scan_entry(voisin_stream *stream, const vs_scan *scan,
+                                    voisin_range scratch);
+
+typedef struct vs_scanner {
+    vs_scan_sizer *bytes;
+    vs_scan_entry *run;
 } vs_scanner;
+
+/* Bytes of a segment over `count` of the rows, at least one, and of the scratch to build it. */
+typedef size_t vs_segment_sizer(const voisin_device *device, const vs_rows *rows, int64_t count,
+                                size_t *scratch);
+
+/* Fills `segment->buffer`. The screen, if there is one, is up to date. */
+typedef voisin_status vs_segment_entry(voisin_stream *stream, const vs_rows *rows,
+                                       const vs_segment *segment, voisin_range scratch);
 
 /* Building and searching one kind of segment. */
 typedef struct vs_segmenter {
-    /* Bytes of a segment over `count` of the rows, at least one, and of the scratch to build it. */
-    size_t (*bytes)(const voisin_device *device, const vs_rows *rows, int64_t count,
-                    size_t *scratch);
-
-    /* Fills `segment->buffer`. The screen, if there is one, is up to date. */
-    voisin_status (*build)(voisin_stream *stream, const vs_rows *rows, const vs_segment *segment,
-                           voisin_range scratch);
-
+    vs_segment_sizer *bytes;
+    vs_segment_entry *build;
     vs_scanner scan; /* Gives the bits that a scan of the same rows would. */
 } vs_segmenter;
 
@@ -131,7 +137,7 @@ typedef struct vs_match {
 
 /* Gives each point its nearest centroid: what a scan with k = 1 would. */
 typedef struct vs_assign {
-    const vs_rows *centroids; /* At least one, with their screen or trees up to date. No `ids`. */
+    const vs_rows *centroids; /* At least one, with their screen up to date. No `ids`, no trees. */
     voisin_array points;      /* At least one; finite; of a type that flat rows can have. */
     /* All the points, of which `points` are one batch; needed with `rough` or `again`. What a back
      * end fits to the data and keeps, it fits to these, so that batches change no label. */
@@ -168,52 +174,69 @@ typedef struct vs_average {
     voisin_array means;          /* Packed, of the points' type; a row for each group. */
 } vs_average;
 
+/* Copies rows of any row type into `to`, which is float32 or float64; with `to` absent, only checks
+ * them. For each row i with a value that is not finite once rounded to float32, lowers the uint32
+ * at `first_bad` to `number + i`. */
+typedef voisin_status vs_store_entry(voisin_stream *stream, const voisin_array *from,
+                                     const voisin_array *to, voisin_range first_bad,
+                                     int64_t number);
+
+typedef voisin_status vs_move_entry(voisin_stream *stream, const vs_move *move);
+
+/* Bytes of a screen for the capacity of these rows, which `queries` queries will use (INT64_MAX for
+ * an index). 0 where a screen would not repay making it. It reads no buffer. */
+typedef size_t vs_screen_sizer(const voisin_device *device, const vs_rows *rows, int64_t queries);
+
+/* Brings the screen up to date with the stored rows from `first` on; there is at least one. From 0,
+ * it first fits the centre and scale to the rows. */
+typedef voisin_status vs_derive_entry(voisin_stream *stream, const vs_rows *rows, int64_t first);
+
+/* Whether trees answer these queries sooner than a scan does, counting the time to build one unless
+ * they are `built`. An index asks about INT64_MAX queries. */
+typedef bool vs_tree_judge(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
+                           bool built);
+
+/* Each of these takes scratch as a scan does. Its sizer looks only at shapes and types. */
+typedef size_t vs_match_sizer(const voisin_device *device, const vs_match *match);
+typedef voisin_status vs_match_entry(voisin_stream *stream, const vs_match *match,
+                                     voisin_range scratch);
+typedef size_t vs_assign_sizer(const voisin_device *device, const vs_assign *assign);
+typedef voisin_status vs_assign_entry(voisin_stream *stream, const vs_assign *assign,
+                                      voisin_range scratch);
+typedef size_t vs_group_sizer(const voisin_device *device, const vs_group *group);
+typedef voisin_status vs_group_entry(voisin_stream *stream, const vs_group *group,
+                                     voisin_range scratch);
+typedef size_t vs_average_sizer(const voisin_device *device, const vs_average *average);
+typedef voisin_status vs_average_entry(voisin_stream *stream, const vs_average *average,
+                                       voisin_range scratch);
+
 typedef struct vs_kernels {
     /* Batches of queries run best in multiples of this. */
     int64_t query_granule;
     /* Queries x rows x dimensions that take a few tenths of a second: how often to report. */
     double work_per_report;
 
-    /* Copies rows of any row type into `to`, which is float32 or float64; with `to` absent, only
-     * checks them. For each row i with a value that is not finite once rounded to float32, lowers
-     * the uint32 at `first_bad` to `number + i`. */
-    voisin_status (*store)(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
-                           voisin_range first_bad, int64_t number);
-
-    voisin_status (*move)(voisin_stream *stream, const vs_move *move);
-
-    /* Bytes of a screen for the capacity of these rows, which `queries` queries will use (INT64_MAX
-     * for an index). 0 where a screen would not repay making it. It reads no buffer. */
-    size_t (*screen_bytes)(const voisin_device *device, const vs_rows *rows, int64_t queries);
-
-    /* Brings the screen up to date with the stored rows from `first` on; there is at least one.
-     * From 0, it first fits the centre and scale to the rows. */
-    voisin_status (*derive)(voisin_stream *stream, const vs_rows *rows, int64_t first);
+    vs_store_entry *store;
+    vs_move_entry *move;
+    vs_screen_sizer *screen_bytes;
+    vs_derive_entry *derive;
 
     vs_scanner scan; /* Goes over every row of an index that is not IVF. */
-
-    /* Whether trees answer these queries sooner than `scan` does, counting the time to build one
-     * unless they are `built`. An index asks about INT64_MAX queries. */
-    bool (*tree_pays)(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
-                      bool built);
-
+    vs_tree_judge *tree_pays;
     vs_segmenter trees;
     vs_segmenter lists; /* Its scan takes the rows of each query's probes. There may be none. */
 
-    /* Each of these takes scratch as a scanner does. `bytes` looks only at shapes and types. */
-    size_t (*match_bytes)(const voisin_device *device, const vs_match *match);
-    voisin_status (*match)(voisin_stream *stream, const vs_match *match, voisin_range scratch);
+    vs_match_sizer *match_bytes;
+    vs_match_entry *match;
 
     bool assign_narrows; /* It makes its own narrow centroids, and reads no screen of theirs. */
-    size_t (*assign_bytes)(const voisin_device *device, const vs_assign *assign);
-    voisin_status (*assign)(voisin_stream *stream, const vs_assign *assign, voisin_range scratch);
+    vs_assign_sizer *assign_bytes;
+    vs_assign_entry *assign; /* NULL: the back end has no quicker way than `scan`. */
 
-    size_t (*group_bytes)(const voisin_device *device, const vs_group *group);
-    voisin_status (*group)(voisin_stream *stream, const vs_group *group, voisin_range scratch);
-
-    size_t (*average_bytes)(const voisin_device *device, const vs_average *average);
-    voisin_status (*average)(voisin_stream *stream, const vs_average *average,
-                             voisin_range scratch);
+    vs_group_sizer *group_bytes;
+    vs_group_entry *group;
+    vs_average_sizer *average_bytes;
+    vs_average_entry *average;
 } vs_kernels;
 
 /* What each back end gives to kernels/device.c. */

@@ -1,5 +1,4 @@
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/tree.h"
 
 static const vs_kernels kernels = {
     .query_granule = 48,

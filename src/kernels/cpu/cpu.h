@@ -7,28 +7,23 @@
 #include "kernels/cpu/row.h"
 #include "runtime/cpu/cpu.h"
 
-voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, const voisin_array *to,
-                           voisin_range first_bad, int64_t number);
-voisin_status vs_cpu_move(voisin_stream *stream, const vs_move *move);
-size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int64_t queries);
-voisin_status vs_cpu_derive(voisin_stream *stream, const vs_rows *rows, int64_t first);
-size_t vs_cpu_scan_bytes(const voisin_device *device, const vs_scan *scan);
-voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
-size_t vs_cpu_lists_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
-                          size_t *scratch);
-voisin_status vs_cpu_lists_build(voisin_stream *stream, const vs_rows *rows,
-                                 const vs_segment *segment, voisin_range scratch);
-size_t vs_cpu_lists_scan_bytes(const voisin_device *device, const vs_scan *scan);
-voisin_status vs_cpu_lists_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
-size_t vs_cpu_match_bytes(const voisin_device *device, const vs_match *match);
-voisin_status vs_cpu_match(voisin_stream *stream, const vs_match *match, voisin_range scratch);
-size_t vs_cpu_assign_bytes(const voisin_device *device, const vs_assign *assign);
-voisin_status vs_cpu_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch);
-size_t vs_cpu_group_bytes(const voisin_device *device, const vs_group *group);
-voisin_status vs_cpu_group(voisin_stream *stream, const vs_group *group, voisin_range scratch);
-size_t vs_cpu_average_bytes(const voisin_device *device, const vs_average *average);
-voisin_status vs_cpu_average(voisin_stream *stream, const vs_average *average,
-                             voisin_range scratch);
+vs_store_entry vs_cpu_store;
+vs_move_entry vs_cpu_move;
+vs_screen_sizer vs_cpu_screen_bytes;
+vs_derive_entry vs_cpu_derive;
+vs_tree_judge vs_cpu_tree_pays;
+vs_segment_sizer vs_cpu_tree_bytes, vs_cpu_lists_bytes;
+vs_segment_entry vs_cpu_tree_build, vs_cpu_lists_build;
+vs_scan_sizer vs_cpu_scan_bytes, vs_cpu_tree_scan_bytes, vs_cpu_lists_scan_bytes;
+vs_scan_entry vs_cpu_scan, vs_cpu_tree_scan, vs_cpu_lists_scan;
+vs_match_sizer vs_cpu_match_bytes;
+vs_match_entry vs_cpu_match;
+vs_assign_sizer vs_cpu_assign_bytes;
+vs_assign_entry vs_cpu_assign;
+vs_group_sizer vs_cpu_group_bytes;
+vs_group_entry vs_cpu_group;
+vs_average_sizer vs_cpu_average_bytes;
+vs_average_entry vs_cpu_average;
 
 /* Places `first` to `end` in an order of the rows. */
 typedef struct vs_places {

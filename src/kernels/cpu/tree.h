@@ -115,13 +115,4 @@ size_t vs_tree_node_count(int64_t rows);
 /* Fills `tree->live`, and returns where it ends. */
 uint8_t *vs_tree_mark(vs_pool *pool, const vs_tree_parts *tree, const uint32_t *allowed);
 
-bool vs_cpu_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
-                      bool built);
-size_t vs_cpu_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
-                         size_t *scratch);
-voisin_status vs_cpu_tree_build(voisin_stream *stream, const vs_rows *rows, const vs_segment *tree,
-                                voisin_range scratch);
-size_t vs_cpu_tree_scan_bytes(const voisin_device *device, const vs_scan *scan);
-voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
-
 #endif

@@ -36,11 +36,7 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
 
 size_t vs_cuda_assign_bytes(const voisin_device *device, const vs_assign *assign)
 {
-    vs_scan scan = vs_scan_of(assign);
-    size_t by_tree =
-        assign->points.cols <= VS_WIDE_DIM ? vs_cuda_tree_scan_bytes(device, &scan) : 0;
-    size_t by_scan = make_plan(device, assign, NULL, &(vs_batch_args){0});
-    return VS_MAX(by_tree, by_scan);
+    return make_plan(device, assign, NULL, &(vs_batch_args){0});
 }
 
 /* Spherical centroids are where the points' directions are. */
@@ -80,10 +76,6 @@ static void launch_screen(vs_launches *launches, vs_assign_args *args)
 
 voisin_status vs_cuda_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch)
 {
-    vs_scan scan = vs_scan_of(assign);
-    if (assign->centroids->segment_count)
-        return vs_cuda_tree_scan(stream, &scan, scratch);
-
     vs_assign_args args = {.rough = assign->rough};
     vs_batch_args *batch = &args.batch;
     make_plan(stream->device, assign, vs_range_address(scratch), batch);

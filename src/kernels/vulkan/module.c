@@ -63,24 +63,6 @@ static size_t screen_bytes(const voisin_device *device, const vs_rows *rows, int
     return 0;
 }
 
-/* Enough for either way, since the centroids may not have their trees yet. */
-static size_t assign_bytes(const voisin_device *device, const vs_assign *assign)
-{
-    vs_scan scan = vs_scan_of(assign);
-    size_t scanning = vs_vulkan_scan_bytes(device, &scan);
-    size_t walking =
-        assign->points.cols <= VS_WIDE_DIM ? vs_vulkan_tree_scan_bytes(device, &scan) : 0;
-    return VS_MAX(scanning, walking);
-}
-
-static voisin_status assign_points(voisin_stream *stream, const vs_assign *assign,
-                                   voisin_range scratch)
-{
-    vs_scan scan = vs_scan_of(assign);
-    return assign->centroids->segment_count ? vs_vulkan_tree_scan(stream, &scan, scratch)
-                                            : vs_vulkan_scan(stream, &scan, scratch);
-}
-
 /* One set of shaders runs on every device. */
 static voisin_status choose_path(voisin_device *device)
 {
@@ -102,8 +84,6 @@ static const vs_kernels table = {
     .lists = {vs_vulkan_lists_bytes, vs_vulkan_lists_build, {vs_vulkan_scan_bytes, vs_vulkan_scan}},
     .match_bytes = vs_vulkan_match_bytes,
     .match = vs_vulkan_match,
-    .assign_bytes = assign_bytes,
-    .assign = assign_points,
     .group_bytes = vs_vulkan_group_bytes,
     .group = vs_vulkan_group,
     .average_bytes = vs_vulkan_average_bytes,

@@ -44,36 +44,19 @@ typedef enum vs_shader {
 
 extern const voisin_module_params vs_vulkan_module;
 
-voisin_status vs_vulkan_store(voisin_stream *stream, const voisin_array *from,
-                              const voisin_array *to, voisin_range first_bad, int64_t number);
-voisin_status vs_vulkan_move(voisin_stream *stream, const vs_move *move);
-
-/* For flat and IVF rows alike. */
-size_t vs_vulkan_scan_bytes(const voisin_device *device, const vs_scan *scan);
-voisin_status vs_vulkan_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
-
-bool vs_vulkan_tree_pays(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
-                         bool built);
-size_t vs_vulkan_tree_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
-                            size_t *scratch);
-voisin_status vs_vulkan_tree_build(voisin_stream *stream, const vs_rows *rows,
-                                   const vs_segment *tree, voisin_range scratch);
-size_t vs_vulkan_tree_scan_bytes(const voisin_device *device, const vs_scan *scan);
-voisin_status vs_vulkan_tree_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch);
-
-size_t vs_vulkan_lists_bytes(const voisin_device *device, const vs_rows *rows, int64_t count,
-                             size_t *scratch);
-voisin_status vs_vulkan_lists_build(voisin_stream *stream, const vs_rows *rows,
-                                    const vs_segment *segment, voisin_range scratch);
-
-size_t vs_vulkan_match_bytes(const voisin_device *device, const vs_match *match);
-voisin_status vs_vulkan_match(voisin_stream *stream, const vs_match *match, voisin_range scratch);
-
-size_t vs_vulkan_group_bytes(const voisin_device *device, const vs_group *group);
-voisin_status vs_vulkan_group(voisin_stream *stream, const vs_group *group, voisin_range scratch);
-
-size_t vs_vulkan_average_bytes(const voisin_device *device, const vs_average *average);
-voisin_status vs_vulkan_average(voisin_stream *stream, const vs_average *average,
-                                voisin_range scratch);
+vs_store_entry vs_vulkan_store;
+vs_move_entry vs_vulkan_move;
+vs_tree_judge vs_vulkan_tree_pays;
+vs_segment_sizer vs_vulkan_tree_bytes, vs_vulkan_lists_bytes;
+vs_segment_entry vs_vulkan_tree_build, vs_vulkan_lists_build;
+/* The plain scan is for flat and IVF rows alike. */
+vs_scan_sizer vs_vulkan_scan_bytes, vs_vulkan_tree_scan_bytes;
+vs_scan_entry vs_vulkan_scan, vs_vulkan_tree_scan;
+vs_match_sizer vs_vulkan_match_bytes;
+vs_match_entry vs_vulkan_match;
+vs_group_sizer vs_vulkan_group_bytes;
+vs_group_entry vs_vulkan_group;
+vs_average_sizer vs_vulkan_average_bytes;
+vs_average_entry vs_vulkan_average;
 
 #endif
