@@ -29,7 +29,8 @@ typedef struct voisin_index_params {
      *     Flat              exact
      *     SQfp16            exact over rows rounded to float16
      *     IVF1024,Flat      rows in 1,024 lists, of which a query looks in `nprobe`
-     *     IVF1024,SQfp16    the same, each row kept as a float16 difference from its centroid */
+     *     IVF1024,SQfp16    the same, each row kept as a float16 difference from its centroid, or
+     *                       for cosine as in SQfp16 */
     const char *spec;
     voisin_metric metric;
     voisin_routing routing; /* IVF alone. */

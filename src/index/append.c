@@ -12,6 +12,7 @@ typedef struct appending {
     voisin_stream *stream;
     const vs_rows *centroids;
     voisin_array stored, labels; /* Where the batch goes. */
+    const voisin_array *origins; /* What its codes are differences from, if anything. */
     voisin_array stage;          /* float32 rows on their way to float16. */
     vs_labeller labeller;
 } appending;
@@ -25,11 +26,14 @@ static voisin_status put_step(appending *work, int64_t first, int64_t count)
     int64_t number = work->batch->number + first;
 
     VS_TRY(vs_rows_store(work->stream, rows, &real, number));
-    vs_move encoding = {.from = real, .to = stored, .labels = labels, .number = number};
+    vs_move encoding = {.from = real, .to = stored, .number = number};
+    if (work->origins) {
+        encoding.labels = labels;
+        encoding.centroids = *work->origins;
+    }
     if (work->centroids) {
         vs_assign assign = {.centroids = work->centroids, .points = real, .labels = labels};
         VS_TRY(vs_labeller_run(&work->labeller, work->stream, assign));
-        encoding.centroids = work->centroids->stored;
     }
     return work->stage.type ? vs_rows_encode(work->stream, encoding) : VOISIN_OK;
 }
@@ -94,6 +98,7 @@ static voisin_status append(vs_store *draft, voisin_stream *stream, const vs_bat
         .centroids = rows->centroids,
         .stored = vs_array_slice(rows->stored, first, count),
         .labels = vs_array_slice(rows->labels, first, count),
+        .origins = vs_origins_of(rows),
         .labeller.limit = batch->scratch_limit,
     };
     VS_TRY(vs_store_set_ids(draft, stream, first, batch->ids, batch->first_id));

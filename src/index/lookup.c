@@ -74,10 +74,10 @@ static voisin_status read_picked(const vs_rows *rows, voisin_stream *stream,
     int64_t count = picks.type ? rows->stored.rows : reading->count;
     voisin_array labels = vs_array_slice(rows->labels, first, count);
     vs_move values = {.from = vs_array_slice(rows->stored, first, count), .picks = picks};
-    if (rows->centroids && rows->stored.type == VOISIN_TYPE_F16 &&
-        reading->rows.array.type != VOISIN_TYPE_F16) {
+    const voisin_array *origins = vs_origins_of(rows);
+    if (origins && reading->rows.array.type != VOISIN_TYPE_F16) {
         values.labels = labels;
-        values.centroids = rows->centroids->stored;
+        values.centroids = *origins;
     }
     vs_move ids = {.from = picks};
     if (rows->ids.type)

@@ -35,7 +35,7 @@ typedef struct vs_rows {
     voisin_metric metric;
     /* Finite. float32; up to VS_WIDE_DIM, perhaps float64; or packed float16 codes. float32 and
      * float64 may be the caller's own rows, with any stride and no more than an element's
-     * alignment. With `centroids`, a code stands for the float32 sum of itself and its centroid. */
+     * alignment. With vs_origins_of, a code stands for the float32 sum of itself and its list's. */
     voisin_array stored;
     /* One packed int64 for each row: not negative, in any order, perhaps repeated. Absent: a row's
      * id is its position. */
@@ -54,6 +54,15 @@ typedef struct vs_rows {
     vs_segment segments[VS_MAX_SEGMENTS];
     int segment_count;
 } vs_rows;
+
+/* What the stored rows are differences from: a row for each list, or NULL. Cosine has none: its
+ * centroids have unit length however short the rows are, and would leave such a row no bits. */
+static inline const voisin_array *vs_origins_of(const vs_rows *rows)
+{
+    bool residual = rows->centroids && rows->stored.type == VOISIN_TYPE_F16 &&
+                    rows->metric != VOISIN_METRIC_COSINE;
+    return residual ? &rows->centroids->stored : NULL;
+}
 
 /* A set of rows is a range of 32-bit words: row r is bit r % 32 of word r / 32. Bits past the last
  * row are undefined. A range with no buffer is the set of all rows. */

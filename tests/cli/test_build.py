@@ -41,6 +41,12 @@ def test_a_file_is_as_documented(spec, dim, dtype, stored):
     assert_array_equal(index["rows"], expected.astype(stored))
 
 
+def test_cosine_lists_keep_rows_and_not_differences():
+    rows = random_rows(101, 6)
+    build(save("a.npy", rows), "--index", "IVF5,SQfp16", "--metric", "cosine", "-o", "a.voisin")
+    assert_array_equal(index_file.read("a.voisin")["rows"], rows.astype("f2"))
+
+
 @pytest.mark.parametrize("name", ["flat", "cosine", "survey", "halves", "lists", "residuals"])
 def test_the_fixtures_are_as_documented(name):
     index = index_file.read(FIXTURES / f"{name}.voisin")

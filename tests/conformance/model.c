@@ -144,12 +144,13 @@ static void adopt_lists(model *m, int64_t first, int64_t count)
     }
 }
 
-/* float16 differences from the centroid, if there is one, taken and added back in float32. */
+/* float16 differences from the centroid, if they are kept, taken and added back in float32. */
 static void round_to_codes(model *m, int64_t first, int64_t count)
 {
     table codes = table_slice(m->rows, first, count);
+    bool differences = m->centroids.rows && m->params.metric != VOISIN_METRIC_COSINE;
     for (int sign = -1; sign <= 1; sign += 2) {
-        for (int64_t i = 0; i < count && m->centroids.rows; i++) {
+        for (int64_t i = 0; i < count && differences; i++) {
             const double *centroid = row_at(m->centroids, m->lists[first + i]);
             for (int64_t j = 0; j < codes.dim; j++)
                 row_at(codes, i)[j] = (float)row_at(codes, i)[j] + (float)(sign * centroid[j]);

@@ -35,11 +35,25 @@ static void float16_differences_from_huge_or_tiny_centroids(void **state)
     check("IVF8,SQfp16", VOISIN_METRIC_L2, 16, 0x1p100, 0);
 }
 
+static void short_rows_are_as_precise_in_cosine_lists_as_without_lists(void **state)
+{
+    (void)state;
+    table rows = table_normal(600, 32, 0, 1e-4), queries = table_normal(20, 32, 0, 1);
+    results found[2];
+    for (int i = 0; i < 2; i++) {
+        model m = model_of(i ? "IVF8,SQfp16" : "SQfp16", VOISIN_METRIC_COSINE, rows, NO_IDS);
+        found[i] = model_search(&m, (question){queries, .k = 10, .nprobe = 8});
+        voisin_index_release(m.index);
+    }
+    assert_memory_equal(found[0].ids, found[1].ids, sizeof(int64_t[20][10]));
+}
+
 int run_float16_tests(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(float16_rows_far_from_the_origin_or_tiny),
         TEST(float16_differences_from_huge_or_tiny_centroids),
+        TEST(short_rows_are_as_precise_in_cosine_lists_as_without_lists),
     };
     return cmocka_run_group_tests_name("float16", tests, NULL, NULL);
 }

@@ -42,7 +42,9 @@ static void draw_rows(collection *made, shape form)
         for (int64_t j = 0, at = i * form.dim; form.half && j < form.dim; j++, at++) {
             codes[at] = vs_round_to_half(fminf(fmaxf(made->values[at], -6e4f), 6e4f));
             made->values[at] =
-                vs_f16_to_float(codes[at]) + (form.lists ? centroids[labels[i] * form.dim + j] : 0);
+                vs_f16_to_float(codes[at]) + (form.lists && form.metric != VOISIN_METRIC_COSINE
+                                                  ? centroids[labels[i] * form.dim + j]
+                                                  : 0);
         }
     }
     if (!form.half) {

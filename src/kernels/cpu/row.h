@@ -19,9 +19,9 @@ static inline void *vs_row_at(const voisin_array *array, int64_t row)
 static inline vs_row vs_row_of(const vs_rows *rows, int64_t row)
 {
     vs_row found = {vs_row_at(&rows->stored, row), rows->stored.type == VOISIN_TYPE_F16, NULL};
-    if (found.half && rows->centroids)
-        found.centroid =
-            vs_row_at(&rows->centroids->stored, ((const int32_t *)rows->labels.data)[row]);
+    const voisin_array *origins = vs_origins_of(rows);
+    if (origins)
+        found.centroid = vs_row_at(origins, ((const int32_t *)rows->labels.data)[row]);
     return found;
 }
 

@@ -34,12 +34,12 @@ vs_screen vs_cuda_carve_screen(char *start, size_t *end, const vs_base *base, in
 
 static vs_base without_screen(const vs_rows *rows)
 {
-    bool residual = rows->centroids && rows->stored.type == VOISIN_TYPE_F16;
+    const voisin_array *origins = vs_origins_of(rows);
     vs_base base = {
         .stored = vs_matrix_of(&rows->stored),
         .ids = rows->ids.data,
         .labels = rows->labels.data,
-        .centroids = residual ? rows->centroids->stored.data : NULL,
+        .centroids = origins ? origins->data : NULL,
         .metric = rows->metric,
         .count = (int32_t)rows->stored.rows,
         .dim = (int32_t)rows->stored.cols,

@@ -239,10 +239,10 @@ static void group_probes(block *at, const voisin_array *probes, int64_t lists, v
 static vs_round describe_round(const vs_rows *rows, const plan *batch, vs_u64 records,
                                int64_t count)
 {
-    bool residuals = rows->centroids && rows->stored.type == VOISIN_TYPE_F16;
+    const voisin_array *origins = vs_origins_of(rows);
     return (vs_round){
         .stored = vs_table_of(&rows->stored),
-        .centroids = residuals ? vs_start_of(&rows->centroids->stored) : 0,
+        .centroids = origins ? vs_start_of(origins) : 0,
         .records = records,
         .record_bytes = (vs_u64)batch->record_quads * VS_QUAD_BYTES,
         .metric = rows->metric,
