@@ -1,4 +1,7 @@
 /* voisin build */
+#include <string.h>
+#include <strings.h>
+
 #include "command.h"
 #include "device.h"
 #include "job.h"
@@ -18,6 +21,22 @@ static cli_status check_output(const cli_options *options, voisin_metric metric)
     return status;
 }
 
+/* Text is read as float64, which an index keeps for points, and FAISS's format cannot. */
+static cli_status suit_format(const cli_options *options, cli_input *base)
+{
+    const char *dot = strrchr(options->text[CLI_INDEX_OUTPUT], '.');
+    if (!dot || strcasecmp(dot, ".faiss") != 0 || base->index ||
+        base->rows.type != VOISIN_TYPE_F64 || base->rows.cols > CLI_MOST_FLOAT64_DIMENSIONS)
+        return CLI_DONE;
+    bool changed;
+    CLI_TRY(cli_input_make_float32(base, &changed));
+    if (changed)
+        cli_say(
+            "%s: its points are rounded to float32 for FAISS's format; Voisin's would keep float64",
+            base->path);
+    return CLI_DONE;
+}
+
 static cli_status carry_out(cli_job *job, const cli_options *options)
 {
     if (!options->text[CLI_INDEX_OUTPUT])
@@ -28,6 +47,7 @@ static cli_status carry_out(cli_job *job, const cli_options *options)
     CLI_TRY(cli_job_read(job, options, false));
     if (job->metric != options->metric)
         CLI_TRY(check_output(options, job->metric));
+    CLI_TRY(suit_format(options, job->base));
 
     /* Changing only the format needs no other device than the one that loaded it, but a
      * wrong name is still to be refused. */

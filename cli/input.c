@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "progress.h"
+#include "room.h"
 #include "saved.h"
 
 static cli_status open_vectors(const cli_options *options, cli_input *input)
@@ -96,6 +97,25 @@ cli_status cli_input_make_vectors(cli_input *input)
                         input->path, input->rows.cols, VOISIN_MAX_DIM);
     if (input->rows.type == VOISIN_TYPE_I32 || input->rows.type == VOISIN_TYPE_I64)
         return convert_integers(input);
+    return CLI_DONE;
+}
+
+cli_status cli_input_make_float32(cli_input *input, bool *changed)
+{
+    voisin_array from = input->rows, to = voisin_array_f32(NULL, from.rows, from.cols);
+    CLI_TRY(cli_array_allocate(&to, "the rows"));
+    float *next = to.data;
+    *changed = false;
+    for (int64_t row = 0; row < from.rows; row++) {
+        const double *values = cli_row(&from, row);
+        for (int64_t col = 0; col < from.cols; col++, next++) {
+            *next = (float)values[col];
+            *changed |= *next != values[col];
+        }
+    }
+    free(input->converted);
+    input->converted = to.data;
+    input->rows = to;
     return CLI_DONE;
 }
 

@@ -30,6 +30,9 @@ void cli_input_close(cli_input *input);
  * index is left as it is. */
 cli_status cli_input_make_vectors(cli_input *input);
 
+/* Rounds a file's float64 vectors to float32, and says whether that changed any. */
+cli_status cli_input_make_float32(cli_input *input, bool *changed);
+
 /* Refuses two inputs whose dimensions differ. */
 cli_status cli_inputs_match(const cli_input *base, const cli_input *queries);
 

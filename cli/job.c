@@ -76,6 +76,8 @@ static cli_status build_index(cli_job *job)
                                   .split = job->options->split};
     if (job->lists == base->index_info.lists)
         params.nprobe = base->index_info.nprobe;
+    if (job->lists && job->metric == base->index_info.metric)
+        params.routing = base->index_info.routing;
     CLI_TRY(cli_check(voisin_index_create(job->device, &params, &job->index)));
     if (job->lists) {
         voisin_train_params training = {.rows = base->rows,
@@ -86,7 +88,9 @@ static cli_status build_index(cli_job *job)
     voisin_add_params adding = {.rows = base->rows, .progress = cli_progress_start("adding")};
     if (base->ids)
         adding.ids = voisin_array_i64(base->ids, base->rows.rows, 1);
-    return cli_check_rows(base->path, voisin_index_add(job->index, &adding));
+    CLI_TRY(cli_check_rows(base->path, voisin_index_add(job->index, &adding)));
+    int64_t next_id = base->index_info.next_id;
+    return next_id ? cli_check(voisin_index_set_next_id(job->index, next_id)) : CLI_DONE;
 }
 
 cli_status cli_job_make_index(cli_job *job, int64_t queries, int64_t k)

@@ -20,6 +20,9 @@ typedef struct voisin_export_params {
     voisin_array out_ids;       /* int64, count x 1. */
     voisin_array out_lists;     /* int64, count x 1: each row's list, in an IVF index. */
     voisin_array out_centroids; /* float32 or float64, lists x dim, of a trained IVF index. */
+    /* Optional: gets the number of rows in the index at that moment, for a caller whose other
+     * threads may change it. Positions past the last row are then no error, and are not written. */
+    int64_t *out_total;
     voisin_stream *stream;
     uint64_t reserved[16];
 } voisin_export_params;

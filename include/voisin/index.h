@@ -76,7 +76,7 @@ typedef struct voisin_train_params {
 typedef struct voisin_add_params {
     voisin_array rows; /* Copied. */
     /* One for each row; not negative, and they may repeat. Absent: a row's id is the number of rows
-     * ever added before it. */
+     * ever added before it, which may be one that was given; see voisin_index_set_next_id. */
     voisin_array ids;
     voisin_stream *stream;
     voisin_progress progress;
@@ -129,6 +129,10 @@ VOISIN_API voisin_status voisin_index_describe(voisin_index *index, voisin_index
 /* Changes the `nprobe` of voisin_index_params, which copies and files keep. */
 VOISIN_API voisin_status voisin_index_set_nprobe(voisin_index *index, int64_t nprobe);
 
+/* Sets the id of the next row that is added without one, which is at least the number of rows. Use
+ * it to keep such ids clear of those that were given. */
+VOISIN_API voisin_status voisin_index_set_next_id(voisin_index *index, int64_t next_id);
+
 /* Finds the centroids of an IVF index that holds no rows, in place of any that it has. For other
  * kinds it checks the arguments and does nothing. */
 VOISIN_API voisin_status voisin_index_train(voisin_index *index, const voisin_train_params *params);
@@ -138,7 +142,8 @@ VOISIN_API voisin_status voisin_index_train(voisin_index *index, const voisin_tr
 VOISIN_API voisin_status voisin_index_add(voisin_index *index, const voisin_add_params *params);
 
 /* `removed`, which may be NULL, gets the number of rows. Their memory is given back once they are a
- * quarter of the index, or when it next grows. */
+ * quarter of the index, or when it next grows, if there is room for a copy of the rows that stay.
+ */
 VOISIN_API voisin_status voisin_index_remove(voisin_index *index,
                                              const voisin_remove_params *params, int64_t *removed);
 

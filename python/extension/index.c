@@ -68,15 +68,25 @@ VS_FUNCTION(index_describe)
                          (unsigned long long)info.bytes, (int)info.split);
 }
 
-VS_FUNCTION(index_set_nprobe)
+static PyObject *set_number(PyObject *args, voisin_status (*set)(voisin_index *, int64_t))
 {
     voisin_index *index;
-    long long nprobe;
-    if (!PyArg_ParseTuple(args, "O&L", vs_to_index, &index, &nprobe))
+    long long number;
+    if (!PyArg_ParseTuple(args, "O&L", vs_to_index, &index, &number))
         return NULL;
     voisin_status status;
-    VS_WITHOUT_GIL(status = voisin_index_set_nprobe(index, nprobe));
+    VS_WITHOUT_GIL(status = set(index, number));
     return vs_none(status);
+}
+
+VS_FUNCTION(index_set_nprobe)
+{
+    return set_number(args, voisin_index_set_nprobe);
+}
+
+VS_FUNCTION(index_set_next_id)
+{
+    return set_number(args, voisin_index_set_next_id);
 }
 
 VS_FUNCTION(index_train)
@@ -154,7 +164,8 @@ VS_FUNCTION(index_fetch)
 VS_FUNCTION(index_export)
 {
     voisin_index *index;
-    voisin_export_params params = {0};
+    int64_t total = 0;
+    voisin_export_params params = {.out_total = &total};
     long long first, count;
     if (!PyArg_ParseTuple(args, "O&LLO&O&O&O&", vs_to_index, &index, &first, &count, vs_to_array,
                           &params.out_rows, vs_to_array, &params.out_ids, vs_to_array,
@@ -164,7 +175,7 @@ VS_FUNCTION(index_export)
     params.count = count;
     voisin_status status;
     VS_WITHOUT_GIL(status = voisin_index_export(index, &params));
-    return vs_none(status);
+    return status == VOISIN_OK ? PyLong_FromLongLong(total) : vs_none(status);
 }
 
 PyMethodDef vs_index_functions[] = {
@@ -172,6 +183,7 @@ PyMethodDef vs_index_functions[] = {
     {"index_copy", index_copy, METH_VARARGS, NULL},
     {"index_describe", index_describe, METH_O, NULL},
     {"index_set_nprobe", index_set_nprobe, METH_VARARGS, NULL},
+    {"index_set_next_id", index_set_next_id, METH_VARARGS, NULL},
     {"index_train", index_train, METH_VARARGS, NULL},
     {"index_add", index_add, METH_VARARGS, NULL},
     {"index_remove", index_remove, METH_VARARGS, NULL},

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from typing import Literal, SupportsIndex, TypeAlias
+from typing import Literal, SupportsFloat, SupportsIndex, TypeAlias
 
 from voisin._errors import InvalidError, InvalidTypeError
 
@@ -27,6 +27,21 @@ def integer(name: str, value: SupportsIndex, least: int = 1, most: int = _LARGES
         bound = f"at least {least}" if number < least else f"at most {most}"
         raise InvalidError(f"{name} is {number}; it must be {bound}")
     return number
+
+
+def real(name: str, value: SupportsFloat) -> float:
+    try:
+        return value.__float__()
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        raise InvalidTypeError(f"{name} is {value!r}; it must be a real number") from None
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidTypeError(f"{name} is {value!r}; it must be a string")
+    if "\0" in value or not value.isascii():
+        raise InvalidError(f"{name} is {value!r}; it must be plain ASCII")
+    return value
 
 
 def seed(value: SupportsIndex) -> int:

@@ -11,7 +11,7 @@ from voisin._arguments import METRICS, ROUTINGS, Metric, Size, Split
 from voisin._call import LONG_WORK, Call, place_of, search_work
 from voisin._devices import Device, DeviceName, default_name, open_device
 from voisin._errors import DeviceError, InvalidError
-from voisin._frameworks import FLOAT32, INT64, Array, borrow
+from voisin._frameworks import FLOAT32, INT64, Array, as_array, borrow
 from voisin._progress import Progress, Watch
 from voisin._state import USUAL, IndexState, Layout, Placed
 
@@ -51,7 +51,7 @@ class Index(IndexState):
     ) -> None:
         settings = (
             _arguments.integer("dim", dim),
-            spec,
+            _arguments.text("spec", spec),
             _arguments.choice("metric", metric, METRICS),
             _arguments.choice("routing", routing, ROUTINGS),
         )
@@ -189,6 +189,7 @@ class Index(IndexState):
         Query `q` has the results `offsets[q]:offsets[q + 1]`, best first. The radius is strict, and
         in the metric's units: a squared distance for "l2", otherwise the least similarity.
         """
+        radius = _arguments.real("radius", radius)
         probes = 0 if nprobe is None else _arguments.integer("nprobe", nprobe)
         handle, device = self._placed
         call = Call(device)
@@ -205,13 +206,20 @@ class Index(IndexState):
         )
 
     def fetch(self, ids: Array) -> Array:
-        """For each id, the oldest row that has it, as it is stored. An unknown id is an error."""
+        """For each id, the oldest row that has it, as it is stored. An unknown id is an error.
+
+        The result has the shape of `ids` and one more axis, so the ids of a search will do.
+        """
+        ids = as_array(ids, "ids")[1]
         handle, device = self._placed
         call = Call(device)
         view = call.ids(ids, "ids")
         rows, to_rows = call.output((view[1], self._dim), self._info().type)
         _native.index_fetch(handle, view, to_rows, call.stream)
-        return call.result(rows)
+        shape = tuple(getattr(ids, "shape", [view[1]]))
+        return (
+            call.result(rows) if len(shape) == 1 else call.result(rows).reshape(*shape, self._dim)
+        )
 
     def copy(
         self,

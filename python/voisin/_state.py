@@ -108,6 +108,15 @@ class IndexState:
         _native.index_set_nprobe(self._placed.handle, _arguments.integer("nprobe", nprobe))
 
     @property
+    def next_id(self) -> int:
+        """The id of the next row that is added without one. Set it to keep clear of given ids."""
+        return self._info().next_id
+
+    @next_id.setter
+    def next_id(self, next_id: int) -> None:
+        _native.index_set_next_id(self._placed.handle, _arguments.integer("next_id", next_id, 0))
+
+    @property
     def nbytes(self) -> int:
         """The device memory that it holds between searches, without their scratch."""
         return self._info().bytes
@@ -126,14 +135,21 @@ class IndexState:
 
     def _export(self, part: int, first: int, count: int | None) -> NDArray[Any]:
         info = self._info()
-        first = _arguments.integer("first", first, 0, info.rows)
-        left = info.rows - first
-        count = left if count is None else _arguments.integer("count", count, 0, left)
-        shape = ((count, info.dim), (count,), (count,), (info.lists, info.dim))[part]
-        array, view = host_output(shape, INT64 if len(shape) == 1 else info.type)
-        views: list[Any] = [view if other == part else None for other in range(4)]
-        _native.index_export(self._placed.handle, first, count, *views)
-        return array
+        total, spare = info.rows, 0
+        # Another thread may change the index before the export, which says how many rows it met.
+        while True:
+            first = _arguments.integer("first", first, 0, total)
+            left = total - first
+            room = left + spare if count is None else _arguments.integer("count", count, 0, left)
+            shape = ((room, info.dim), (room,), (room,), (info.lists, info.dim))[part]
+            array, view = host_output(shape, INT64 if len(shape) == 1 else info.type)
+            views: list[Any] = [view if other == part else None for other in range(4)]
+            total = _native.index_export(self._placed.handle, first, room, *views)
+            if count is None and first <= total <= first + room:
+                return array[: total - first]
+            if count is not None and first + room <= total:
+                return array
+            spare = 2 * max(spare, total - first - left)
 
     def rows(self, first: int = 0, count: int | None = None) -> NDArray[np.floating[Any]]:
         """A copy on the host of `count` stored rows, from position `first`. The oldest is at 0."""

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "index/index.h"
 #include "index/team.h"
 #include "runtime/stream.h"
@@ -137,6 +138,22 @@ voisin_status vs_index_append(voisin_index *index, vs_batch batch)
     return VOISIN_OK;
 }
 
+/* Without this, an index that seems half empty would have no room for one row. */
+static voisin_status explain_no_room(const voisin_index *index)
+{
+    int64_t dead = 0;
+    for (int i = 0; i < index->member_count; i++)
+        dead = index->sharded ? dead + index->members[i].store.dead
+                              : VS_MAX(dead, index->members[i].store.dead);
+    if (!dead)
+        return VOISIN_ERROR_MEMORY;
+    return vs_fail(VOISIN_ERROR_MEMORY,
+                   "%s. %" PRId64
+                   " removed rows still take memory, since dropping them needs room for a copy of "
+                   "the rest; saving the index and loading it again drops them",
+                   voisin_last_error(), dead);
+}
+
 /* `copy` is room on the host for the ids, if there are any. */
 static voisin_status add(voisin_index *index, vs_batch batch, vs_operand ids, int64_t *copy)
 {
@@ -154,7 +171,8 @@ static voisin_status add(voisin_index *index, vs_batch batch, vs_operand ids, in
     batch.ids = copy;
     batch.first_id = outline->next_id;
     bool positional = outline->positional && !copy && outline->next_id == outline->count;
-    VS_TRY(vs_index_append(index, batch));
+    voisin_status status = vs_index_append(index, batch);
+    VS_TRY(status == VOISIN_ERROR_MEMORY ? explain_no_room(index) : status);
     outline->next_id += count;
     outline->positional = count ? positional : outline->positional;
     return VOISIN_OK;

@@ -1,4 +1,6 @@
-/* What every change to an index goes through, and the two that need nothing more. */
+/* What every change to an index goes through, and those that need nothing more. */
+#include <inttypes.h>
+
 #include "index/index.h"
 
 static void lock(voisin_index *index)
@@ -91,5 +93,20 @@ voisin_status voisin_index_set_nprobe(voisin_index *index, int64_t nprobe)
     lock(index);
     index->outline.nprobe = index->outline.lists ? nprobe : 0;
     unlock(index);
+    return VOISIN_OK;
+}
+
+voisin_status voisin_index_set_next_id(voisin_index *index, int64_t next_id)
+{
+    VS_REQUIRE(index);
+    lock(index);
+    int64_t count = index->outline.count;
+    if (next_id >= count)
+        index->outline.next_id = next_id;
+    unlock(index);
+    if (next_id < count)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "next_id is %" PRId64 "; it must be at least the number of rows, %" PRId64,
+                       next_id, count);
     return VOISIN_OK;
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "index/index.h"
 #include "runtime/stream.h"
 
@@ -73,7 +74,8 @@ static voisin_status check_export(const voisin_index *index, const voisin_export
 {
     const vs_outline *outline = &index->outline;
     voisin_device *device = index->device;
-    if (params->first < 0 || params->count < 0 || params->count > outline->count - params->first)
+    if (params->first < 0 || params->count < 0 ||
+        (!params->out_total && params->count > outline->count - params->first))
         return vs_fail(VOISIN_ERROR_INVALID,
                        "cannot export %" PRId64 " rows from position %" PRId64
                        ": the index has %" PRId64,
@@ -94,6 +96,15 @@ static voisin_status check_export(const voisin_index *index, const voisin_export
     return vs_operand_output(device, &params->out_centroids, "out_centroids", lists, centroids);
 }
 
+static void shorten(vs_reading *reading, int64_t total)
+{
+    reading->first = VS_MIN(reading->first, total);
+    reading->count = VS_MIN(reading->count, total - reading->first);
+    reading->rows = vs_operand_slice(reading->rows, 0, reading->count);
+    reading->ids = vs_operand_slice(reading->ids, 0, reading->count);
+    reading->lists = vs_operand_slice(reading->lists, 0, reading->count);
+}
+
 voisin_status voisin_index_export(voisin_index *index, const voisin_export_params *params)
 {
     VS_REQUIRE(index);
@@ -107,6 +118,10 @@ voisin_status voisin_index_export(voisin_index *index, const voisin_export_param
     vs_operand centroids;
     pthread_rwlock_rdlock(&index->lock);
     voisin_status status = check_export(index, params, &reading, &centroids);
+    if (status == VOISIN_OK && params->out_total) {
+        *params->out_total = index->outline.count;
+        shorten(&reading, index->outline.count);
+    }
     if (status == VOISIN_OK)
         status = vs_index_read(index, stream, &reading);
     if (status == VOISIN_OK)

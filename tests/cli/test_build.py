@@ -150,6 +150,31 @@ def test_a_saved_index_becomes_another_kind_with_its_ids_and_metric():
     assert_array_equal(index["rows"], ROWS[::-1])
 
 
+def test_a_new_index_of_saved_rows_keeps_their_routing_and_next_id():
+    labels = np.arange(20) % 2
+    index_file.write(
+        "a", ROWS, np.arange(20) * 2, ROWS[:2], labels, metric=1, routing=1, next_id=77
+    )
+    for options, routing in [
+        (["--seed", 1], 1),
+        (["--index", "IVF3,SQfp16"], 1),
+        (["--index", "Flat"], 0),
+        (["--metric", "cosine"], 0),
+    ]:
+        build("a", *options, "-o", "b")
+        index = index_file.read("b")
+        assert (index["routing"], index["next_id"]) == (routing, 77)
+
+
+@pytest.mark.parametrize(("value", "told"), [(0.1, True), (0.5, False)])
+def test_points_from_text_are_rounded_for_faiss_with_a_message(value, told):
+    Path("a.csv").write_text(f"1,2,{value}\n4,5,6\n")
+    done = build("a.csv", "--index", "Flat", "-o", "a.FAISS")
+    assert ("a.csv: its points are rounded to float32" in done.stderr) == told
+    build("a.FAISS", "-o", "a.voisin")
+    assert_array_equal(index_file.read("a.voisin")["rows"], np.float32([[1, 2, value], [4, 5, 6]]))
+
+
 def test_no_option_is_ignored_for_a_saved_index():
     save("a.npy", random_rows(300, 8))
     build("a.npy", "--index", "IVF9,Flat", "--nprobe", 7, "-o", "a")

@@ -134,8 +134,64 @@ static void a_remove_succeeds_with_no_memory_to_compact(void **state)
     model_remove(&m, ids, false);
     assert_true(bytes_of(m.index) >= full);
     model_export(&m, 0, 100);
+    assert_fails(VOISIN_ERROR_MEMORY, "2001 removed rows still take memory",
+                 add(m.index, as_f32(table_slice(rows, 0, 1))));
+    saved file = save(m.index);
+    voisin_index_release(m.index);
+    m.index = load(small, file, VOISIN_SPLIT_AUTO);
+    assert_true(bytes_of(m.index) < full / 8 * 7);
     voisin_index_release(m.index);
     voisin_device_release(small);
+}
+
+static void default_ids_go_on_from_the_next_id_that_is_set(void **state)
+{
+    (void)state;
+    for (int given = 0; given < 2; given++) {
+        table rows = table_normal(50, 4, 0, 1);
+        model m = model_create(device, (voisin_index_params){.dim = 4, .spec = "Flat"}, 100);
+        model_add(&m, rows, VOISIN_TYPE_F32, given ? ids_from(1, 50, 1) : NO_IDS);
+        assert_fails(VOISIN_ERROR_INVALID, "at least the number of rows, 50",
+                     voisin_index_set_next_id(m.index, 49));
+        m.next_id = 51;
+        assert_ok(voisin_index_set_next_id(m.index, m.next_id));
+        model_replace(&m, device, load(device, save(m.index), VOISIN_SPLIT_AUTO));
+        model_add(&m, rows, VOISIN_TYPE_F32, NO_IDS);
+        model_export(&m, 0, 100);
+        model_search(&m, (question){.queries = rows, .k = 3});
+        voisin_index_release(m.index);
+    }
+}
+
+static void an_export_that_counts_the_rows_may_ask_for_too_many(void **state)
+{
+    (void)state;
+    model m =
+        model_of("IVF8,Flat", VOISIN_METRIC_L2, table_normal(50, 4, 0, 1), ids_from(100, 50, 2));
+    saved file = save(m.index);
+    voisin_device *twice = open_list("#,#", 0);
+    for (voisin_split split = 0; split <= VOISIN_SPLIT_SHARDS; split++) {
+        voisin_index *index = load(split ? twice : device, file, split);
+        for (int64_t first = 45; first < 53; first++) {
+            int64_t ids[] = {-1, -1, -1, -1}, total = 0;
+            table rows = table_zeros(4, 4);
+            voisin_export_params params = {.first = first,
+                                           .count = 4,
+                                           .out_rows = voisin_array_f64(rows.values, 4, 4),
+                                           .out_ids = voisin_array_i64(ids, 4, 1),
+                                           .out_total = &total};
+            assert_ok(voisin_index_export(index, &params));
+            assert_int_equal(total, 50);
+            for (int64_t i = 0; i < 4; i++) {
+                assert_int_equal(ids[i], first + i < 50 ? m.ids[first + i] : -1);
+                assert_true(row_at(rows, i)[3] ==
+                            (first + i < 50 ? row_at(m.rows, first + i)[3] : 0));
+            }
+        }
+        voisin_index_release(index);
+    }
+    voisin_device_release(twice);
+    voisin_index_release(m.index);
 }
 
 static void unsound_ids_are_refused(void **state)
@@ -209,6 +265,8 @@ int run_id_tests(void)
         TEST(a_filter_or_a_removal_of_all_the_near_rows),
         TEST(removed_rows_give_their_memory_back),
         TEST(a_remove_succeeds_with_no_memory_to_compact),
+        TEST(default_ids_go_on_from_the_next_id_that_is_set),
+        TEST(an_export_that_counts_the_rows_may_ask_for_too_many),
         TEST(unsound_ids_are_refused),
         TEST(ivf_searches_beside_an_add_and_a_remove_see_each_whole),
     };

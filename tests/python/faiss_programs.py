@@ -80,6 +80,13 @@ def missing_results(faiss):
         yield index.search(QUERIES, 5), index.search_and_reconstruct(QUERIES, 5)
 
 
+def rows_that_share_an_id(faiss):
+    for index in (ivf(faiss), ivf(faiss, 0)):
+        index.add_with_ids(BASE, np.arange(len(BASE)) % 7)
+        index.nprobe = 2
+        yield index.search_and_reconstruct(QUERIES, 9)
+
+
 def training(faiss):
     flat = faiss.IndexFlatL2(8)
     flat.train(BASE)
@@ -344,6 +351,7 @@ def failures(faiss):
 PROGRAMS = [
     searching,
     missing_results,
+    rows_that_share_an_id,
     training,
     training_by_hand,
     training_again,

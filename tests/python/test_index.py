@@ -5,6 +5,7 @@ import errno
 import io
 import pathlib
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -61,6 +62,38 @@ def test_an_index_searches_the_rows_that_it_stores(spec, metric):
     assert_same(found, nearest(stored[100::2], QUERIES, 5, metric, IDS[100::2]))
     np.testing.assert_array_equal(index.ids(), IDS[100:])
     np.testing.assert_array_equal(index.fetch(IDS[[250, 120]]), stored[[250, 120]])
+
+
+def test_fetch_keeps_the_shape_of_its_ids():
+    index = filled()
+    ids = index.search(QUERIES, 3)[1]
+    np.testing.assert_array_equal(index.fetch(ids), BASE[(ids - IDS[0]) // 3], strict=True)
+    np.testing.assert_array_equal(index.fetch(IDS[5]), BASE[5], strict=True)
+    np.testing.assert_array_equal(index.fetch({IDS[5]}), BASE[5:6], strict=True)
+
+
+def test_default_ids_go_on_from_next_id():
+    index = filled()
+    assert index.next_id == 300
+    index.next_id = 2**40
+    index.add(BASE[:2])
+    assert index.ids(300).tolist() == [2**40, 2**40 + 1]
+
+
+def test_content_is_read_whole_while_another_thread_changes_it():
+    index, more = filled(), np.arange(100)
+    states = [IDS.tolist(), [*IDS, *more]]
+
+    def change():
+        for _ in range(100):
+            index.add(BASE[:100], more)
+            index.remove(more)
+
+    with ThreadPoolExecutor(1) as pool:
+        changing = pool.submit(change)
+        while not changing.done():
+            assert index.ids().tolist() in states
+        changing.result()
 
 
 def test_ivf_looks_in_the_lists_of_the_nearest_centroids():
@@ -211,6 +244,9 @@ def damaged():
         (lambda: filled().search(QUERIES, 2.5), TypeError, "integer"),
         (lambda: filled().search(QUERIES, 2**60), MemoryError, "results"),
         (lambda: setattr(filled(), "nprobe", 2), ValueError, "no nprobe"),
+        (lambda: setattr(filled(), "next_id", 2), ValueError, "number of rows, 300"),
+        (lambda: filled().search_radius(QUERIES, None), TypeError, "radius is None"),
+        (lambda: voisin.Index(8, None), TypeError, "spec is None"),
         (lambda: filled().fetch([5]), ValueError, "5"),
         (lambda: filled().rows(299, 2), ValueError, "count is 2"),
         (lambda: filled().save("no/such/folder"), FileNotFoundError, "no/such"),

@@ -1,4 +1,4 @@
-"""Finding one row after another by id, for which FAISS keeps a hash table."""
+"""Finding rows by id, for which FAISS keeps a hash table or their places."""
 
 from typing import Any
 
@@ -31,3 +31,33 @@ class Finder:
             if at < len(ids) and ids[at] == key:
                 return self.core.rows(order[at], 1)
         return np.asarray(self.core.fetch([key]))
+
+
+def rows_of_results(
+    core: voisin.Index, queries: NDArray[Any], distances: NDArray[Any], ids: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    """The row behind each result, or NaN. Rows that share an id are told apart by distance."""
+    rows = np.full((*ids.shape, core.dim), np.nan, np.float32)
+    rows[ids >= 0] = core.fetch(ids[ids >= 0])
+    if core._info().positional:
+        return rows
+    stored = core.ids()
+    places: dict[int, list[int]] = {}
+    for place in np.flatnonzero(np.isin(stored, ids)).tolist():
+        places.setdefault(int(stored[place]), []).append(place)
+    shared = {
+        key: np.concatenate([core.rows(place, 1) for place in some]).astype(np.float64)
+        for key, some in places.items()
+        if len(some) > 1
+    }
+    taken: dict[tuple[int, int], list[int]] = {}
+    for query, rank in np.argwhere(np.isin(ids, list(shared))).tolist():
+        key, asked = int(ids[query, rank]), queries[query].astype(np.float32)
+        options = shared[key]
+        scores = np.square(options - asked).sum(1) if core.metric == "l2" else options @ asked
+        gaps = np.abs(scores - distances[query, rank])
+        used = taken.setdefault((query, key), [])
+        gaps[used] = np.inf
+        used.append(int(gaps.argmin()))
+        rows[query, rank] = options[used[-1]]
+    return rows

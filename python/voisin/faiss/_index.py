@@ -11,7 +11,7 @@ from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import Array, framework_of, on_host
 from voisin.faiss import _base
 from voisin.faiss._base import METRIC_INNER_PRODUCT, METRIC_L2, ShapeError, Strict
-from voisin.faiss._finder import Finder
+from voisin.faiss._finder import Finder, rows_of_results
 from voisin.faiss._selectors import IDSelector, SearchParameters
 
 AnyIndex = TypeVar("AnyIndex", bound="Index")
@@ -170,9 +170,8 @@ class Index(Strict):
     ) -> tuple[Array, Array, Array]:
         """`search`, and the rows that it found. A missing one is NaN."""
         distances, ids = self.search(x, k, params=params, D=D, I=I)
-        keys = on_host(ids, "ids")
-        rows = np.full((*keys.shape, self.d), np.nan, np.float32)
-        rows[keys >= 0] = self._visible().fetch(keys[keys >= 0])
+        on_cpu = on_host(_base.matrix(x, self.d), "x"), on_host(distances, "D"), on_host(ids, "I")
+        rows = rows_of_results(self._visible(), *on_cpu)
         return distances, ids, _base.fill(R, framework_of(ids).from_host(ids, rows))
 
     def _deliver(self, rows: NDArray[Any], out: Array | None) -> Array:
