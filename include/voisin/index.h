@@ -66,7 +66,7 @@ typedef struct voisin_train_params {
     /* At least one for each list. Beyond 256 for each, a seeded sample of that many is used. */
     voisin_array rows;
     voisin_array centroids; /* In place of `rows`: one for each list, taken as they are. */
-    int64_t rounds;         /* Of k-means. 0: 10. */
+    int64_t rounds;         /* Of k-means. 0: 10. In a long training, early ones take fewer rows. */
     uint64_t seed;
     voisin_stream *stream;
     voisin_progress progress;

@@ -151,10 +151,10 @@ static voisin_status fill_empty_clusters(vs_clustering *run, double *objective, 
 {
     VS_TRY(read_clusters(run, objective));
     *moved = false;
+    int64_t empty = 0;
     for (int64_t i = 0; i < run->means.rows; i++)
-        if (run->bounds[i] == run->bounds[i + 1])
-            return vs_clustering_reseed(run, moved);
-    return VOISIN_OK;
+        empty += run->bounds[i] == run->bounds[i + 1];
+    return empty > run->may_be_empty ? vs_clustering_reseed(run, moved) : VOISIN_OK;
 }
 
 voisin_status vs_clustering_refine(vs_clustering *run, int64_t rounds, double *history,

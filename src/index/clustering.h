@@ -16,6 +16,7 @@ typedef struct vs_clustering {
     voisin_buffer *work;            /* Behind the four arrays above. */
     voisin_range scratch;           /* For grouping and averaging. */
     int32_t *bounds;                /* The host's copy of the offsets. */
+    int64_t may_be_empty;           /* A round reseeds only when more clusters than this are. */
     vs_labeller labeller;
 } vs_clustering;
 

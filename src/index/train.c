@@ -1,6 +1,7 @@
-/* Training an IVF index, with FAISS's settings. */
+/* Training an IVF index, with FAISS's rounds and size of sample. */
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "index/clustering.h"
 #include "index/index.h"
 #include "index/sample.h"
@@ -8,6 +9,16 @@
 
 #define DEFAULT_ROUNDS 10
 #define ROWS_PER_LIST 256
+
+/* Early rounds move the means much farther than the noise of a small sample does, so they are thin:
+ * each draws its own sample of this many rows a list. Full rounds then settle the means. */
+#define THIN_ROWS_PER_LIST 64
+#define MOST_THIN_ROUNDS 8
+#define FEWEST_FULL_ROUNDS 2
+/* A thin sample misses a few small clusters by chance, which is no reason to reseed them. */
+#define LISTS_PER_MISSED 32
+/* A round of less than this share of a device's work between reports is not worth thinning. */
+#define LEAST_WORK 0.1
 
 voisin_status vs_index_set_centroids(voisin_index *index, vs_operand centroids, voisin_type real)
 {
@@ -42,6 +53,58 @@ static voisin_status take_sample(voisin_stream *stream, vs_operand rows, int64_t
     return vs_sample_rows(stream, rows, ~seed, *sample);
 }
 
+static int64_t count_thin_rounds(const vs_clustering *run, int64_t rounds)
+{
+    int64_t count = run->points.rows, lists = run->means.rows;
+    double work = (double)count * (double)lists * (double)run->means.cols;
+    if (count / 2 < THIN_ROWS_PER_LIST * lists ||
+        work < LEAST_WORK * vs_kernels_of(run->stream->device)->work_per_report)
+        return 0;
+    return VS_MIN(VS_MAX(rounds - FEWEST_FULL_ROUNDS, 0), MOST_THIN_ROUNDS);
+}
+
+static voisin_status thin_round(vs_clustering *run, voisin_array sample, uint64_t seed,
+                                const vs_meter *meter)
+{
+    VS_TRY(vs_sample_rows(run->stream, (vs_operand){.array = run->points}, seed, sample));
+    vs_clustering thin = {.stream = run->stream,
+                          .metric = run->metric,
+                          .may_be_empty = run->means.rows / LISTS_PER_MISSED};
+    voisin_status status =
+        vs_clustering_open(&thin, vs_operand_own(sample), sample.type, run->means.rows);
+    if (status == VOISIN_OK)
+        status = vs_clustering_start(&thin, vs_operand_own(run->means), 0);
+    if (status == VOISIN_OK)
+        status = vs_clustering_refine(&thin, 1, NULL, meter);
+    if (status == VOISIN_OK)
+        status = vs_clustering_start(run, vs_operand_own(thin.means), 0);
+    vs_clustering_close(&thin);
+    voisin_buffer_release(thin.means.buffer, run->stream);
+    return status;
+}
+
+static voisin_status run_rounds(vs_clustering *run, const voisin_train_params *params)
+{
+    int64_t rounds = params->rounds ? params->rounds : DEFAULT_ROUNDS;
+    int64_t thin = count_thin_rounds(run, rounds), full = rounds - thin;
+    voisin_array sample = {0};
+    if (thin)
+        VS_TRY(vs_array_create(run->stream, run->points.type, THIN_ROWS_PER_LIST * run->means.rows,
+                               run->points.cols, &sample));
+
+    double thin_work = (double)thin * (double)sample.rows;
+    vs_meter early = vs_meter_of(params->progress, "training"), late = early;
+    early.to = late.from = thin_work / (thin_work + (double)full * (double)run->points.rows);
+    voisin_status status = VOISIN_OK;
+    for (int64_t round = 0; round < thin && status == VOISIN_OK; round++) {
+        vs_meter part = vs_meter_part(&early, round, 1, thin);
+        status = thin_round(run, sample, params->seed + 1 + (uint64_t)round, &part);
+    }
+    voisin_buffer_release(sample.buffer, run->stream);
+    VS_TRY(status);
+    return vs_clustering_refine(run, full, NULL, &late);
+}
+
 static voisin_status find_centroids(vs_clustering *run, const voisin_train_params *params,
                                     vs_operand rows, voisin_type real, int64_t lists)
 {
@@ -51,14 +114,12 @@ static voisin_status find_centroids(vs_clustering *run, const voisin_train_param
         status = take_sample(run->stream, rows, ROWS_PER_LIST * lists, params->seed, &sample);
         rows = vs_operand_own(sample);
     }
-    vs_meter meter = vs_meter_of(params->progress, "training");
     if (status == VOISIN_OK)
         status = vs_clustering_open(run, rows, real, lists);
     if (status == VOISIN_OK)
         status = vs_clustering_start(run, (vs_operand){0}, params->seed);
     if (status == VOISIN_OK)
-        status = vs_clustering_refine(run, params->rounds ? params->rounds : DEFAULT_ROUNDS, NULL,
-                                      &meter);
+        status = run_rounds(run, params);
     status = vs_stream_settle(run->stream, status);
     vs_clustering_close(run);
     voisin_buffer_release(sample.buffer, run->stream);
