@@ -11,6 +11,8 @@
 #define STRETCHES 1024
 /* Words of an allowed set that stand for it. */
 #define SAMPLE_WORDS 64
+/* Narrowing a query takes as long as estimating about this many rows. */
+#define ROWS_PER_NARROWING 8
 
 typedef struct scan_job {
     vs_batch batch;
@@ -25,6 +27,19 @@ static int64_t slot_count(const voisin_device *device, const vs_scan *scan)
 {
     return VS_MIN(scan->queries.rows,
                   vs_pool_threads(vs_cpu_pool(device)) * vs_sweep_queries(scan->rows->stored.cols));
+}
+
+/* Whether a filter leaves so few rows that a screen could rule out too few to repay its queries. */
+static bool few_are_allowed(const vs_scan *scan)
+{
+    const uint32_t *allowed = vs_set_words(scan->allowed);
+    int64_t rows = scan->rows->stored.rows, count = 0;
+    int64_t most = VS_MIN(scan->k, rows) + ROWS_PER_NARROWING;
+    for (int64_t word = 0; allowed && word < rows / 32 && count <= most; word++)
+        count += allowed[word] ? __builtin_popcount(allowed[word]) : 0;
+    if (allowed && rows % 32)
+        count += __builtin_popcount(allowed[rows / 32] << (32 - rows % 32));
+    return allowed && count <= most;
 }
 
 /* About as many rows as take the time that the allowed ones will. */
@@ -101,6 +116,15 @@ static void sweep_task(void *context, int64_t task, int worker)
 
 voisin_status vs_cpu_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
+    vs_rows bare;
+    vs_scan unscreened;
+    if (few_are_allowed(scan)) {
+        bare = *scan->rows;
+        bare.screen = NULL;
+        unscreened = *scan;
+        unscreened.rows = &bare;
+        scan = &unscreened;
+    }
     scan_job job = {.slots = slot_count(stream->device, scan)};
     vs_batch_begin(&job.batch, stream->device, scan, job.slots, vs_range_address(scratch));
     if (job.batch.kept == 0) {
