@@ -1,6 +1,6 @@
 """The arrays and the stream of one call into the library."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -188,5 +188,4 @@ def host_output(shape: tuple[int, ...], code: int) -> tuple[NDArray[Any], "_nati
         x = np.empty(shape, TYPES[code])
     except (MemoryError, ValueError):
         raise OutOfMemoryError(f"no host memory for results of shape {shape}") from None
-    cols = shape[1] if len(shape) == 2 else 1
-    return x, (code, shape[0], cols, 0, x.__array_interface__["data"][0])
+    return x, cast("_native.View", _native.dlpack_view(x.__dlpack__()))

@@ -95,10 +95,12 @@ class _NumPy(Framework):
         return HOST
 
     def lend(self, x: Array, stream: int | None) -> tuple[object, "_native.View | None"]:
-        # Before NumPy 2.1, DLPack refuses read-only arrays.
-        code = _NUMPY_TYPES.get(x.dtype)
-        if code is None or not x.flags.aligned:
+        code, flags = _NUMPY_TYPES.get(x.dtype), x.flags
+        if code is None or not flags.aligned:
             return x, None
+        # DLPack is the quicker way, but before NumPy 2.1 it refuses read-only arrays.
+        if flags.carray:
+            return x, _native.dlpack_view(x.__dlpack__())
         rows, cols = x.shape if x.ndim == 2 else (len(x), 1)
         width = cols * x.itemsize
         stride = x.strides[0] if rows > 1 else width
@@ -107,6 +109,10 @@ class _NumPy(Framework):
         if x.size and cols > 1 and x.strides[1] != x.itemsize:
             return x, None
         return x, (code, rows, cols, stride, x.__array_interface__["data"][0])
+
+    def dtype(self, x: Array) -> str:
+        # NumPy takes microseconds to spell a name.
+        return TYPES[_NUMPY_TYPES.get(x.dtype, 0)] or super().dtype(x)
 
     def pack(self, x: Array, dtype: str) -> Array:
         with np.errstate(over="ignore"):  # The library names the row that is out of range.
