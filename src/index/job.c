@@ -249,6 +249,8 @@ static voisin_status run_batch(const search *s, const vs_job *batch, voisin_stre
         .own = is_own(s, count),
         .allowed = allowed_in(s, scratch),
         .spare = plan->spare,
+        .capped = batch->capped,
+        .cap = batch->cap,
         .ids = ids.array,
         .distances = distances.array,
     };

@@ -16,6 +16,8 @@ typedef struct vs_job {
     vs_operand allow;  /* Ids, or absent. */
     bool exclude_self; /* Query i passes over row `self + i`. */
     int64_t self;
+    bool capped; /* As in vs_scan. */
+    double cap;
     size_t scratch_limit;
     vs_meter meter;
 } vs_job;

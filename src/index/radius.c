@@ -1,7 +1,9 @@
 /* Radius search, by k-nearest searches: a query whose last result is still inside the radius is
- * searched again with a much larger k. */
+ * searched again with a much larger k. A back end that heeds the scan's cap looks no further than
+ * the radius, so that a k which is too large costs little. */
 #include <voisin/radius.h>
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -15,8 +17,9 @@
  * it. */
 #define MOST_RESULTS ((int64_t)4 << 20)
 #define MOST_QUERY_BYTES ((size_t)16 << 20)
-/* The first batch is small, since it only guesses k. */
-#define FIRST_QUERIES 512
+/* The first batches are small, since each finds a better k for the next. */
+#define FIRST_QUERIES 32
+#define BATCH_GROWTH 8
 #define FIRST_K 32
 #define FEWEST_K 8
 #define K_GROWTH 8
@@ -186,7 +189,7 @@ static voisin_status search_all(radius_search *s, const vs_meter *meter)
     VS_TRY(make_room(&s->all, 0));
 
     for (int64_t first = 0, k = FIRST_K, count = 0; first < total; first += count) {
-        count = first ? vs_div_up(MOST_RESULTS, k) : FIRST_QUERIES;
+        count = first ? VS_MIN(vs_div_up(MOST_RESULTS, k), BATCH_GROWTH * count) : FIRST_QUERIES;
         count = VS_MIN(count, VS_MIN(most, total - first));
         vs_meter part = vs_meter_part(meter, first, count, total);
         VS_TRY(search_batch(s, first, count, k, &part));
@@ -195,12 +198,23 @@ static voisin_status search_all(radius_search *s, const vs_meter *meter)
     return VOISIN_OK;
 }
 
+/* A little beyond the radius, since a key is rounded to float32 before it is compared with that. */
+static void set_cap(vs_job *job, voisin_metric metric, double radius)
+{
+    fenv_t callers;
+    vs_mode_enter(&callers);
+    job->cap = (metric == VOISIN_METRIC_L2 ? radius : -radius) + fabs(radius) * 0x1p-22 + 0x1p-148;
+    job->capped = fabs(job->cap) <= FLT_MAX;
+    vs_mode_leave(&callers);
+}
+
 static voisin_status check(voisin_index *index, const voisin_radius_params *params, vs_job *job)
 {
     *job = (vs_job){.nprobe = params->nprobe, .scratch_limit = index->scratch_limit};
     VS_TRY(vs_stream_check(index->device, params->stream));
     if (isnan(params->radius))
         return vs_fail(VOISIN_ERROR_INVALID, "the radius is NaN");
+    set_cap(job, index->outline.metric, params->radius);
     VS_TRY(vs_nprobe_check(params->nprobe));
     VS_TRY(vs_operand_rows(index->device, &params->queries, "queries", index->outline.dim,
                            &job->queries));

@@ -85,6 +85,10 @@ typedef struct vs_scan {
     bool own; /* The queries are all the points of the one tree, which has them in order. */
     voisin_range allowed; /* The set of rows that may be results. */
     size_t spare;         /* The most scratch to ask for that only makes the scan faster. */
+    /* If `capped`, a row may be left out whose distance, or minus whose similarity, is above `cap`,
+     * which is within float32's range. It is only a hint. */
+    bool capped;
+    double cap;
     /* IVF alone: the lists that each query looks in, as packed int32, the nearest first. They
      * differ from each other, and are all -1 for a query that is not finite. */
     voisin_array probes;

@@ -28,6 +28,38 @@ static void a_radius_is_strict(void **state)
     voisin_index_release(m.index);
 }
 
+static void check_edges(const char *spec, voisin_metric metric, int64_t dim, double spread,
+                        bool with_ids)
+{
+    size_t mark = allocation_mark();
+    table rows = table_normal(300, dim, 0, spread), query = table_normal(1, dim, 0, spread);
+    model m = model_of(spec, metric, rows, with_ids ? ids_from(900, 300, -3) : NO_IDS);
+    const float *all = model_search(&m, (question){query, .k = 300, .nprobe = 8}).distances;
+    for (int rank = 0; rank < 300; rank = 1 + 16 * rank) {
+        int64_t tied = 0;
+        for (int i = 0; i < 300; i++)
+            tied += i <= rank || all[i] == all[rank];
+        double radius = nextafter(all[rank], metric == VOISIN_METRIC_L2 ? INFINITY : -INFINITY);
+        question asked = {query, .radius = radius, .nprobe = 8};
+        assert_int_equal(model_search_radius(&m, asked), tied);
+    }
+    voisin_index_release(m.index);
+    free_since(mark);
+}
+
+/* A float32 distance may be well below the true one, most of all where it is subnormal. */
+static void a_row_whose_rounded_distance_is_just_inside_is_found(void **state)
+{
+    (void)state;
+    static const double spreads[] = {3e-23, 1, 1e17};
+    FOR_EACH_METRIC (metric) {
+        for (size_t i = 0; i < COUNT(spreads); i++) {
+            check_edges("Flat", metric, 3, spreads[i], (metric + i) % 2);
+            check_edges(kinds[2 * (i % 2)], metric, i == metric ? 9 : 40, spreads[i], false);
+        }
+    }
+}
+
 /* Most queries find a few rows or none, and some find thousands; there is more than one batch. */
 static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
 {
@@ -73,6 +105,7 @@ int run_radius_tests(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_radius_is_strict),
+        TEST(a_row_whose_rounded_distance_is_just_inside_is_found),
         TEST(a_radius_finds_sparse_and_crowded_neighbours_alike),
         TEST(a_radius_search_reports_progress_and_can_be_cancelled),
     };

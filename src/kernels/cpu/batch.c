@@ -82,10 +82,11 @@ void vs_batch_prepare(const vs_batch *batch)
             vs_row_fetch(&scan->queries, batch->first + q + FETCH_AHEAD, bytes);
         vs_query *query = &batch->each[q];
         atomic_init(&query->busy, false);
-        atomic_init(&query->cutoff, INFINITY);
+        atomic_init(&query->cutoff, vs_cap_of(scan));
         query->norm = query->gain = 1;
         query->self = scan->exclude_self ? scan->self + batch->first + q : -1;
         query->best = vs_best_empty(batch->results + q * vs_best_room(batch->kept), batch->kept);
+        query->best.cutoff = vs_cap_of(scan);
         query->finite = batch->kept > 0 && read_query(batch, q, query);
         if (query->finite && batch->rows->metric != VOISIN_METRIC_L2)
             find_norm(batch, q, query);

@@ -25,6 +25,7 @@ typedef struct search_job {
     vs_tree_parts trees[VS_MAX_SEGMENTS];
     vs_cloud queries; /* Their ids are their rows in the batch. */
     int64_t kept;
+    double ceiling; /* As in vs_walk. */
     char *lists;
     size_t list_bytes;
     int64_t task_queries;
@@ -121,7 +122,7 @@ static void merge_trees(const search_job *job, vs_walk *walk, const double *quer
     for (int i = 0; i < rows->segment_count; i++) {
         walk->first_tree = i;
         walk->end_tree = i + 1;
-        walk->ceiling = merged->count < merged->k ? INFINITY : merged->list[merged->k - 1].key;
+        walk->ceiling = merged->count < merged->k ? job->ceiling : merged->list[merged->k - 1].key;
         job->walk(walk, query);
         for (int64_t at = 0; at < walk->best.count; at++) {
             int64_t row = vs_tree_row(&job->trees[i], walk->best.list[at].id);
@@ -143,7 +144,7 @@ static void search_task(void *context, int64_t task, int worker)
         .trees = job->trees,
         .end_tree = scan->rows->segment_count,
         .allowed = vs_set_words(scan->allowed),
-        .ceiling = INFINITY,
+        .ceiling = job->ceiling,
         .small_ids = scan->rows->stored.rows <= 1 << VS_TAG_BITS,
         .best = vs_best_empty(list, job->kept),
     };
@@ -200,6 +201,7 @@ voisin_status vs_cpu_tree_scan(voisin_stream *stream, const vs_scan *scan, voisi
         .scan = scan,
         .walk = vs_level_of(stream->device)->walk,
         .kept = kept_rows(rows, scan->k, scan->exclude_self),
+        .ceiling = VS_MAX(vs_cap_of(scan), 0),
         .lists = base + at.lists,
         .list_bytes = at.list_bytes,
     };
