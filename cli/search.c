@@ -1,5 +1,6 @@
 /* voisin search */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "command.h"
@@ -8,6 +9,7 @@
 #include "output.h"
 #include "progress.h"
 #include "results.h"
+#include "room.h"
 #include "saved.h"
 
 /* What a radius search is taken to find for each query, in choosing a device. */
@@ -123,6 +125,27 @@ static cli_status find_neighbours(search *work)
     return CLI_DONE;
 }
 
+/* How many queries have the id -1 at a rank, and the first of them. */
+static int64_t count_missing(const voisin_array *ids, int64_t rank, int64_t *first)
+{
+    int64_t count = 0;
+    for (int64_t query = 0; query < ids->rows; query++)
+        if (cli_integer(ids, query, rank) < 0 && count++ == 0)
+            *first = query;
+    return count;
+}
+
+static void tell_of_nan(const cli_input *queries, int64_t count, int64_t first, const char *fate)
+{
+    if (count == 1)
+        cli_say("%s: row %" PRId64 " holds NaN or infinity, so its results are %s", queries->path,
+                first, fate);
+    else if (count > 1)
+        cli_say("%s: %" PRId64 " rows, from row %" PRId64
+                " on, hold NaN or infinity, so their results are %s",
+                queries->path, count, first, fate);
+}
+
 /* An id of -1 is easily used as an index, so the user hears of it and of its cause. */
 static void explain_missing(const search *work)
 {
@@ -136,22 +159,41 @@ static void explain_missing(const search *work)
 
     int64_t last = (candidates < ids->cols ? candidates : ids->cols) - 1;
     int64_t first = 0;
-    int64_t count = 0;
-    for (int64_t query = 0; candidates > 0 && query < ids->rows; query++)
-        if (cli_integer(ids, query, last) < 0 && count++ == 0)
-            first = query;
+    int64_t count = candidates > 0 ? count_missing(ids, last, &first) : 0;
     if (count > 0 && job->lists)
         cli_say(
             "%s: %" PRId64 " row%s, from row %" PRId64 " on, got results with id -1: the lists "
             "that they look in hold too few rows (raise --nprobe), or they hold NaN or infinity",
             job->queries->path, count, cli_plural(count), first);
-    else if (count == 1)
-        cli_say("%s: row %" PRId64 " holds NaN or infinity, so its results are id -1",
-                job->queries->path, first);
-    else if (count > 1)
-        cli_say("%s: %" PRId64 " rows, from row %" PRId64 " on, hold NaN or infinity, so their "
-                "results are id -1",
-                job->queries->path, count, first);
+    else
+        tell_of_nan(job->queries, count, first, "id -1");
+}
+
+/* Within a radius, no results look like an answer. Only a query that is not finite fails to find
+ * the origin. */
+static cli_status explain_empty(const cli_job *job)
+{
+    voisin_array queries = job->queries->rows;
+    if (job->queries == job->base || queries.rows == 0)
+        return CLI_DONE;
+    static uint8_t origin[VOISIN_MAX_DIM];
+    voisin_knn_params params = {
+        .base = voisin_array_of(VOISIN_TYPE_U8, origin, 1, queries.cols),
+        .queries = queries,
+        .k = 1,
+        .out_ids = voisin_array_i64(NULL, queries.rows, 1),
+    };
+    CLI_TRY(cli_array_allocate(&params.out_ids, "the results"));
+    voisin_device *cpu;
+    cli_status status = cli_device_open_cpu(&(cli_options){.threads = job->options->threads}, &cpu);
+    if (status == CLI_DONE)
+        status = cli_check(voisin_knn(cpu, &params));
+    int64_t first = 0;
+    int64_t count = status == CLI_DONE ? count_missing(&params.out_ids, 0, &first) : 0;
+    tell_of_nan(job->queries, count, first, "empty");
+    voisin_device_release(cpu);
+    free(params.out_ids.data);
+    return status;
 }
 
 static cli_status write_results(search *work)
@@ -177,6 +219,8 @@ static cli_status carry_out(search *work, const cli_options *options)
     cli_progress_clear();
     if (options->text[CLI_K])
         explain_missing(work);
+    else
+        CLI_TRY(explain_empty(&work->job));
     return write_results(work);
 }
 

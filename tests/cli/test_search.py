@@ -46,6 +46,9 @@ def test_a_query_with_nan_gets_no_results_and_a_message():
     done = search("a.csv", "q.csv", "-k", 1, "--metric", "ip")
     assert done.stdout.splitlines()[1:] == ["0,0,0,3", "1,0,-1,-inf"]
     assert "q.csv: row 1 holds NaN" in done.stderr
+    done = search("a.csv", "q.csv", "--radius", 2)
+    assert done.stdout.splitlines()[1:] == ["0,0,0,1"]
+    assert "q.csv: row 1 holds NaN or infinity, so its results are empty" in done.stderr
 
 
 def test_no_rows_and_no_queries_succeed():
