@@ -319,20 +319,12 @@ static void check_labels(const collection *centroids, const vs_assign *assign)
         double key = round_by_library(data_key(metric, point, chosen, dim));
         assert_true(((double *)assign->distances.data)[i] ==
                     (metric == VOISIN_METRIC_L2 ? key : -key));
-        /* The key at which the two directions, or places, would be the same. */
-        double least = metric == VOISIN_METRIC_L2 ? 0 : -1;
-        if (metric == VOISIN_METRIC_IP)
-            least =
-                -sqrt(data_key(metric, point, point, dim) * data_key(metric, chosen, chosen, dim));
-        if (assign->rough)
-            assert_true(key - best.key <= fmax(best.key - least, 0) / 64);
-        else
-            assert_int_equal(label, best.id);
+        assert_int_equal(label, best.id);
     }
 }
 
-/* The second and third calls are made `again`, with new centroids. */
-static void each_point_gets_its_nearest_centroid_or_one_nearly_as_near(void **state)
+/* The second and third calls have new centroids, and the scratch of the first. */
+static void each_point_gets_its_nearest_centroid(void **state)
 {
     (void)state;
     data_seed(6);
@@ -352,14 +344,14 @@ static void each_point_gets_its_nearest_centroid_or_one_nearly_as_near(void **st
             open_collection(&centroids, form);
             vs_assign assign = {.centroids = &centroids.rows,
                                 .points = packed(VOISIN_TYPE_F32, points, count, form.dim),
-                                .population = packed(VOISIN_TYPE_F32, points, count, form.dim),
-                                .rough = (turn + round) % 2,
-                                .again = round > 0,
                                 .labels = packed(VOISIN_TYPE_I32, labels.address, count, 1),
                                 .distances = packed(VOISIN_TYPE_F64, distances.address, count, 1)};
+            vs_scan scan = vs_scan_of(&assign);
+            const vs_scanner *scanner =
+                centroids.rows.segment_count ? &kernels->trees.scan : &kernels->scan;
             if (round == 0)
-                scratch = guarded(kernels->assign_bytes(centroids.stream.device, &assign));
-            assert_ok(kernels->assign(&centroids.stream, &assign, vs_range_all(&scratch)));
+                scratch = guarded(scanner->bytes(centroids.stream.device, &scan));
+            assert_ok(scanner->run(&centroids.stream, &scan, vs_range_all(&scratch)));
             check_labels(&centroids, &assign);
             close_collection(&centroids);
         }
@@ -383,7 +375,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(identical_points_stay_cheap_whatever_their_ids),
         cmocka_unit_test(identical_rows_enter_by_id_in_a_scan_and_in_lists),
         cmocka_unit_test(trees_pass_over_what_has_no_allowed_row),
-        cmocka_unit_test(each_point_gets_its_nearest_centroid_or_one_nearly_as_near),
+        cmocka_unit_test(each_point_gets_its_nearest_centroid),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

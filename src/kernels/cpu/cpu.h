@@ -18,8 +18,6 @@ vs_scan_sizer vs_cpu_scan_bytes, vs_cpu_tree_scan_bytes, vs_cpu_lists_scan_bytes
 vs_scan_entry vs_cpu_scan, vs_cpu_tree_scan, vs_cpu_lists_scan;
 vs_match_sizer vs_cpu_match_bytes;
 vs_match_entry vs_cpu_match;
-vs_assign_sizer vs_cpu_assign_bytes;
-vs_assign_entry vs_cpu_assign;
 vs_group_sizer vs_cpu_group_bytes;
 vs_group_entry vs_cpu_group;
 vs_average_sizer vs_cpu_average_bytes;
