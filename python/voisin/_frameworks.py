@@ -26,6 +26,9 @@ _DL_HOSTS = (1, 3, 11)  # Plain memory, and that pinned by CUDA or by ROCm.
 _DL_CUDAS = (2, 13)  # Device memory, and managed memory.
 _DL_LEGACY_STREAM = 1
 
+# NPY_ARRAY_C_CONTIGUOUS and NPY_ARRAY_WRITEABLE. By name, the second warns of a broadcast array.
+_PACKED_AND_WRITABLE = 0x401
+
 
 class Framework:
     """What DLPack alone tells of an array. Results for such an array are NumPy's."""
@@ -99,7 +102,7 @@ class _NumPy(Framework):
         if code is None or not flags.aligned:
             return x, None
         # DLPack is the quicker way, but before NumPy 2.1 it refuses read-only arrays.
-        if flags.carray:
+        if flags.num & _PACKED_AND_WRITABLE == _PACKED_AND_WRITABLE:
             return x, _native.dlpack_view(x.__dlpack__())
         rows, cols = x.shape if x.ndim == 2 else (len(x), 1)
         width = cols * x.itemsize

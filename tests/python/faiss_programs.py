@@ -85,6 +85,8 @@ def rows_that_share_an_id(faiss):
         index.add_with_ids(BASE, np.arange(len(BASE)) % 7)
         index.nprobe = 2
         yield index.search_and_reconstruct(QUERIES, 9)
+        index.remove_ids(np.array([3]))
+        yield index.search_and_reconstruct(QUERIES, 9)
 
 
 def training(faiss):

@@ -179,3 +179,10 @@ def test_jax_arrays_give_jax_arrays_and_never_a_wrapped_id():
         index.search(queries, 1)
     with pytest.raises(TypeError, match=r"outside jax\.jit"):
         jax.jit(index.search)(queries)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_broadcast_array_is_taken_without_a_warning():
+    base = rows(20)
+    query = np.broadcast_arrays(base[3], base[:1])[0]
+    assert voisin.knn(base, query, 1)[1].tolist() == [[3]]

@@ -11,7 +11,7 @@ from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import Array, framework_of, on_host
 from voisin.faiss import _base
 from voisin.faiss._base import METRIC_INNER_PRODUCT, METRIC_L2, ShapeError, Strict
-from voisin.faiss._finder import Finder, rows_of_results
+from voisin.faiss._finder import Finder
 from voisin.faiss._selectors import IDSelector, SearchParameters
 
 AnyIndex = TypeVar("AnyIndex", bound="Index")
@@ -171,7 +171,7 @@ class Index(Strict):
         """`search`, and the rows that it found. A missing one is NaN."""
         distances, ids = self.search(x, k, params=params, D=D, I=I)
         on_cpu = on_host(_base.matrix(x, self.d), "x"), on_host(distances, "D"), on_host(ids, "I")
-        rows = rows_of_results(self._visible(), *on_cpu)
+        rows = self._finder_of(self._visible()).rows_of_results(*on_cpu)
         return distances, ids, _base.fill(R, framework_of(ids).from_host(ids, rows))
 
     def _deliver(self, rows: NDArray[Any], out: Array | None) -> Array:
@@ -194,9 +194,12 @@ class Index(Strict):
             return Index._rows(self, first, count)
         if count != 1:
             return np.asarray(self._core.fetch(np.arange(first, first + count)))
-        if self._finder is None or self._finder.core is not self._core:
-            self._finder = Finder(self._core)
-        return self._finder.row(first)
+        return self._finder_of(self._core).row(first)
+
+    def _finder_of(self, core: voisin.Index) -> Finder:
+        if self._finder is None or self._finder.core is not core:
+            self._finder = Finder(core)
+        return self._finder
 
     def reconstruct(self, key: int, x: Array | None = None) -> Array:
         """The stored row of an id."""
