@@ -12,30 +12,31 @@ static vs_assign slice(vs_assign assign, int64_t first, int64_t count)
     return assign;
 }
 
-/* NULL where the back end's own `assign` does the work. */
+static bool is_scanned(const vs_kernels *kernels, const vs_assign *assign)
+{
+    return assign->centroids->segment_count || !kernels->assign;
+}
+
 static const vs_scanner *scanner_for(const vs_kernels *kernels, const vs_assign *assign)
 {
-    if (assign->centroids->segment_count)
-        return &kernels->trees.scan;
-    return kernels->assign ? NULL : &kernels->scan;
+    return assign->centroids->segment_count ? &kernels->trees.scan : &kernels->scan;
 }
 
 static size_t batch_bytes(const voisin_device *device, const vs_assign *assign)
 {
     const vs_kernels *kernels = vs_kernels_of(device);
-    const vs_scanner *scanner = scanner_for(kernels, assign);
     vs_scan scan = vs_scan_of(assign);
-    return scanner ? scanner->bytes(device, &scan) : kernels->assign_bytes(device, assign);
+    return is_scanned(kernels, assign) ? scanner_for(kernels, assign)->bytes(device, &scan)
+                                       : kernels->assign_bytes(device, assign);
 }
 
 static voisin_status label_batch(voisin_stream *stream, const vs_assign *assign,
                                  voisin_range scratch)
 {
     const vs_kernels *kernels = vs_kernels_of(stream->device);
-    const vs_scanner *scanner = scanner_for(kernels, assign);
     vs_scan scan = vs_scan_of(assign);
-    return scanner ? scanner->run(stream, &scan, scratch)
-                   : kernels->assign(stream, assign, scratch);
+    return is_scanned(kernels, assign) ? scanner_for(kernels, assign)->run(stream, &scan, scratch)
+                                       : kernels->assign(stream, assign, scratch);
 }
 
 static voisin_status find_scratch(vs_labeller *labeller, voisin_stream *stream,

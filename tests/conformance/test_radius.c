@@ -39,7 +39,8 @@ static void check_edges(const char *spec, voisin_metric metric, int64_t dim, dou
         int64_t tied = 0;
         for (int i = 0; i < 300; i++)
             tied += i <= rank || all[i] == all[rank];
-        double radius = nextafter(all[rank], metric == VOISIN_METRIC_L2 ? INFINITY : -INFINITY);
+        double radius =
+            nextafter((double)all[rank], metric == VOISIN_METRIC_L2 ? INFINITY : -INFINITY);
         question asked = {query, .radius = radius, .nprobe = 8};
         assert_int_equal(model_search_radius(&m, asked), tied);
     }
