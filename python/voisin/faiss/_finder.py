@@ -19,6 +19,7 @@ class Finder:
 
     def __init__(self, core: voisin.Index) -> None:
         self.core = core
+        self.positional = core._info().positional
         self.scans = 0
 
     @cached_property
@@ -30,7 +31,7 @@ class Finder:
 
     def row(self, key: int) -> NDArray[Any]:
         self.scans += 1
-        if self.scans >= _SCANS_IN_A_SORT and not self.core._info().positional:
+        if self.scans >= _SCANS_IN_A_SORT and not self.positional:
             ids, order = self.table
             at = np.searchsorted(ids, key)
             if at < len(ids) and ids[at] == key:
@@ -50,7 +51,7 @@ class Finder:
         core = self.core
         rows = np.full((*ids.shape, core.dim), np.nan, np.float32)
         rows[ids >= 0] = core.fetch(ids[ids >= 0])
-        if core._info().positional:
+        if self.positional:
             return rows
         stored, order = self.table
         firsts, ends = np.searchsorted(stored, ids), np.searchsorted(stored, ids, "right")
