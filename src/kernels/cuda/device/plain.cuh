@@ -24,11 +24,6 @@ template <> struct Precision<float> {
     {
         return __double2float_ru(value);
     }
-    static INLINE float load(const vs_matrix &rows, int64_t row, int column)
-    {
-        return rows.type == VOISIN_TYPE_F32 ? row_of<float>(rows, row)[column]
-                                            : __half2float(row_of<__half>(rows, row)[column]);
-    }
 };
 
 template <> struct Precision<double> {
@@ -37,10 +32,6 @@ template <> struct Precision<double> {
     static INLINE double round_up(double value)
     {
         return value;
-    }
-    static INLINE double load(const vs_matrix &rows, int64_t row, int column)
-    {
-        return load_double(rows, row, column);
     }
 };
 
@@ -89,27 +80,40 @@ template <class Real> struct Item {
     int mine = threadIdx.x / 32 * WARP_QUERIES;
     Real sums[WARP_QUERIES][LANE_ROWS], squares[LANE_ROWS];
 
-    INLINE void load(int64_t first_row, int first_column)
+    /* `read` gives one element or four. Vector i is row `row_at(i)`, or zeros where that is -1. */
+    template <int COUNT, int PITCH, class RowAt, class Read>
+    INLINE void copy(Real (&to)[COUNT][PITCH], int first_column, RowAt row_at, Read read)
     {
-        const vs_base &base = args.base;
-        int column = threadIdx.x % DEPTH;
-        bool inside = first_column + column < base.dim;
-#pragma unroll
-        for (int i = 0; i < VS_PLAIN_ROWS * DEPTH; i += VS_THREADS) {
-            int row = (i + threadIdx.x) / DEPTH;
-            shared.rows[row][column] =
-                inside && first_row + row < base.count
-                    ? Precision<Real>::load(base.stored, first_row + row, first_column + column)
-                    : 0;
+        using Run = decltype(read(0, 0));
+        constexpr int WIDTH = sizeof(Run) / sizeof(Real), RUNS = DEPTH / WIDTH;
+        int column = threadIdx.x % RUNS * WIDTH;
+        bool inside = first_column + column < args.base.dim;
+#pragma unroll 4 /* More spills registers. */
+        for (int i = 0; i < COUNT * RUNS; i += VS_THREADS) {
+            int vector = (i + threadIdx.x) / RUNS, row = row_at(vector);
+            *(Run *)&to[vector][column] =
+                inside && row >= 0 ? read(row, first_column + column) : Run{};
         }
-#pragma unroll
-        for (int i = 0; i < VS_PLAIN_QUERIES * DEPTH; i += VS_THREADS) {
-            int query = (i + threadIdx.x) / DEPTH, number = shared.numbers[query];
-            shared.queries[query][column] =
-                inside && number >= 0
-                    ? Precision<Real>::load(args.exact, number, first_column + column)
-                    : 0;
-        }
+    }
+
+    /* The type is tested outside the loop, so that several loads are under way at once. */
+    template <class To, class RowAt>
+    INLINE void load(To &to, const vs_matrix &from, int first_column, RowAt row_at)
+    {
+        if constexpr (sizeof(Real) == sizeof(double))
+            copy(to, first_column, row_at,
+                 [&](int row, int column) { return load_double(from, row, column); });
+        else if (from.type == VOISIN_TYPE_F16)
+            copy(to, first_column, row_at, [&](int row, int column) {
+                return __half2float(__ldg(row_of<__half>(from, row) + column));
+            });
+        else if (args.base.dim % 4 || ((uintptr_t)from.data | from.stride) % sizeof(float4))
+            copy(to, first_column, row_at,
+                 [&](int row, int column) { return __ldg(row_of<float>(from, row) + column); });
+        else
+            copy(to, first_column, row_at, [&](int row, int column) {
+                return __ldg((const float4 *)(row_of<float>(from, row) + column));
+            });
     }
 
     template <bool L2> INLINE void accumulate(int columns)
@@ -215,7 +219,9 @@ template <class Real> struct Item {
         }
         for (int column = 0; column < base.dim; column += DEPTH) {
             __syncthreads();
-            load(first_row, column);
+            load(shared.rows, base.stored, column,
+                 [&](int i) { return first_row + i < base.count ? (int)first_row + i : -1; });
+            load(shared.queries, args.exact, column, [&](int i) { return shared.numbers[i]; });
             __syncthreads();
             int columns = live ? min(base.dim - column, DEPTH) : 0;
             if (base.metric == VOISIN_METRIC_L2)
