@@ -83,6 +83,20 @@ static void a_radius_finds_sparse_and_crowded_neighbours_alike(void **state)
     }
 }
 
+/* A GPU walks a tree in another way when a batch is this large and its k small. */
+static void a_radius_holds_for_many_queries_with_few_results(void **state)
+{
+    (void)state;
+    table rows = table_normal(2000, 3, 0, 1), queries = table_normal(sized(50000, 500), 3, 0, 1);
+    model m = model_of("Flat", VOISIN_METRIC_L2, rows, NO_IDS);
+    m.every = 97;
+    question narrow = {queries, .radius = 0.03}, wide = narrow;
+    wide.type = VOISIN_TYPE_F64;
+    assert_true(model_search_radius(&m, narrow) > queries.rows / 2);
+    assert_true(model_search_radius(&m, wide) > queries.rows / 2);
+    voisin_index_release(m.index);
+}
+
 static void a_radius_search_reports_progress_and_can_be_cancelled(void **state)
 {
     (void)state;
@@ -108,6 +122,7 @@ int run_radius_tests(void)
         TEST(a_radius_is_strict),
         TEST(a_row_whose_rounded_distance_is_just_inside_is_found),
         TEST(a_radius_finds_sparse_and_crowded_neighbours_alike),
+        TEST(a_radius_holds_for_many_queries_with_few_results),
         TEST(a_radius_search_reports_progress_and_can_be_cancelled),
     };
     return cmocka_run_group_tests_name("radius", tests, NULL, NULL);

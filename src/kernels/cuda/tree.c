@@ -1,4 +1,5 @@
 /* Building and searching spatial trees. */
+#include <math.h>
 #include <string.h>
 
 #include "kernels/cuda/batch.h"
@@ -155,6 +156,7 @@ voisin_status vs_cuda_tree_scan(voisin_stream *stream, const vs_scan *scan, vois
         .distances = vs_matrix_of(&scan->distances),
         .k = scan->k,
         .self = scan->exclude_self ? scan->self : INT64_MIN,
+        .cap = scan->capped ? scan->cap : INFINITY,
         .tree_count = rows->segment_count,
         .count = (int32_t)queries->rows,
         .keep = (int32_t)VS_MIN(scan->k, rows->stored.rows),

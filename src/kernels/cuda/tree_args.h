@@ -52,6 +52,7 @@ typedef struct vs_walk_args {
     const uint32_t *allowed;
     vs_matrix ids, distances;
     int64_t k, self;
+    double cap;  /* Points that are farther may be left out. It may be infinite. */
     void *lists; /* A warp's, for each query. NULL: they are in shared memory. */
     int32_t list_room;
     int32_t tree_count, count, keep;

@@ -35,8 +35,9 @@ template <class Stored, class Real> struct Walker {
     const vs_walk_args &args;
     Point<Real> query;
     Found worst = Found::nothing(); /* The k-th best, or something worse. */
-    /* A rough distance below `sure` beats the worst for certain, and one above `limit` cannot. */
-    Real sure = 0, limit = CUDART_INF_F;
+    /* A rough distance below `sure` beats the worst for certain. One above `limit` cannot, or is
+     * beyond the cap. */
+    Real sure = 0, limit = (Real)args.cap * (1 + MARGIN) + TINY;
 
     INLINE bool before(Found a, Found b) const
     {
@@ -47,8 +48,8 @@ template <class Stored, class Real> struct Walker {
     {
         Real key = (Real)__longlong_as_double(entry.key);
         worst = entry;
-        limit = key * (1 + MARGIN) + TINY;
-        sure = fmin(key, (Real)FLT_MAX) * (1 - MARGIN) - TINY;
+        limit = fmin(key * (1 + MARGIN) + TINY, limit);
+        sure = fmin(fmin(key, (Real)FLT_MAX) * (1 - MARGIN) - TINY, limit);
     }
 
     /* The squared distance to the box's nearest point. Every step is monotonic, so no point inside
