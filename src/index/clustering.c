@@ -133,23 +133,19 @@ static voisin_status sum_distances(const vs_clustering *run, double *sum)
     return status;
 }
 
-static voisin_status label_and_group(vs_clustering *run, bool rough, bool measured)
+/* The one wait of a round. It comes before the averaging, so that the device has that to do while
+ * the host queues the next round. */
+static voisin_status find_clusters(vs_clustering *run, bool rough, double *objective)
 {
-    VS_TRY(vs_clustering_assign(run, run->metric, rough, measured));
+    VS_TRY(vs_clustering_assign(run, run->metric, rough, objective != NULL));
     vs_group group = grouping(run);
-    return vs_kernels_of(run->stream->device)->group(run->stream, &group, run->scratch);
-}
-
-/* The one wait of a round. */
-static voisin_status read_clusters(vs_clustering *run, double *objective)
-{
+    VS_TRY(vs_kernels_of(run->stream->device)->group(run->stream, &group, run->scratch));
     VS_TRY(vs_array_read(run->stream, run->bounds, run->offsets));
     return objective ? sum_distances(run, objective) : VOISIN_OK;
 }
 
-static voisin_status fill_empty_clusters(vs_clustering *run, double *objective, bool *moved)
+static voisin_status fill_empty_clusters(vs_clustering *run, bool *moved)
 {
-    VS_TRY(read_clusters(run, objective));
     *moved = false;
     int64_t empty = 0;
     for (int64_t i = 0; i < run->means.rows; i++)
@@ -164,9 +160,9 @@ voisin_status vs_clustering_refine(vs_clustering *run, int64_t rounds, double *h
     for (int64_t round = 0; round < rounds; round++) {
         bool moved = false;
         run->labeller.meter = vs_meter_part(meter, round, 1, rounds);
-        VS_TRY(label_and_group(run, true, history != NULL));
+        VS_TRY(find_clusters(run, true, history ? history + round : NULL));
         VS_TRY(vs_kernels_of(run->stream->device)->average(run->stream, &average, run->scratch));
-        VS_TRY(fill_empty_clusters(run, history ? history + round : NULL, &moved));
+        VS_TRY(fill_empty_clusters(run, &moved));
         VS_TRY(vs_meter_report(meter, NULL, round + 1, rounds));
     }
     return VOISIN_OK;
@@ -178,11 +174,10 @@ voisin_status vs_clustering_finish(vs_clustering *run, double *objective)
 {
     for (int64_t pass = 0; pass < run->means.rows; pass++) {
         bool moved = false;
-        VS_TRY(label_and_group(run, false, objective != NULL));
-        VS_TRY(fill_empty_clusters(run, objective, &moved));
+        VS_TRY(find_clusters(run, false, objective));
+        VS_TRY(fill_empty_clusters(run, &moved));
         if (!moved)
             return VOISIN_OK;
     }
-    VS_TRY(label_and_group(run, false, objective != NULL));
-    return read_clusters(run, objective);
+    return find_clusters(run, false, objective);
 }
