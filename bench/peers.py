@@ -127,6 +127,8 @@ class Torch(OnTorch):
 class FlashLib(OnTorch):
     """It has l2 alone, which ranks rows of unit length as ip does. Exact search takes float16."""
 
+    MOST_K = 100  # With 1,000, version 0.4 had not answered after two minutes.
+
     def __init__(self, flashlib: Any, torch: Any, device: str) -> None:
         super().__init__(torch, device)
         self.flashlib, self.name = flashlib, f"FlashLib {flashlib.__version__}"
@@ -140,7 +142,7 @@ class FlashLib(OnTorch):
         return self.job(rows.half)
 
     def search(self, index: Any, question: Question) -> Job:
-        if question.allow is not None:
+        if question.allow is not None or question.k > self.MOST_K:
             raise NotOfferedError
         k, nprobe, flash = question.k, question.nprobe, self.flashlib
         if nprobe:
