@@ -33,7 +33,7 @@ endif()
 expect_none("it can end the process, print, or alter the process" "${imported}" "[^\n]+"
             INCLUDE REGEX "^(__)?(${ends}|${prints}|${alters}|register_atfork|tls_get_addr)[@ ]")
 
-# The one exit handler keeps releases away from a Vulkan driver that has shut down.
+# The one exit handler keeps work and releases away from a Vulkan driver that shuts down.
 list(FILTER OBJECTS EXCLUDE REGEX "/vulkan/exit\\.c\\.o")
 execute_process(COMMAND ${NM} --undefined-only --format=posix --print-file-name ${OBJECTS}
                 OUTPUT_VARIABLE wanted COMMAND_ERROR_IS_FATAL ANY)

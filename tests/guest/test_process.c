@@ -243,7 +243,7 @@ static void only_starting_vulkan_adds_exit_handlers(void)
 {
     for (int life = 0; life < 2; life++) {
         live_a_life((voisin_device_params){0});
-        assert_int_equal(exit_handlers, target == ON_VULKAN ? 3 : 0);
+        assert_int_equal(exit_handlers, target == ON_VULKAN ? 4 : 0);
     }
 }
 

@@ -155,7 +155,8 @@ voisin_status vs_dispatches_end(vs_dispatches *series, const char *doing)
 static VkCommandBuffer bind(vs_dispatches *series, const vs_kernel *kernel, const void *constants,
                             size_t size)
 {
-    vs_vulkan_gpu *gpu = line_of(series)->gpu;
+    vs_line *line = line_of(series);
+    vs_vulkan_gpu *gpu = line->gpu;
     VkPipeline pipeline = VK_NULL_HANDLE;
     if (series->status == VOISIN_OK && !kernel->native)
         series->status =
@@ -166,6 +167,8 @@ static VkCommandBuffer bind(vs_dispatches *series, const vs_kernel *kernel, cons
     VkCommandBuffer commands = vs_dispatch_step(series);
     if (!commands)
         return NULL;
+    if (!line->first_shader)
+        line->first_shader = line->submitted + 1;
     vs_vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     if (size)
         vs_vk.CmdPushConstants(commands, gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,

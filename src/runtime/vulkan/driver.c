@@ -85,6 +85,8 @@ static voisin_status open_device(voisin_device *device, const voisin_device_para
     VS_TRY(vs_vulkan_check(gpu, "open the GPU", vs_card_open(&gpu->card, &handle)));
     gpu->handle = handle;
     vs_vulkan_watch_exit(VS_DEVICE_MADE);
+    if (device->info.software)
+        vs_vulkan_await_at_exit(gpu);
     for (uint32_t i = 0; i < gpu->card.queue_count; i++)
         vs_vk.GetDeviceQueue(handle, gpu->card.family, i, &gpu->queues[i].handle);
     return vs_vulkan_check(gpu, "open the GPU", create_layout(gpu));
@@ -97,9 +99,10 @@ static void close_device(voisin_device *device)
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(device);
     if (!gpu || vs_vulkan_gone())
         return;
+    vs_vulkan_forget_at_exit(gpu);
     if (gpu->handle) {
         if (vs_vk.DeviceWaitIdle(gpu->handle) != VK_SUCCESS)
-            vs_vulkan_drain(gpu);
+            vs_vulkan_drain(gpu, VS_FOREVER);
         vs_vulkan_events_close(gpu);
         vs_vulkan_memory_close(gpu);
         vs_vulkan_streams_close(gpu);

@@ -55,6 +55,7 @@ typedef struct vs_line {
     vs_vulkan_gpu *gpu;
     VkSemaphore timeline;
     _Atomic uint64_t submitted, finished; /* `finished` may lag. */
+    _Atomic uint64_t first_shader;        /* The first value that a shader runs before, or 0. */
 
     pthread_mutex_t lock; /* For recording and submitting. */
     uint32_t queue;       /* Of its latest submission. */
@@ -90,6 +91,7 @@ struct vs_vulkan_gpu {
     VkPipelineLayout layout;
     vs_queue queues[VS_MAX_QUEUES];
     _Atomic bool lost;
+    vs_vulkan_gpu *next_awaited; /* exit.c's. */
 
     pthread_mutex_t lock;
     vs_line *lines, *default_line;
@@ -160,8 +162,9 @@ VkResult vs_line_wait(vs_line *line, uint64_t value);
 VkResult vs_line_submit(vs_line *line, VkCommandBuffer commands, vs_signal wait, vs_signal signal);
 /* Takes the lock, and submits a wait or a signal alone. */
 VkResult vs_line_order(vs_line *line, vs_signal wait, vs_signal signal);
-/* Waits for all that the device's streams have now. */
-void vs_vulkan_drain(vs_vulkan_gpu *gpu);
+/* Waits for all that the device's streams have now, or until one has taken that long. */
+#define VS_FOREVER UINT64_MAX
+void vs_vulkan_drain(vs_vulkan_gpu *gpu, uint64_t nanoseconds);
 void vs_vulkan_streams_close(vs_vulkan_gpu *gpu);
 voisin_status vs_vulkan_stream_create(voisin_stream *stream);
 void vs_vulkan_stream_destroy(voisin_stream *stream);

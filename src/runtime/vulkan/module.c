@@ -105,7 +105,7 @@ void vs_vulkan_module_unload(voisin_module *module)
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(module->device);
     if (!module->native || vs_vulkan_gone())
         return;
-    vs_vulkan_drain(gpu);
+    vs_vulkan_drain(gpu, VS_FOREVER);
     for (size_t i = 0; i < module->kernel_count; i++) {
         shader *own = module->kernels[i].native;
         if (!own)

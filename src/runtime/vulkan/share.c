@@ -58,7 +58,7 @@ static void semaphore_destroy(voisin_semaphore *semaphore)
     vs_vulkan_gpu *gpu = vs_vulkan_gpu_of(semaphore->device);
     if (vs_vulkan_gone())
         return;
-    vs_vulkan_drain(gpu);
+    vs_vulkan_drain(gpu, VS_FOREVER);
     vs_vk.DestroySemaphore(gpu->handle, semaphore->native, NULL);
 }
 

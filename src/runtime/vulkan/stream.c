@@ -6,6 +6,7 @@
  * for work that was already submitted, so sharing a queue cannot deadlock. */
 #include "base/alloc.h"
 #include "base/status.h"
+#include "runtime/vulkan/exit.h"
 #include "runtime/vulkan/gpu.h"
 
 VkResult vs_timeline_create(vs_vulkan_gpu *gpu, bool exportable, VkSemaphore *out)
@@ -25,6 +26,8 @@ static void advance(vs_line *line, uint64_t value)
     uint64_t known = line->finished;
     while (known < value && !atomic_compare_exchange_weak(&line->finished, &known, value))
         continue;
+    if (known < line->first_shader && value >= line->first_shader)
+        vs_vulkan_watch_exit(VS_SHADER_RUN);
 }
 
 VkResult vs_line_poll(vs_line *line, uint64_t value, bool *passed)
@@ -51,7 +54,7 @@ bool vs_line_passed(vs_line *line, uint64_t value)
     return passed;
 }
 
-VkResult vs_line_wait(vs_line *line, uint64_t value)
+static VkResult wait_within(vs_line *line, uint64_t value, uint64_t nanoseconds)
 {
     if (line->finished >= value)
         return VK_SUCCESS;
@@ -59,13 +62,19 @@ VkResult vs_line_wait(vs_line *line, uint64_t value)
                                 .semaphoreCount = 1,
                                 .pSemaphores = &line->timeline,
                                 .pValues = &value};
-    VkResult result = VK_TIMEOUT;
-    while (result == VK_TIMEOUT)
-        result = vs_vk.WaitSemaphores(line->gpu->handle, &info, UINT64_MAX);
+    VkResult result;
+    do
+        result = vs_vk.WaitSemaphores(line->gpu->handle, &info, nanoseconds);
+    while (result == VK_TIMEOUT && nanoseconds == VS_FOREVER);
     /* A wait may succeed on a device that is lost. */
     bool passed = false;
     return result == VK_SUCCESS ? vs_line_poll(line, value, &passed)
                                 : vs_vulkan_note(line->gpu, result);
+}
+
+VkResult vs_line_wait(vs_line *line, uint64_t value)
+{
+    return wait_within(line, value, VS_FOREVER);
 }
 
 static bool is_free_for(const vs_queue *queue, const vs_line *line)
@@ -165,13 +174,13 @@ VkResult vs_line_order(vs_line *line, vs_signal wait, vs_signal signal)
     return result;
 }
 
-void vs_vulkan_drain(vs_vulkan_gpu *gpu)
+void vs_vulkan_drain(vs_vulkan_gpu *gpu, uint64_t nanoseconds)
 {
     pthread_mutex_lock(&gpu->lock);
     vs_line *line = gpu->lines;
     pthread_mutex_unlock(&gpu->lock);
-    for (; line; line = line->next)
-        vs_line_wait(line, line->submitted);
+    while (line && wait_within(line, line->submitted, nanoseconds) != VK_TIMEOUT)
+        line = line->next;
 }
 
 static void destroy_line(vs_line *line)
