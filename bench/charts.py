@@ -29,6 +29,8 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def label_plainly(axis: Any) -> None:
+    """Powers of ten alone would leave a short axis without a number."""
+    axis.set_major_locator(installed("matplotlib.ticker").LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axis.set_minor_formatter("")
 

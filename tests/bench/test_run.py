@@ -61,6 +61,17 @@ def test_an_ann_benchmarks_file_is_searched_and_its_name_stays_text(tmp_path):
     assert "IVF, $x_<b>$" in ElementTree.parse(tmp_path / "recall.svg").getroot().itertext()
 
 
+@pytest.mark.parametrize("times", [(2, 8), (1.2, 1.6), (0.1, 900)])
+def test_an_axis_has_numbers_however_little_it_spans(tmp_path, times):
+    point = {"suite": "ivf", "case": "", "contender": "Voisin", "queries": 10_000, "nprobe": 1}
+    points = [{**point, "ms": ms, "recall": at / 2} for at, ms in enumerate(times)]
+    saved = tmp_path / "results.json"
+    saved.write_text(json.dumps({"machine": "any", "results": points}))
+    subprocess.run([sys.executable, BENCH / "charts.py", saved, tmp_path], check=True)
+    texts = ElementTree.parse(tmp_path / "recall.svg").getroot().itertext()
+    assert len([text for text in texts if text.endswith(",000")]) >= 2
+
+
 @pytest.mark.parametrize(
     ("distance", "tables", "words"),
     [
