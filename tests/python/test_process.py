@@ -4,8 +4,6 @@ import concurrent.futures
 import ctypes
 import ctypes.util
 import platform
-import sys
-import threading
 
 import pytest
 
@@ -31,27 +29,28 @@ def test_importing_and_cpu_use_load_no_driver_and_no_framework():
 
 
 def test_other_threads_run_during_a_call():
-    base, ticks, stop = rows(20_000, 64), [0], threading.Event()
+    run_script("""
+        import sys, threading
+        import numpy as np
+        import voisin
+        voisin.set_threads(1)  # Many cores would end the call within a few ticks.
+        x = np.random.default_rng(0).random((20_000, 64), np.float32)
+        index = voisin.Index(64, device="cpu")
+        index.add(x)
+        ticks, stop = [0], threading.Event()
 
-    def tick():
-        while not stop.wait(0.001):
-            ticks[0] += 1
+        def tick():
+            while not stop.wait(0.001):
+                ticks[0] += 1
 
-    index = voisin.Index(64)
-    index.add(base)
-    thread = threading.Thread(target=tick)
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(100)  # No thread is made to give up the GIL.
-    try:
-        thread.start()
+        sys.setswitchinterval(100)  # No thread is made to give up the GIL.
+        threading.Thread(target=tick, daemon=True).start()
         before = ticks[0]
-        index.search(base[:6000], 10)
+        index.search(x[:6000], 10)
         during = ticks[0] - before
-    finally:
-        sys.setswitchinterval(interval)
         stop.set()
-        thread.join()
-    assert during >= 5
+        assert during >= 5
+    """)
 
 
 def test_threads_search_beside_adds_that_report_progress():
