@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "cluster/assigner.h"
 #include "runtime/stream.h"
+#include "search/coarse.h"
 #include "search/segments.h"
 
 /* Storing one element of a row, and quantising it for the screen, takes about as long as this many
@@ -13,6 +14,7 @@
 #define STORE_WORK 256
 /* A store that grows in place adds this share of its capacity. */
 #define SPARE_SHARE 16
+#define FEWEST_SPARE_ROWS 64 /* Unless it has fewer rows than that. */
 /* A large stage holds at most this share of the rows that are added. */
 #define LARGE_STAGE_SHARE 16
 
@@ -41,7 +43,7 @@ static voisin_status derive(vs_store *draft, voisin_stream *stream, int64_t firs
 {
     if (draft->filling)
         return VOISIN_OK;
-    voisin_status status = vs_store_update_screen(draft, stream, first);
+    voisin_status status = vs_update_best_screen(draft, stream, first);
     if (status == VOISIN_OK && draft->rows.stored.rows)
         status = organise(draft, stream, segmenter_of(draft, stream->device), first);
     return status;
@@ -176,18 +178,14 @@ static voisin_status put_codes(const appending *work)
                : VOISIN_OK;
 }
 
-/* Spare capacity keeps the total cost of many small appends linear. A store that grows in place
- * needs little, and a small one grows by half. Where no store grows in place, each grows by a
- * quarter, which keeps a large one within 1.3 times its rows. */
+/* Spare capacity keeps the total cost of many small appends linear. It can be little on a device
+ * whose large stores grow in place. Elsewhere it is a quarter, which keeps a store within 1.3 times
+ * its rows. */
 static int64_t ample_capacity(const vs_store *store, const voisin_device *device)
 {
-    int64_t capacity = store->rows.capacity, half = capacity / 2;
-    size_t widest = VS_MAX(store->rows.stored.stride, store->columns[VS_COLUMN_WHOLE].array.stride);
-    int64_t small = (int64_t)(device->resizable_from / widest);
-    int64_t more = !device->resizable_from ? capacity / 4
-                   : capacity > small      ? capacity / SPARE_SHARE
-                                           : half;
-    return VS_MIN(capacity + more, VOISIN_MAX_ROWS);
+    int64_t capacity = store->rows.capacity;
+    int64_t more = capacity / (device->resizable_from ? SPARE_SHARE : 4);
+    return VS_MIN(capacity + VS_MAX(more, VS_MIN(capacity, FEWEST_SPARE_ROWS)), VOISIN_MAX_ROWS);
 }
 
 static voisin_status append(vs_store *draft, voisin_stream *stream, const vs_addition *addition)
