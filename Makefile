@@ -27,7 +27,7 @@ CHECKS := asan tsan arm
 PYTEST_FLAGS ?= $(if $(VOISIN_TEST_DEVICE),,--numprocesses $(JOBS) --dist loadfile)
 
 .PHONY: build run build-tests test test-torch test-windows build-macos $(CHECKS:%=test-%) \
-    $(CHECKS:%=brief-%) check-tools conda-tools windows-tools test-free-threaded lint \
+    $(CHECKS:%=brief-%) check-tools conda-tools vulkan-tools windows-tools test-free-threaded lint \
     lint-workflows wheel bench install clean
 
 build:
@@ -125,6 +125,11 @@ check-tools:
 	$(INSTALL_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) \
 	    $(if $(filter x86_64,$(shell uname -m)),$(ARM_PACKAGES) $(WINDOWS_PACKAGES))
 	$(MAKE) .venv/ready
+
+vulkan-tools: build/vulkan-tools/ready
+build/vulkan-tools/ready:
+	$(CONDA_CREATE) $(abspath $(@D)) glslang 'mesa-lavapipe>=26'
+	touch $@
 
 conda-tools: build/torch/ready build/free-threaded/ready build/actionlint/bin/actionlint
 

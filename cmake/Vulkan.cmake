@@ -6,6 +6,17 @@
 # kernels.
 cmake_policy(VERSION 3.22)
 
+# Sets `result` to whether glslang compiles a shader that requires the extension.
+function(voisin_glslang_has result extension)
+    set(probe ${CMAKE_BINARY_DIR}/CMakeFiles/voisin_probe.comp)
+    file(WRITE ${probe} "#version 460\n#extension ${extension} : require\nvoid main() {}\n")
+    execute_process(COMMAND ${VOISIN_GLSLANG} --quiet --target-env vulkan1.2 --depfile ${probe}.d
+                            -o ${probe}.spv ${probe}
+                    RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+    string(COMPARE EQUAL "${status}" 0 compiled)
+    set(${result} ${compiled} PARENT_SCOPE)
+endfunction()
+
 # Sets `obstacle` to what is missing, if anything is.
 function(_voisin_find_vulkan obstacle)
     find_program(VOISIN_GLSLANG NAMES glslangValidator glslang HINTS ENV VULKAN_SDK
@@ -14,13 +25,8 @@ function(_voisin_find_vulkan obstacle)
         set(${obstacle} "glslangValidator was not found (install glslang-tools)" PARENT_SCOPE)
         return()
     endif()
-    set(probe ${CMAKE_BINARY_DIR}/CMakeFiles/voisin_probe.comp)
-    file(WRITE ${probe} "#version 460\n#extension GL_EXT_buffer_reference_uvec2 : require\n"
-                        "void main() {}\n")
-    execute_process(COMMAND ${VOISIN_GLSLANG} --quiet --target-env vulkan1.2 --depfile ${probe}.d
-                            -o ${probe}.spv ${probe}
-                    RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
-    if(failed)
+    voisin_glslang_has(usable GL_EXT_buffer_reference_uvec2)
+    if(NOT usable)
         set(${obstacle} "${VOISIN_GLSLANG} does not run, or is older than glslang 11.3"
             PARENT_SCOPE)
         return()

@@ -86,6 +86,7 @@ static voisin_status choose_paths(voisin_device *device)
 {
     int resize = 0;
     VS_TRY(read_switch("VOISIN_TREE", &device->trees));
+    VS_TRY(read_switch("VOISIN_COARSE", &device->coarse));
     VS_TRY(read_switch("VOISIN_RESIZE", &resize));
     if (resize && device->resizable_from)
         device->resizable_from = resize > 0;

@@ -128,6 +128,7 @@ typedef struct vs_rows {
     /* The screen's data, usually a quantised copy of the rows. It is in the back end's own layout,
      * and is sized for `capacity` rows. NULL: there is none, and scans read the stored rows. */
     voisin_buffer *screen;
+    bool coarse; /* The screen is the back end's smaller and faster one, which keeps more rows. */
     int64_t capacity;
     /* Either no segments, or segments that cover all the rows in order, the largest first. IVF rows
      * always have segments. Those may depend on the screen, so they must be rebuilt if the screen
@@ -283,6 +284,8 @@ typedef struct vs_scan {
     /* A search of a point cloud in itself: there is one tree, and the queries are exactly its
      * points. The scan can then take them from the tree, already sorted. */
     bool own;
+    /* The results need only be roughly in order, as a query's lists do. They have no distances. */
+    bool any_order;
     voisin_range allowed; /* The set of rows that may be results. */
     /* Optional, and not for trees: a vs_query_filter for each query, aligned to 8 bytes. A result
      * must be in `allowed` and pass its query's filter too. The sizer looks only at whether `size`
@@ -290,9 +293,9 @@ typedef struct vs_scan {
     voisin_range filters;
     /* The most scratch that the sizer may ask for beyond what the scan needs, to make it faster. */
     size_t spare;
-    /* IVF only: the lists that each query probes, as packed int32, nearest first and without
-     * repeats. A query that has fewer lists than there are columns is padded with -1. A query that
-     * is not finite has -1 in every column. */
+    /* IVF only: the lists that each query probes, as packed int32, roughly the nearest first, and
+     * without repeats. A query that has fewer lists than there are columns is padded with -1. A
+     * query that is not finite has -1 in every column. */
     voisin_array probes;
     /* If the poll has a `check`, a scan whose time depends on the data may wait for its work, and
      * poll while it waits. If the poll cancels it, the scan soon stops and fails, and the outputs
@@ -483,6 +486,10 @@ typedef size_t vs_screen_sizer(const voisin_device *device, const vs_rows *rows,
  * `first` is 0, it fits the quantiser's centre and scale to the rows first. */
 typedef voisin_status vs_screen_entry(voisin_stream *stream, const vs_rows *rows, int64_t first);
 
+/* A coarse screen of these rows pays if a search for 10 reranks at most this many more than 10. -1
+ * if such rows cannot have one. */
+typedef int64_t vs_coarse_limiter(const voisin_device *device, const vs_rows *rows);
+
 /* Whether trees would answer these queries sooner than a scan. That includes the time to build a
  * tree, unless `built`. An index passes INT64_MAX queries. */
 typedef bool vs_tree_chooser(const voisin_device *device, int64_t rows, int64_t queries, int64_t k,
@@ -525,6 +532,7 @@ typedef struct vs_kernels {
     vs_move_entry *move;
     vs_screen_sizer *screen_bytes;
     vs_screen_entry *update_screen;
+    vs_coarse_limiter *coarse_limit; /* NULL if the back end has no coarse screen. */
     /* A larger screen begins with the bytes of a smaller one, so a screen can grow without being
      * made anew. Only with such a screen may segments depend on it. */
     bool screen_extends;

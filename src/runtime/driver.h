@@ -59,6 +59,7 @@ struct voisin_device {
     int path;
     /* Whether search uses spatial trees: 1 wherever it can, -1 never, 0 where they are faster. */
     int trees;
+    int coarse; /* Likewise for coarse screens. */
     /* Of a GPU: the CPU device from vs_device_host, which it owns, and the settings for that. */
     _Atomic(voisin_device *) host;
     int threads;

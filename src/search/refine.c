@@ -25,7 +25,7 @@
  */
 #define QUERIES_PER_LIST 384
 #define FULL_PART 2500
-#define MOST_PARTS 8
+#define MOST_PARTS 6
 
 typedef struct refinement {
     const vs_store *store;
@@ -58,13 +58,12 @@ static int64_t first_depth(const refinement *s, int64_t k)
     int bits = s->store->rows.grid.bits;
     if (bits == 8)
         return vs_round_up(k + k / 2 + 16, 16);
-    if (s->caution >= 1)
-        return vs_round_up(6 * k + 64, 16);
-    if (bits == 4)
+    if (bits == 4 && s->caution < 1)
         return vs_round_up(k + k / 2 + 16, 16);
     /* The need varies widely among queries, and the longer a scan, the more a second one costs. */
-    int64_t usual = (bits == 1 ? 6 : 4) * k + 80;
-    return vs_round_up(usual + VS_MIN(s->scanned / ROWS_PER_CANDIDATE, usual), 16);
+    bool proven = s->caution >= 1;
+    int64_t usual = proven ? 6 * k + 64 : (bits == 1 ? 6 : 4) * k + 80;
+    return vs_round_up(usual + VS_MIN(s->scanned / ROWS_PER_CANDIDATE, usual << proven), 16);
 }
 
 /* An array of the holder's, as the index's device sees it. */

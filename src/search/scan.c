@@ -58,6 +58,7 @@ static vs_scan routing_of(const running_search *s, const vs_request *batch, cons
     return (vs_scan){.rows = s->request->routing.centroids,
                      .queries = scan->queries,
                      .output.k = s->request->routing.nprobe,
+                     .any_order = true,
                      .allowed = occupied_in(s, scratch),
                      .filters = batch->routing.own_filters,
                      .spare = scan->spare,

@@ -3,7 +3,7 @@ voisin_test_program(conformance voisin filters.c model.c readers.c suite.c test_
                     test_auto.c test_hamming.c test_model.c test_radius.c test_recall.c
                     codes.c model_estimates.c test_codes.c test_refine.c graphs.c test_graph.c
                     test_counts.c test_pq.c test_results.c test_runtime.c test_signed_ids.c test_filters.c
-                    test_changes.c shapes.c test_batches.c test_farthest.c
+                    test_changes.c shapes.c test_batches.c test_farthest.c test_int8.c
                     ../support/oracle.c ../support/table.c)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
@@ -44,6 +44,10 @@ if(VOISIN_HAVE_CUDA)
         voisin_test(conformance.cuda.${path} conformance VOISIN_TEST_DEVICE=cuda:0
                     VOISIN_CUDA_PATH=${path})
     endforeach()
+    foreach(path hopper tensor few)
+        voisin_test(conformance.cuda.${path}.int8 conformance VOISIN_TEST_DEVICE=cuda:0
+                    VOISIN_CUDA_PATH=${path} VOISIN_COARSE=always VOISIN_TEST_VARIANT=1)
+    endforeach()
     # The code of the oldest card in the build, on whichever card is here.
     list(FILTER VOISIN_CUDA_IMAGES INCLUDE REGEX compute)
     list(GET VOISIN_CUDA_IMAGES 0 oldest)
@@ -62,6 +66,13 @@ if(VOISIN_HAVE_VULKAN)
     voisin_lavapipe_test(conformance.vulkan conformance)
     voisin_lavapipe_test(conformance.vulkan.minimum conformance VOISIN_VULKAN_LIMITS=minimum
                          VOISIN_TEST_VARIANT=1)
+    # The int8 screen, which lavapipe has only if asked. Its matrices need Mesa 26.
+    set(screened conformance "int8_*" "odd_sizes*" "ivf_finds*" "kmeans_improves*")
+    voisin_lavapipe_test(conformance.vulkan.dots "${screened}" VOISIN_VULKAN_PATH=dots)
+    find_file(VOISIN_NEW_LAVAPIPE lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json HINTS ENV VULKAN_SDK
+              PATH_SUFFIXES share/vulkan/icd.d)
+    voisin_test(conformance.vulkan.matrices "${screened}" VOISIN_TEST_DEVICE=vulkan:0
+                VK_ICD_FILENAMES=${VOISIN_NEW_LAVAPIPE} VOISIN_VULKAN_PATH=matrices)
     # The longest test starts first. The second then finds the shaders in Mesa's cache.
     set_tests_properties(conformance.vulkan PROPERTIES COST 200 TIMEOUT 1800)
     set_tests_properties(conformance.vulkan.minimum PROPERTIES COST 60 DEPENDS conformance.vulkan)

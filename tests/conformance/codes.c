@@ -29,15 +29,6 @@ voisin_index *filled(voisin_device *on, voisin_index_params params, voisin_array
     return index;
 }
 
-results ask(voisin_index *index, voisin_search_params params)
-{
-    results found = results_create(params.queries.rows, params.k);
-    params.out_ids = ids_of(found);
-    params.out_distances = distances_of(found);
-    assert_ok(voisin_index_search(index, &params));
-    return found;
-}
-
 double recall_of(results found, results truth)
 {
     int64_t hits = 0;

@@ -13,9 +13,6 @@ table table_blobs(int64_t rows, int64_t dim, int64_t blobs, double apart, double
 /* A new index that has been trained on the rows, and holds them. */
 voisin_index *filled(voisin_device *on, voisin_index_params params, voisin_array rows);
 
-/* Fills in the outputs of `params` and runs it. */
-results ask(voisin_index *index, voisin_search_params params);
-
 /* The share of the ids in `truth` that `found` has too. */
 double recall_of(results found, results truth);
 

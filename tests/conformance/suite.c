@@ -31,6 +31,17 @@ int64_t sized(int64_t count, int64_t on_software)
                                                                                     : count;
 }
 
+bool screens_gathered_rows(void)
+{
+    const voisin_device_info *info = voisin_device_describe(device);
+    const char *path = getenv("VOISIN_CUDA_PATH"), *capability = strchr(info->image, '_');
+    if (info->kind != VOISIN_DEVICE_CUDA)
+        return true;
+    if (path && *path)
+        return strcmp(path, "few") != 0 && strcmp(path, "plain") != 0;
+    return capability && strtol(capability + 1, NULL, 10) >= 75;
+}
+
 voisin_device *open_again(voisin_device_params params)
 {
     voisin_device *other;
@@ -63,6 +74,15 @@ voisin_index *index_of(voisin_array rows, voisin_metric metric)
         device, &(voisin_index_params){.dim = rows.cols, .metric = metric}, &index));
     assert_ok(voisin_index_add(index, &(voisin_add_params){.rows = rows}));
     return index;
+}
+
+results ask(voisin_index *index, voisin_search_params params)
+{
+    results found = results_create(params.queries.rows, params.k);
+    params.out_ids = ids_of(found);
+    params.out_distances = distances_of(found);
+    assert_ok(voisin_index_search(index, &params));
+    return found;
 }
 
 results search_index(voisin_index *index, voisin_array queries, int64_t k)
@@ -201,7 +221,8 @@ int main(int argc, char **argv)
                   run_id_tests() + run_radius_tests() + run_kmeans_tests() + run_model_tests() +
                   run_device_tests() + run_count_tests() + run_signed_id_tests() +
                   run_filter_tests() + run_change_tests() + run_batch_tests() +
-                  run_farthest_tests() + run_hamming_tests() + run_graph_tests() + run_pq_tests();
+                  run_farthest_tests() + run_hamming_tests() + run_graph_tests() + run_pq_tests() +
+                  run_int8_tests();
     }
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -27,6 +27,9 @@ extern voisin_device *device;
  * second number unless VOISIN_TEST_SCALE is set. */
 int64_t sized(int64_t count, int64_t on_software);
 
+/* False on CUDA without tensor cores, or if VOISIN_CUDA_PATH keeps them from gathered rows. */
+bool screens_gathered_rows(void);
+
 /* The same device again, with other parameters. */
 voisin_device *open_again(voisin_device_params params);
 
@@ -38,7 +41,8 @@ voisin_index *index_of(voisin_array rows, voisin_metric metric);
 
 results search_index(voisin_index *index, voisin_array queries, int64_t k);
 
-/* Fills in the outputs of `params` and runs it. */
+/* Each fills in the outputs of `params` and runs it. */
+results ask(voisin_index *index, voisin_search_params params);
 results search_rows(voisin_device *on, voisin_knn_params params);
 
 /* Searches as float32 through an index and through voisin_knn. Both must be exact, and equal. */
@@ -85,6 +89,7 @@ int run_cloud_tests(void);
 int run_batch_tests(void);
 int run_farthest_tests(void);
 int run_ivf_tests(void);
+int run_int8_tests(void);
 int run_float16_tests(void);
 int run_auto_tests(void);
 int run_code_tests(void);

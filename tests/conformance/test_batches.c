@@ -22,7 +22,7 @@ static answers answers_for(voisin_knn_params *params)
     return made;
 }
 
-static answers ask(voisin_device *on, voisin_knn_params params)
+static answers ask_clouds(voisin_device *on, voisin_knn_params params)
 {
     answers found = answers_for(&params);
     assert_ok(voisin_knn(on, &params));
@@ -141,11 +141,11 @@ static void a_batch_equals_a_search_of_each_cloud(void **state)
         }
         answers wanted = one_at_a_time(devices[0], params, base, queries);
         voisin_device *on = devices[random_below(3)];
-        assert_same(ask(on, params), wanted, round);
+        assert_same(ask_clouds(on, params), wanted, round);
         double radius = radius_among(wanted);
         params.radius = &radius;
         cut(wanted, params.metric, radius);
-        assert_same(ask(on, params), wanted, round);
+        assert_same(ask_clouds(on, params), wanted, round);
         free_since(mark);
     }
     voisin_device_release(devices[0]);
@@ -170,7 +170,7 @@ static void batches_at_the_edges_of_each_method(void **state)
         double radius = radius_among(wanted);
         params.radius = round % 3 ? NULL : &radius;
         cut(wanted, VOISIN_METRIC_L2, params.radius ? radius : INFINITY);
-        assert_same(ask(device, params), wanted, round);
+        assert_same(ask_clouds(device, params), wanted, round);
         free_all();
     }
 }
@@ -199,7 +199,7 @@ static void large_clouds_among_small_ones(void **state)
             params.queries = as_f32(queries.points);
             params.query_offsets = offsets_of(queries);
         }
-        assert_same(ask(tree, params), one_at_a_time(scan, params, base, queries), round);
+        assert_same(ask_clouds(tree, params), one_at_a_time(scan, params, base, queries), round);
         free_since(mark);
     }
     voisin_device_release(scan);
@@ -255,7 +255,7 @@ static void offsets_may_be_on_the_device_and_bad_ones_are_refused(void **state)
     voisin_knn_params params = {.base = as_f32(base.points), .offsets = offsets_of(base), .k = 4};
     answers found;
     assert_ok(ask_on_device(params, &found));
-    assert_same(found, ask(device, params), 0);
+    assert_same(found, ask_clouds(device, params), 0);
 
     const int64_t bad[][5] = {{1, 30, 30, 80, 100},
                               {0, 30, 30, 80, 101},
@@ -341,7 +341,7 @@ static void check_unchecked(batch base, voisin_metric metric, bool ragged, int r
     assert_same(found, wanted, round);
     params.queries = params.exclude_self ? params.queries : params.base;
     params.query_offsets = params.exclude_self ? params.query_offsets : params.offsets;
-    assert_same(ask(device, params), wanted, round);
+    assert_same(ask_clouds(device, params), wanted, round);
 }
 
 static void unchecked_rows_that_are_not_finite_are_no_neighbours(void **state)
@@ -380,14 +380,14 @@ static void several_devices_and_a_small_budget_give_the_same(void **state)
                                 .k = 12,
                                 .metric = VOISIN_METRIC_EUCLIDEAN,
                                 .radius = &radius};
-    answers wanted = ask(device, params);
+    answers wanted = ask_clouds(device, params);
     voisin_device *others[2] = {
         open_list("#,cpu,#", 0),
         open_again((voisin_device_params){.memory_budget = 96 << 10, .threads = 1})};
     for (size_t i = 0; i < 2; i++) {
         watcher seen = {0};
         params.progress = (voisin_progress){watch, &seen};
-        assert_same(ask(others[i], params), wanted, (int)i);
+        assert_same(ask_clouds(others[i], params), wanted, (int)i);
         assert_true(seen.last == 1 && !seen.fell);
     }
 
@@ -399,7 +399,7 @@ static void several_devices_and_a_small_budget_give_the_same(void **state)
                                  .radius = &(double){1.5},
                                  .split = VOISIN_SPLIT_SHARDS};
     for (size_t i = 0; i < 2; i++) {
-        assert_same(ask(others[i], params), ask(device, params), (int)i);
+        assert_same(ask_clouds(others[i], params), ask_clouds(device, params), (int)i);
         voisin_device_release(others[i]);
     }
 }

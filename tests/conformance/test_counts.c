@@ -23,10 +23,8 @@ static bool expects_screen(const char *spec, int64_t queries)
     const char *path = getenv("VOISIN_CUDA_PATH");
     if (path && *path)
         return strcmp(path, "few") == 0 ? !spec || strcmp(spec, "Flat") == 0
-                                        : strcmp(path, "plain") != 0;
-    const char *capability = strchr(voisin_device_describe(device)->image, '_');
-    bool has_tensor_cores = capability && strtol(capability + 1, NULL, 10) >= 75;
-    return has_tensor_cores && (queries > 1 || (spec && strncmp(spec, "IVF", 3) != 0));
+                                        : screens_gathered_rows();
+    return screens_gathered_rows() && (queries > 1 || (spec && strncmp(spec, "IVF", 3) != 0));
 }
 
 /* Whether queries among too many near-identical rows stay off the fallback. */

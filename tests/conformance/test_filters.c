@@ -99,6 +99,8 @@ static uint64_t rows_visited(voisin_index *index, table queries, const model_fil
 static void a_filter_of_few_rows_visits_only_those(void **state)
 {
     (void)state;
+    if (!screens_gathered_rows())
+        skip();
     voisin_index *index = index_of(as_f32(table_normal(20000, 32, 0, 1)), VOISIN_METRIC_L2);
     table queries = table_normal(4, 32, 0, 1);
     assert_in_range(rows_visited(index, queries, filter_of_range(700, 799)), 1, 4 * 128);

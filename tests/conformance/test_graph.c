@@ -60,25 +60,16 @@ static voisin_index *on_cpu(voisin_index *index)
     return copy;
 }
 
-static results search(voisin_index *index, voisin_search_params params)
-{
-    results found = results_create(params.queries.rows, params.k);
-    params.out_ids = ids_of(found);
-    params.out_distances = distances_of(found);
-    assert_ok(voisin_index_search(index, &params));
-    return found;
-}
-
 /* Against the scan, which other tests hold to a brute force. No result may be missing or repeated,
  * and a row that both find has the same distance in each. */
 static double recall_of(voisin_index *index, voisin_search_params params)
 {
     size_t mark = allocation_mark();
-    results found = search(index, params);
+    results found = ask(index, params);
     params.ef = 0;
     params.recall = 1;
     params.counts = NULL;
-    results truth = search(index, params);
+    results truth = ask(index, params);
     double sign = describe(index).metric == VOISIN_METRIC_L2 ? 1 : -1, hits = 0;
     for (int64_t i = 0; i < found.queries * found.k; i++) {
         int64_t first = i - i % found.k;
@@ -201,9 +192,7 @@ static void replacing_every_row_three_times_keeps_the_recall_and_the_size(void *
             most = describe(index).bytes > most ? describe(index).bytes : most;
         }
         voisin_index *fresh = graph_of(device, params, as_f32(table_slice(rows, 3 * count, count)));
-        /* On a GPU, an index of any kind that is this small grows by half at a time. */
-        if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU)
-            assert_true((double)most <= 1.3 * (double)describe(fresh).bytes);
+        assert_true((double)most <= 1.3 * (double)describe(fresh).bytes);
         assert_sound_graph(index);
         index = on_cpu(index);
         fresh = on_cpu(fresh);
@@ -223,7 +212,7 @@ static void rows_added_one_at_a_time_are_found_at_once(void **state)
     for (int64_t row = 3000; row < rows.rows; row++) {
         voisin_array one = as_f32(table_slice(rows, row, 1));
         assert_ok(add(index, one));
-        assert_int_equal(*search(index, (voisin_search_params){one, .k = 1}).ids, row);
+        assert_int_equal(*ask(index, (voisin_search_params){one, .k = 1}).ids, row);
     }
     assert_sound_graph(index);
     voisin_index_release(index);
@@ -265,9 +254,9 @@ static void tight_clusters_at_any_scale_are_all_entered(void **state)
         voisin_index *index = on_cpu(graph_of(device, (voisin_index_params){.ef = 20},
                                               table_encode(table_slice(rows, 200, 4000), type, 0)));
         voisin_search_params asked = {table_encode(table_slice(rows, 0, 200), type, 0), .k = 1};
-        results found = search(index, asked);
+        results found = ask(index, asked);
         asked.recall = 1;
-        results truth = search(index, asked);
+        results truth = ask(index, asked);
         int hits = 0;
         for (int q = 0; q < 200; q++)
             hits += found.ids[q] == truth.ids[q];
@@ -295,14 +284,14 @@ static void a_graph_keeps_its_recall_under_any_filter_and_in_any_batch(void **st
         assert_ok(voisin_filter_from_ids(lists[i].values, lists[i].count, &filters[i]));
         voisin_search_params asked = {as_f32(queries), .k = 10, .filter = filters[i]};
         assert_true((i ? recall_of : recall_of_walk)(index, asked) >= LEAST_RECALL);
-        alone[i] = search(index, asked);
+        alone[i] = ask(index, asked);
         asked.filter = NULL;
         asked.allow = voisin_array_i64(lists[i].values, lists[i].count, 1);
-        assert_true(results_equal(alone[i], search(index, asked)));
+        assert_true(results_equal(alone[i], ask(index, asked)));
     }
     for (size_t q = 0; q < 200; q++)
         own[q] = filters[q % COUNT(lists)];
-    results mixed = search(index, (voisin_search_params){as_f32(queries), .k = 10, .filters = own});
+    results mixed = ask(index, (voisin_search_params){as_f32(queries), .k = 10, .filters = own});
     for (int64_t q = 0; q < 200; q++)
         assert_true(results_equal(results_slice(mixed, q, 1), results_slice(alone[q % 4], q, 1)));
     for (size_t i = 0; i < COUNT(lists); i++)
@@ -365,9 +354,9 @@ static void a_graph_is_walked_alike_from_a_file_a_mapping_and_a_copy(void **stat
     voisin_index *others[3] = {load(cpu, save(built), 0), map(cpu, save(built))};
     assert_ok(voisin_index_copy(built, cpu, NULL, &others[2]));
     voisin_search_params asked = {as_f32(smooth(50, 40)), .k = 10, .ef = 10};
-    results expected = search(others[0], asked);
+    results expected = ask(others[0], asked);
     for (size_t i = 0; i < COUNT(others); i++) {
-        assert_true(results_equal(expected, search(others[i], asked)));
+        assert_true(results_equal(expected, ask(others[i], asked)));
         assert_ok(add(others[i], as_f32(table_slice(rows, 3000, 300))));
         assert_true(recall_of_walk(others[i], (voisin_search_params){asked.queries, .k = 10}) >
                     0.9);

@@ -23,23 +23,14 @@ static voisin_index *trained(voisin_device *on, voisin_index_params params, tabl
     return index;
 }
 
-static results search(voisin_index *index, voisin_search_params params)
-{
-    results found = results_create(params.queries.rows, params.k);
-    params.out_ids = ids_of(found);
-    params.out_distances = distances_of(found);
-    assert_ok(voisin_index_search(index, &params));
-    return found;
-}
-
 /* Against every list, which other tests hold to a brute force. No result that those give may be
  * missing. */
 static double recall_of(voisin_index *index, voisin_search_params params)
 {
     size_t mark = allocation_mark();
-    results found = search(index, params);
+    results found = ask(index, params);
     params.nprobe = VOISIN_MAX_LISTS;
-    results truth = search(index, params);
+    results truth = ask(index, params);
     double sign = describe(index).metric == VOISIN_METRIC_L2 ? 1 : -1, hits = 0;
     for (int64_t i = 0; i < found.queries * found.k; i++) {
         assert_int_equal(found.ids[i] < 0, truth.ids[i] < 0);
@@ -147,7 +138,7 @@ static void filters_keep_the_recall_and_give_k_rows(void **state)
         own[q] =
             q < COUNT(filters) ? filter_made(filter_of_ids(filters[q])) : own[q % COUNT(filters)];
     assert_true(recall_of(index, asked) >= LEAST_RECALL);
-    results near = search(index, (voisin_search_params){asked.queries, 100, .nprobe = 100});
+    results near = ask(index, (voisin_search_params){asked.queries, 100, .nprobe = 100});
     for (size_t q = 0; q < COUNT(own); q++)
         own[q] = filter_made(filter_not(filter_of_ids((id_list){100, near.ids + 100 * q})));
     assert_true(recall_of(index, asked) >= LEAST_RECALL);
@@ -224,7 +215,7 @@ static void the_effort_survives_files_and_copies_and_can_be_set_and_unset(void *
     assert_ok(voisin_index_copy(index, device, NULL, &copies[1]));
     for (size_t i = 0; i < COUNT(copies); i++) {
         assert_true(describe(copies[i]).recall == info.recall);
-        assert_true(results_equal(search(copies[i], asked), search(index, asked)));
+        assert_true(results_equal(ask(copies[i], asked), ask(index, asked)));
         voisin_index_release(copies[i]);
     }
     assert_ok(voisin_index_set_nprobe(index, 2));

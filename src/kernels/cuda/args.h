@@ -1,22 +1,22 @@
 /* The memory layouts, block sizes and kernel arguments that CUDA's host code and kernels share.
  * docs/internals/kernels-cuda.md follows a batch through the kernels.
  *
- * Quantised vectors are float16. A matrix of them is cut into tiles of rows and chunks of 8
- * dimensions, and stored as [tile][chunk][row in the tile][8]. Any run of a tile's dimensions is
- * then contiguous, and each 8 rows of a chunk are the 128 bytes that ldmatrix and wgmma load
- * without bank conflicts. Where rows are gathered one by one, as for IVF, a tile is a single
- * row. */
+ * Quantised vectors are float16 or, in a coarse screen, int8. A matrix of them is cut into tiles of
+ * rows and chunks of 16 bytes, and stored as [tile][chunk][row in the tile]. Any run of a tile's
+ * dimensions is then contiguous, and each 8 rows of a chunk are the 128 bytes that ldmatrix and
+ * wgmma load without bank conflicts. Where rows are gathered one by one, as for IVF, a tile is a
+ * single row. */
 #ifndef VS_KERNELS_CUDA_ARGS_H
 #define VS_KERNELS_CUDA_ARGS_H
 
 #include "kernels/pq.h"
 
 enum {
-    VS_CHUNK_DIMS = 8,
+    VS_CHUNK_DIMS = 8, /* Of float16. */
     VS_CHUNK_BYTES = 16,
-    /* The depth of one matrix instruction. Quantised rows are padded with zeros to a multiple of
-     * it. */
-    VS_STEP_DIMS = 16,
+    /* The depth of one matrix instruction, which is two chunks. Quantised rows are padded with
+     * zeros to a multiple of it. */
+    VS_STEP_DIMS = 2 * VS_CHUNK_DIMS,
     VS_ROW_TILE = 256,
     VS_QUERY_TILE = 64,
     VS_SAMPLE_RUN = 16, /* The screen's sample takes one row from each run of this many. */
@@ -95,13 +95,14 @@ typedef struct vs_cuda_screen {
     /* Set if the rows are stored as float16 codes, which are then multiplied in place, with no
      * quantised copy. A row's product is gain * (query . code + query . (centroid - centre)). */
     float *gain;
+    /* Set if the vectors are int8: what one unit of each row's codes stands for. */
+    float *steps, *sample_steps;
     void *sample; /* A second copy of one row in VS_SAMPLE_RUN, spread over `sample_tiles` tiles. */
     float *sample_bias; /* Each sampled row's bias - width, which gives its lower bound. */
     int32_t tile_rows;
     int32_t tiles, sample_tiles; /* In tiles of VS_ROW_TILE rows. `sample_tiles` may be 0. */
 } vs_cuda_screen;
 
-/* A vs_rows, as the kernels see it. */
 /* The codebook of product-quantised rows, whose `centroids` are their origins. */
 typedef struct vs_cuda_codebook {
     const float *entries; /* NULL for other rows. */
@@ -111,6 +112,7 @@ typedef struct vs_cuda_codebook {
     float scale, inverse_scale;
 } vs_cuda_codebook;
 
+/* A vs_rows, as the kernels see it. */
 typedef struct vs_cuda_rows {
     vs_cuda_matrix stored;
     const int64_t *ids;      /* NULL: a row's id is its number. */
@@ -123,6 +125,7 @@ typedef struct vs_cuda_rows {
     int32_t count, dim, chunks;
     /* The lanes that compute one exact key together: about one for every 16 dimensions. */
     int32_t lanes;
+    bool int8;
 } vs_cuda_rows;
 
 typedef struct vs_cuda_quantise_args {
@@ -181,13 +184,14 @@ typedef struct vs_cuda_crowd {
     uint32_t *maps;
     size_t map_words;
     int32_t map_queries;
-    uint32_t *bucket_sizes;
-    vs_cuda_place *places; /* In the order of `pending`. */
+    uint32_t *bucket_sizes; /* NULL: the queries are too few to be worth sorting. */
+    vs_cuda_place *places;  /* In the order of `pending`. */
     /* The pending queries in their sorted order: their numbers, thresholds and, for a flat index,
      * quantised values. */
     uint32_t *sorted;
     float *thresholds;
     void *quantised;
+    float *steps;
 } vs_cuda_crowd;
 
 /* One batch of queries: the argument of most kernels. Arrays are indexed by query. */
@@ -203,10 +207,12 @@ typedef struct vs_cuda_batch_args {
     int32_t keep; /* The smaller of k and the row count. */
     /* How many rows the screen must rank: `keep`, plus 1 if the query's own row is excluded. */
     int32_t need;
+    bool any_order; /* As in vs_scan. */
 
     vs_cuda_query *queries;
     vs_cuda_matrix exact; /* The queries as float32 or float64. */
     void *quantised;
+    float *steps; /* For int8, as in vs_cuda_screen. */
     int32_t query_tile;
 
     float *maxima;
@@ -246,6 +252,7 @@ typedef struct vs_cuda_pass_args {
     const void *rows;
     const float *bias;
     const void *queries;
+    const float *row_steps, *query_steps; /* NULL unless the vectors are int8. */
     int32_t tiles, slice_tiles, chunks, count;
     vs_cuda_sparse_filter sparse; /* If this list is used, the pass does nothing. */
     uint32_t first_row;           /* The row number of the first of `rows`. */

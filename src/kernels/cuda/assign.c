@@ -14,7 +14,12 @@ static size_t make_plan(const voisin_device *device, const vs_assign *assign, ch
                         vs_cuda_batch_args *args)
 {
     size_t end = 0;
+    vs_rows centroids =
+        *assign->centroids; /* They get a float16 screen here, whatever they have. */
+    centroids.coarse = false;
+    centroids.screen = NULL;
     vs_scan scan = vs_scan_of(assign);
+    scan.rows = &centroids;
     vs_cuda_batch(device, &scan, args);
     args->exact = args->input;
     args->queries = vs_cuda_take(start, &end, args->count, sizeof(vs_cuda_query));

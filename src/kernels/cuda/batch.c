@@ -24,6 +24,9 @@ bool vs_cuda_batch(const voisin_device *device, const vs_scan *scan, vs_cuda_bat
         .count = (int32_t)scan->queries.rows,
         .keep = (int32_t)keep,
         .need = (int32_t)VS_MIN(keep + scan->exclude_self, rows),
+        /* It saves work but adds a step, which delays a batch that does not fill the GPU. */
+        .any_order =
+            scan->any_order && !scan->exclude_self && scan->queries.rows > device->info.units,
         .list_capacity = (int32_t)vs_list_capacity(keep, VS_THREADS),
         .fallback_blocks = 2 * device->info.units,
     };
@@ -73,6 +76,8 @@ void vs_cuda_take_queries(char *start, size_t *end, vs_cuda_batch_args *args, in
     if (!screened)
         return;
     args->quantised = vs_cuda_take(start, end, screened, row_bytes);
+    if (args->base.int8)
+        args->steps = vs_cuda_take(start, end, screened, sizeof(float));
     vs_cuda_take_thresholds(start, end, args, screened);
 }
 
@@ -142,9 +147,10 @@ void vs_launch_gathered(vs_cuda_launches *launches, vs_cuda_list_args *args)
     size_t shared_bytes = vs_plan_gather(device, VS_ROUND_BYTES, &args->stages);
     bool hopper = vs_cuda_matrix_path(device) == VS_PATH_HOPPER;
     vs_launch(launches,
-              args->batch.base.book.entries ? hopper ? VS_HOPPER_PQ_LISTS : VS_TENSOR_PQ_LISTS
-              : hopper                      ? VS_HOPPER_LISTS
-                                            : VS_TENSOR_LISTS,
+              args->batch.base.int8           ? VS_LISTS_INT8
+              : args->batch.base.book.entries ? hopper ? VS_HOPPER_PQ_LISTS : VS_TENSOR_PQ_LISTS
+              : hopper                        ? VS_HOPPER_LISTS
+                                              : VS_TENSOR_LISTS,
               2 * (int64_t)device->info.units, 1, shared_bytes, args);
 }
 
@@ -166,7 +172,8 @@ void vs_launch_count(vs_cuda_launches *launches, const vs_scan *scan, vs_cuda_li
 size_t vs_plan_hopper(const voisin_device *device, vs_cuda_pass_args *pass)
 {
     int limit = vs_cuda_gpu_of(device)->shared_bytes;
-    const int row_bytes = VS_ROW_TILE * VS_CHUNK_BYTES, bias_bytes = VS_ROW_TILE * sizeof(float);
+    const int row_bytes = VS_ROW_TILE * VS_CHUNK_BYTES;
+    int bias_bytes = (pass->query_steps ? 2 : 1) * VS_ROW_TILE * (int)sizeof(float);
     const int query_bytes = VS_HOPPER_QUERIES * VS_CHUNK_BYTES, fewest_chunks = 24;
     int fixed = VS_HOPPER_FIXED_BYTES + bias_bytes;
     pass->resident =

@@ -68,6 +68,16 @@ void vs_launch_count(vs_cuda_launches *launches, const vs_scan *scan, vs_cuda_li
 bool vs_cuda_plan_lists(const voisin_device *device, const vs_scan *scan, vs_cuda_list_args *args);
 void vs_cuda_list_segments(const vs_rows *rows, vs_cuda_list_args *args);
 
+/* Sizes each query's maxima for the batch's `need`, and its candidates for this capacity. Returns
+ * the bytes of whichever is larger. */
+size_t vs_cuda_plan_sample(vs_cuda_batch_args *batch, int64_t capacity);
+
+/* Cuts the lists into items of `shortest` to `longest` rows, if possible several for each block, so
+ * that one long list does not hold up the batch. Returns the most sets of queries that the lists
+ * can have between them. */
+int64_t vs_cuda_plan_item_rows(vs_cuda_list_args *args, int blocks, int64_t shortest,
+                               int64_t longest);
+
 /* Sizes the slots for a kernel whose blocks each take one query and a slice of its rows. */
 void vs_cuda_plan_slices(vs_cuda_batch_args *batch, size_t spare);
 

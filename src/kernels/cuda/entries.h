@@ -8,6 +8,7 @@ vs_store_entry vs_cuda_store;
 vs_move_entry vs_cuda_move;
 vs_screen_sizer vs_cuda_screen_bytes;
 vs_screen_entry vs_cuda_update_screen;
+vs_coarse_limiter vs_cuda_coarse_limit;
 vs_tree_chooser vs_cuda_tree_pays;
 vs_wide_tree_chooser vs_cuda_wide_tree_pays;
 vs_segment_sizer vs_cuda_tree_bytes, vs_cuda_lists_bytes;

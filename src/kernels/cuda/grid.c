@@ -4,14 +4,14 @@
 #include "kernels/cuda/entries.h"
 #include "kernels/cuda/grid_args.h"
 
-/* A query's sample is its nearest lists: at least this fraction of the rows that it probes, and
- * this many rows for each result. */
-#define SAMPLE_FRACTION (1.0f / 16)
+/* A query's sample is its nearest lists: at least one in this many of the rows that it probes, or
+ * half as many if it probes MANY_LISTS, and at least SAMPLE_ROWS_PER_RESULT for each result. */
+#define SAMPLE_SHARE 16
+#define MANY_LISTS 256
 #define SAMPLE_ROWS_PER_RESULT 32
 /* A query that probes only this many lists, and long ones, samples one of their rows in STRIDE. */
 #define FEW_LISTS 2
 #define STRIDE 8
-#define CANDIDATES_PER_RESULT 16
 #define BLOCK_ROWS 256  /* The rows that a block multiplies at a time... */
 #define BLOCK_GROUPS 64 /* ...which give each query this many of the sample's maxima. */
 #define MOST_ITEM_ROWS 16384
@@ -77,40 +77,30 @@ static int32_t tile_of(const voisin_device *device, vs_grid grid)
     return vs_cuda_matrix_path(device) == VS_PATH_FALLBACK ? 0 : queries;
 }
 
-/* Sizes the sample, and returns the bytes for one query's maxima or candidates, whichever is
- * larger.
- */
 static size_t plan_sample(vs_cuda_grid_args *args)
 {
     vs_cuda_list_args *lists = &args->lists;
     vs_cuda_batch_args *batch = &lists->batch;
-    int64_t need = batch->rank = batch->need, typical = batch->base.count / lists->lists;
-    lists->sample_fraction = SAMPLE_FRACTION;
+    int64_t need = batch->need, typical = batch->base.count / lists->lists;
+    int64_t share = lists->nprobe < MANY_LISTS ? SAMPLE_SHARE : 2 * SAMPLE_SHARE;
+    lists->sample_fraction = 1 / (float)share;
     lists->sample_rows = SAMPLE_ROWS_PER_RESULT * need;
     args->stride =
         lists->nprobe <= FEW_LISTS && typical >= STRIDE * lists->sample_rows ? STRIDE : 1;
     lists->sample_rows *= args->stride;
-    int64_t sampled = VS_MAX(typical * lists->nprobe / 16, typical / args->stride);
+    int64_t sampled = VS_MAX(typical * lists->nprobe / share, typical / args->stride);
     args->group_tiles =
         (int32_t)VS_MAX(sampled / BLOCK_ROWS / vs_div_up(16 * need, BLOCK_GROUPS), 1);
-    batch->capacity = (int32_t)VS_MIN(VS_MAX(CANDIDATES_PER_RESULT * need, VS_SPARE_CANDIDATES),
-                                      batch->base.count);
-    batch->maxima_count = VS_THREADS;
-    while (batch->maxima_count < VS_MIN(4 * need, VS_LONGEST_LIST))
-        batch->maxima_count *= 2;
-    return VS_MAX((size_t)batch->maxima_count * sizeof(float),
-                  (size_t)batch->capacity * sizeof(vs_cuda_candidate));
+    return vs_cuda_plan_sample(batch, VS_MAX(share * need, VS_SPARE_CANDIDATES));
 }
 
 /* Each item quantises its queries anew, so items are as long as still gives each block several.
  * Returns the most items that there can be. */
 static int64_t plan_items(vs_cuda_list_args *args, int blocks)
 {
-    int64_t pairs = (int64_t)args->batch.count * args->nprobe;
-    int64_t query_sets = VS_MIN(args->lists, pairs) + pairs / VS_GATHER_TILE;
+    int64_t query_sets =
+        vs_cuda_plan_item_rows(args, blocks, 4 * (int64_t)BLOCK_ROWS, MOST_ITEM_ROWS);
     int64_t typical = vs_div_up(args->batch.base.count, args->lists);
-    int64_t rows = query_sets * typical / (8 * (int64_t)blocks);
-    args->item_rows = (int32_t)VS_MIN(VS_MAX(rows, 4 * (int64_t)BLOCK_ROWS), MOST_ITEM_ROWS);
     args->most_splits = (int32_t)VS_MIN(VS_MIN(args->lists, 8) * typical / args->item_rows + 2,
                                         VS_MAX(64 * (int64_t)blocks / query_sets, 8));
     return query_sets * args->most_splits;

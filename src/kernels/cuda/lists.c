@@ -66,35 +66,43 @@ void vs_cuda_plan_slices(vs_cuda_batch_args *batch, size_t spare)
                                                       VS_ENTRY_BYTES / batch->slot_capacity);
 }
 
-/* Sizes the sample, and returns the bytes for one query's maxima or candidates, whichever is
- * larger. */
-static size_t plan_sample(vs_cuda_list_args *args)
+size_t vs_cuda_plan_sample(vs_cuda_batch_args *batch, int64_t capacity)
 {
-    vs_cuda_batch_args *batch = &args->batch;
-    int64_t need = batch->need,
-            capacity = VS_MAX(CANDIDATES_PER_RESULT * need, VS_SPARE_CANDIDATES);
-    args->sample_fraction = (float)VS_MAX(
-        CANDIDATES_PER_RESULT / 2.0 * (double)need / (double)capacity, SMALLEST_FRACTION);
-    args->sample_rows = SAMPLE_ROWS_PER_RESULT * need;
     batch->rank = batch->need;
     batch->capacity = (int32_t)VS_MIN(capacity, batch->base.count);
     batch->maxima_count = VS_THREADS;
-    while (batch->maxima_count < VS_MIN(4 * need, VS_LONGEST_LIST))
+    while (batch->maxima_count < VS_MIN(4 * (int64_t)batch->need, VS_LONGEST_LIST))
         batch->maxima_count *= 2;
     return VS_MAX((size_t)batch->maxima_count * sizeof(float),
                   (size_t)batch->capacity * sizeof(vs_cuda_candidate));
 }
 
-/* Cuts the lists into several items for each block, so that one long list does not hold up the
- * batch. Returns the most items that there can be. */
-static int64_t plan_items(vs_cuda_list_args *args, int blocks)
+static size_t plan_sample(vs_cuda_list_args *args)
+{
+    int64_t need = args->batch.need,
+            capacity = VS_MAX(CANDIDATES_PER_RESULT * need, VS_SPARE_CANDIDATES);
+    args->sample_fraction = (float)VS_MAX(
+        CANDIDATES_PER_RESULT / 2.0 * (double)need / (double)capacity, SMALLEST_FRACTION);
+    args->sample_rows = SAMPLE_ROWS_PER_RESULT * need;
+    return vs_cuda_plan_sample(&args->batch, capacity);
+}
+
+int64_t vs_cuda_plan_item_rows(vs_cuda_list_args *args, int blocks, int64_t shortest,
+                               int64_t longest)
 {
     int64_t pairs = (int64_t)args->batch.count * args->nprobe;
     int64_t query_sets = VS_MIN(args->lists, pairs) + pairs / VS_GATHER_TILE;
     int64_t typical = vs_div_up(args->batch.base.count, args->lists);
     int64_t rows = query_sets * typical / (8 * (int64_t)blocks);
+    args->item_rows = (int32_t)VS_MIN(VS_MAX(rows, shortest), longest);
+    return query_sets;
+}
+
+/* Returns the most items that there can be. */
+static int64_t plan_items(vs_cuda_list_args *args, int blocks)
+{
     const int64_t shortest = 2 * (int64_t)VS_GATHER_TILE;
-    args->item_rows = (int32_t)VS_MIN(VS_MAX(rows, shortest), VS_ROUND_ROWS);
+    int64_t query_sets = vs_cuda_plan_item_rows(args, blocks, shortest, VS_ROUND_ROWS);
     args->most_splits = MOST_SPLITS;
     /* Each further split of a list takes `item_rows` of its rows, for each of its sets of queries.
      */

@@ -112,6 +112,7 @@ static const vs_kernels table = {
     .move = vs_cuda_move,
     .screen_bytes = vs_cuda_screen_bytes,
     .update_screen = vs_cuda_update_screen,
+    .coarse_limit = vs_cuda_coarse_limit,
     .scan = {vs_cuda_scan_bytes, vs_cuda_scan},
     .hamming = {vs_cuda_hamming_bytes, vs_cuda_hamming},
     .tree_pays = vs_cuda_tree_pays,

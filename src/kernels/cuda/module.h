@@ -6,8 +6,9 @@
 #include "runtime/cuda/gpu.h"
 
 /* Each kernel's number, name and block size, and whether an image may lack it. The host picks some
- * variants by adding to a number, so a screen's `scan` and `mark` must follow its `sample`, and a
- * walk's `mixed`, `f64` and `wide` forms must follow it in that order. */
+ * variants by adding to a number, so a screen's `scan` and `mark` must follow its `sample`, its
+ * int8 forms must follow those, and a walk's `mixed`, `f64` and `wide` forms must follow it in that
+ * order. */
 #define VS_CUDA_KERNELS(X)                                                                         \
     X(VS_STORE, vs_store, VS_THREADS, false)                                                       \
     X(VS_FIT_CENTRE, vs_fit_centre, VS_THREADS, false)                                             \
@@ -49,12 +50,21 @@
     X(VS_FALLBACK_LISTS, vs_fallback_lists, VS_THREADS, false)                                     \
     X(VS_FEW_SAMPLE, vs_few_sample, VS_THREADS, false)                                             \
     X(VS_FEW_SCAN, vs_few_scan, VS_THREADS, false)                                                 \
+    X(VS_FEW_SAMPLE_INT8, vs_few_sample_int8, VS_THREADS, false)                                   \
+    X(VS_FEW_SCAN_INT8, vs_few_scan_int8, VS_THREADS, false)                                       \
     X(VS_TENSOR_SAMPLE, vs_tensor_sample, VS_THREADS, true)                                        \
     X(VS_TENSOR_SCAN, vs_tensor_scan, VS_THREADS, true)                                            \
     X(VS_TENSOR_MARK, vs_tensor_mark, VS_THREADS, true)                                            \
+    X(VS_TENSOR_SAMPLE_INT8, vs_tensor_sample_int8, VS_THREADS, true)                              \
+    X(VS_TENSOR_SCAN_INT8, vs_tensor_scan_int8, VS_THREADS, true)                                  \
+    X(VS_TENSOR_MARK_INT8, vs_tensor_mark_int8, VS_THREADS, true)                                  \
     X(VS_HOPPER_SAMPLE, vs_hopper_sample, VS_HOPPER_THREADS, true)                                 \
     X(VS_HOPPER_SCAN, vs_hopper_scan, VS_HOPPER_THREADS, true)                                     \
     X(VS_HOPPER_MARK, vs_hopper_mark, VS_HOPPER_THREADS, true)                                     \
+    X(VS_HOPPER_SAMPLE_INT8, vs_hopper_sample_int8, VS_HOPPER_THREADS, true)                       \
+    X(VS_HOPPER_SCAN_INT8, vs_hopper_scan_int8, VS_HOPPER_THREADS, true)                           \
+    X(VS_HOPPER_MARK_INT8, vs_hopper_mark_int8, VS_HOPPER_THREADS, true)                           \
+    X(VS_LISTS_INT8, vs_lists_int8, VS_THREADS, true)                                              \
     X(VS_TENSOR_LISTS, vs_tensor_lists, VS_THREADS, true)                                          \
     X(VS_HOPPER_LISTS, vs_hopper_lists, VS_THREADS, true)                                          \
     X(VS_TENSOR_PQ_LISTS, vs_tensor_pq_lists, VS_THREADS, true)                                    \

@@ -1,11 +1,16 @@
-/* CUDA's screen, which is a float16 copy of an index's rows with their error bounds: its layout,
- * its size, and keeping it up to date. */
+/* CUDA's screen, which is a float16 or int8 copy of an index's rows with their error bounds: its
+ * layout, its size, and keeping it up to date. */
 #include "kernels/cuda/rows.h"
 
 #include "kernels/cuda/entries.h"
 
 /* Making a screen takes about as long as the fallback does for this many queries. */
 #define FEWEST_QUERIES 64
+/* In fewer dimensions, scaling and testing the sums takes about as long as int8 saves. */
+#define FEWEST_INT8_DIMS 256
+#define FEWEST_INT8_ROWS (1 << 17)
+/* A query has about 10 candidates for each row that it reranks. More would soon overflow. */
+#define MOST_INT8_RERANKED 100
 
 void *vs_cuda_take(char *start, size_t *end, int64_t count, size_t size)
 {
@@ -31,6 +36,10 @@ vs_cuda_screen vs_cuda_take_screen(char *start, size_t *end, const vs_cuda_rows 
     screen.width = vs_cuda_take(start, end, rows, sizeof(float));
     screen.sample = vs_cuda_take(start, end, samples, row_bytes);
     screen.sample_bias = vs_cuda_take(start, end, samples, sizeof(float));
+    if (base->int8) {
+        screen.steps = vs_cuda_take(start, end, rows, sizeof(float));
+        screen.sample_steps = vs_cuda_take(start, end, samples, sizeof(float));
+    }
     return screen;
 }
 
@@ -63,8 +72,9 @@ static vs_cuda_rows without_screen(const vs_rows *rows)
         .metric = rows->metric,
         .count = (int32_t)rows->stored.rows,
         .dim = (int32_t)vs_rows_dim(rows),
-        .chunks = (int32_t)(vs_round_up(vs_rows_dim(rows), VS_STEP_DIMS) / VS_CHUNK_DIMS),
+        .chunks = 2 * (int32_t)vs_div_up(vs_rows_dim(rows), VS_STEP_DIMS << rows->coarse),
         .lanes = 1,
+        .int8 = rows->coarse,
     };
     while (base.lanes < 32 && 16 * base.lanes < base.dim)
         base.lanes *= 2;
@@ -77,7 +87,8 @@ static size_t lay_out_screen(char *start, const vs_rows *rows, vs_cuda_rows *bas
 {
     size_t end = 0;
     bool codes = vs_cuda_reads_codes(rows), gathered = codes || rows->centroids;
-    vs_cuda_rows copied = {.dim = base->dim, .chunks = codes ? 0 : base->chunks};
+    vs_cuda_rows copied = {
+        .dim = base->dim, .chunks = codes ? 0 : base->chunks, .int8 = base->int8};
     base->screen = vs_cuda_take_screen(start, &end, &copied, rows->capacity,
                                        gathered ? 1 : VS_ROW_TILE, !gathered);
     if (codes)
@@ -106,6 +117,19 @@ size_t vs_cuda_screen_bytes(const voisin_device *device, const vs_rows *rows, in
         return 0;
     vs_cuda_rows base = without_screen(rows);
     return lay_out_screen(NULL, rows, &base);
+}
+
+/* int8 halves the time of multiplying. A further row to rerank costs about as much as that saves on
+ * 3,000 rows, and its candidates as much as if it had 750 more dimensions. */
+int64_t vs_cuda_coarse_limit(const voisin_device *device, const vs_rows *rows)
+{
+    int64_t count = rows->stored.rows, dim = vs_rows_dim(rows);
+    if (rows->centroids || vs_cuda_reads_codes(rows) ||
+        !vs_cuda_screen_bytes(device, rows, INT64_MAX))
+        return -1;
+    return dim < FEWEST_INT8_DIMS || count < FEWEST_INT8_ROWS
+               ? 0
+               : VS_MIN(count * dim / (3000 * (dim + 750)), MOST_INT8_RERANKED);
 }
 
 void vs_launch_fit(vs_cuda_launches *launches, const vs_cuda_rows *base)

@@ -54,7 +54,8 @@ static void plan_screen(cuda_scan_plan *batch, bool has_own_filters)
     }
     batch->group_rows = single ? 1 : sampled / VS_COARSE_GROUP < 8 * rank ? VS_FINE_GROUP : 0;
     args->rank = (int32_t)rank;
-    double most = 1.5 * VS_SAMPLE_RUN * ((double)rank + 6 * sqrt((double)rank) + 12);
+    double most =
+        (args->base.int8 ? 3 : 1.5) * VS_SAMPLE_RUN * ((double)rank + 6 * sqrt((double)rank) + 12);
     args->capacity =
         (int32_t)VS_MIN(rows, VS_MAX((int64_t)most, VS_MIN(rows / 4, VS_SPARE_CANDIDATES)));
 }
@@ -87,8 +88,13 @@ static void plan_crowd(const voisin_device *device, const vs_scan *scan, char *s
     int64_t maps = VS_MIN(vs_div_up(args->count, VS_FALLBACK_QUERIES),
                           (int64_t)((size_t)args->count * MAP_BYTES_PER_QUERY / bytes) + 1);
     vs_cuda_take_crowd(start, end, args, maps, bytes / sizeof(uint32_t));
-    args->crowd.quantised = vs_cuda_take(start, end, vs_round_up(args->count, VS_TENSOR_QUERIES),
-                                         (size_t)args->base.chunks * VS_CHUNK_BYTES);
+    if (args->count <= VS_HOPPER_QUERIES)
+        args->crowd.bucket_sizes = NULL;
+    int64_t padded = vs_round_up(args->count, VS_TENSOR_QUERIES);
+    args->crowd.quantised =
+        vs_cuda_take(start, end, padded, (size_t)args->base.chunks * VS_CHUNK_BYTES);
+    if (args->base.int8)
+        args->crowd.steps = vs_cuda_take(start, end, padded, sizeof(float));
 }
 
 /* Sizes the scratch. If `start` is set, also points the arguments into it. */
@@ -152,13 +158,15 @@ typedef struct screen_launch {
 
 static screen_launch choose_screen(const voisin_device *device, vs_cuda_pass_args *pass)
 {
+    bool int8 = pass->query_steps;
     if (uses_few(device, pass->count))
-        return (screen_launch){VS_FEW_SAMPLE, VS_FEW_QUERIES, VS_FEW_COARSE_GROUP, 4, 0};
+        return (screen_launch){int8 ? VS_FEW_SAMPLE_INT8 : VS_FEW_SAMPLE, VS_FEW_QUERIES,
+                               VS_FEW_COARSE_GROUP, 4, 0};
     if (vs_cuda_matrix_path(device) == VS_PATH_TENSOR)
-        return (screen_launch){VS_TENSOR_SAMPLE, VS_TENSOR_QUERIES, VS_COARSE_GROUP, 1,
-                               VS_TENSOR_SHARED};
-    return (screen_launch){VS_HOPPER_SAMPLE, VS_HOPPER_QUERIES, VS_COARSE_GROUP, 1,
-                           vs_plan_hopper(device, pass)};
+        return (screen_launch){int8 ? VS_TENSOR_SAMPLE_INT8 : VS_TENSOR_SAMPLE, VS_TENSOR_QUERIES,
+                               VS_COARSE_GROUP, 1, VS_TENSOR_SHARED};
+    return (screen_launch){int8 ? VS_HOPPER_SAMPLE_INT8 : VS_HOPPER_SAMPLE, VS_HOPPER_QUERIES,
+                           VS_COARSE_GROUP, 1, vs_plan_hopper(device, pass)};
 }
 
 /* Blocks run in waves, and a partly filled wave takes as long as a full one. So this cuts the rows
@@ -218,6 +226,7 @@ static void launch_screen(vs_cuda_launches *launches, cuda_scan_plan *batch)
     vs_cuda_batch_args *args = &batch->args;
     vs_cuda_pass_args pass = {
         .queries = args->quantised,
+        .query_steps = args->steps,
         .chunks = args->base.chunks,
         .count = args->count,
         .filters = args->rank ? args->filters : NULL,
@@ -232,6 +241,7 @@ static void launch_screen(vs_cuda_launches *launches, cuda_scan_plan *batch)
     screen_launch kind = choose_screen(launches->stream->device, &pass);
     if (args->rank) {
         pass.rows = args->base.screen.sample;
+        pass.row_steps = args->base.screen.sample_steps;
         pass.tiles = args->base.screen.sample_tiles;
         pass.bias = mask(launches, batch, true, 0, pass.tiles);
         pass.group_rows = batch->group_rows ? batch->group_rows : kind.coarse_group;
@@ -247,6 +257,7 @@ static void launch_screen(vs_cuda_launches *launches, cuda_scan_plan *batch)
         pass.first_row = (uint32_t)first;
         pass.rows =
             (const char *)args->base.screen.quantised + first * pass.chunks * VS_CHUNK_BYTES;
+        pass.row_steps = args->base.int8 ? args->base.screen.steps + first : NULL;
         pass.tiles = (int32_t)vs_div_up(VS_MIN(step, rows - first), VS_ROW_TILE);
         pass.bias = mask(launches, batch, false, first, pass.tiles);
         launch_pass(launches, &kind, args->rank ? kind.sample + 1 : kind.sample, &pass);
@@ -263,6 +274,8 @@ static void launch_marking(vs_cuda_launches *launches, const vs_cuda_batch_args 
         .pass = {.rows = args->base.screen.quantised,
                  .bias = args->base.screen.bias,
                  .queries = args->crowd.quantised,
+                 .row_steps = args->base.screen.steps,
+                 .query_steps = args->crowd.steps,
                  .tiles = (int32_t)vs_div_up(args->base.count, VS_ROW_TILE),
                  .chunks = args->base.chunks,
                  .count = args->count},
@@ -291,10 +304,10 @@ voisin_status vs_cuda_scan(voisin_stream *stream, const vs_scan *scan, voisin_ra
     }
     vs_cuda_list_args whole = {.batch = *args, .sparse = batch.sparse, .lists = 1, .nprobe = 1};
     vs_launch_count(&launches, scan, &whole);
-    if (args->crowd.maps) {
+    if (args->crowd.bucket_sizes)
         vs_launch_sort_crowded(&launches, &whole);
+    if (args->crowd.maps)
         launch_marking(&launches, args);
-    }
     if (!keeps_all_rows(&batch))
         vs_launch_fallback(&launches, &whole);
     return vs_launches_end(&launches, "searching");

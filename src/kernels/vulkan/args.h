@@ -34,10 +34,11 @@ typedef uint64_t vs_u64;
 /* The cutoff that tiles have set, in a form that rises as the cutoff falls, so that zero means
  * none. */
 #define VS_WORD_CUTOFF 0
-#define VS_WORD_MARKED 1 /* Set if some row is marked for this query. */
-#define VS_WORD_QUERY 2  /* In a tree walk: the query's number. */
-#define VS_WORD_UNIT 2   /* In a scan of codes: keys are scores times 2 to this power. */
-#define VS_WORD_BAD 3    /* In a scan: set if the query is not finite. */
+#define VS_WORD_MARKED 1  /* Set if some row is marked for this query. */
+#define VS_WORD_QUERY 2   /* In a tree walk: the query's number. */
+#define VS_WORD_UNIT 2    /* In a scan of codes: keys are scores times 2 to this power. */
+#define VS_WORD_PENDING 2 /* After the int8 screen: set if that did not serve the query. */
+#define VS_WORD_BAD 3     /* In a scan: set if the query is not finite. */
 /* In a scan's record, the quads where the query's float32 copy and its float64 copy begin. Only a
  * query of up to three dimensions has both copies. */
 #define VS_QUERY_AT 2
@@ -124,6 +125,44 @@ struct vs_vulkan_mark_args {
     /* How many of a tile's rows it takes to prove a cutoff. 0: tiles set no cutoffs. */
     vs_u32 cutoff_rank;
     vs_u32 centred;
+    vs_u64 pending; /* After the int8 screen: a word that counts the queries that are left. */
+};
+
+#define VS_INT8_SHARED_BYTES 32768
+
+/* An int8 vector is a quad of terms, and then its codes, padded with zeros to a multiple of this
+ * many. A row's terms are (step, bias, width, 0), as int8.glsl defines them. A query's are (step,
+ * margin, threshold, candidates so far), and in its record they are at quad `query_at`. Its
+ * candidates follow its codes, each a pair of an upper bound and a row. The sample's maxima are
+ * there before them. */
+#define VS_INT8_STEP 32
+
+struct vs_vulkan_quantise_args {
+    vs_vulkan_cells cells;
+    vs_vulkan_matrix from;
+    vs_u64 to, to_stride, centre;
+    vs_u64 bad; /* For queries: the first one's VS_WORD_BAD, with that stride too. */
+    vs_u32 dim, rows, metric;
+};
+
+/* A pass of the int8 screen. The round's `stored` is the int8 rows. */
+struct vs_vulkan_screen_args {
+    vs_vulkan_round round;
+    vs_u64 allowed, visits; /* These and `probes` are as in vs_vulkan_mark_args. */
+    vs_u32 probes, tiles, query_at;
+    vs_u32 capacity;   /* For a query's maxima, which is a power of two, or for its candidates. */
+    vs_u32 run;        /* The sample of a flat index has one row from each run of this many. */
+    vs_u32 group_rows; /* The sampled rows that share a maximum: 4 or 64. */
+};
+
+struct vs_vulkan_select_args {
+    vs_vulkan_round round;
+    vs_u64 int8_rows;
+    /* Absent after the sample pass. After the full pass: space to list the pending queries, laid
+     * out as the `visits` of one list. */
+    vs_u64 pending;
+    vs_u64 reranked; /* Optional: a uint64. */
+    vs_u32 query_at, capacity, need;
 };
 
 struct vs_vulkan_filter_args {
@@ -144,6 +183,7 @@ struct vs_vulkan_collect_args {
     vs_u32 tiles, list_at, keep;
     vs_u64 visits; /* For grid codes. It and `probes` are as in vs_vulkan_mark_args. */
     vs_u32 probes;
+    vs_u32 candidates_at; /* Unless 0, mark i stands for the record's candidate i, at this quad. */
 };
 
 /* What is done to each vector before it is rotated, if anything. */

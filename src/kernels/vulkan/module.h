@@ -77,18 +77,38 @@
     X(VS_SHADER_SCAN_CLOUDS_F64, vs_scan_clouds_f64, "clouds.comp FLOAT64=1")                      \
     X(VS_SHADER_CLEAR_SAMPLE, vs_clear_sample, "farthest.comp CLEAR=1")                            \
     X(VS_SHADER_LOWER_GAPS, vs_lower_gaps, "farthest.comp GAPS=1")                                 \
-    X(VS_SHADER_CHOOSE_POINTS, vs_choose_points, "farthest.comp")
+    X(VS_SHADER_CHOOSE_POINTS, vs_choose_points, "farthest.comp")                                  \
+    X(VS_SHADER_FIT_CENTRE, vs_fit_centre, "int8_quantise.comp CENTRE=1")                          \
+    X(VS_SHADER_QUANTISE, vs_quantise, "int8_quantise.comp")                                       \
+    X(VS_SHADER_SELECT, vs_select, "int8_select.comp")                                             \
+    X(VS_SHADER_SELECT_NEAREST, vs_select_nearest, "int8_select.comp NEAREST=1")                   \
+    /* A device may lack the rest. */                                                              \
+    X(VS_SHADER_DOTS_SAMPLE, vs_dots_sample, "int8_screen.comp SAMPLE=1")                          \
+    X(VS_SHADER_DOTS_SCAN, vs_dots_scan, "int8_screen.comp")                                       \
+    X(VS_SHADER_MATRICES_SAMPLE, vs_matrices_sample, "int8_screen.comp MATRICES=1 SAMPLE=1")       \
+    X(VS_SHADER_MATRICES_SCAN, vs_matrices_scan, "int8_screen.comp MATRICES=1")
 
 #define VS_SHADER_NUMBER(number, ...) number,
 typedef enum vs_shader {
     VS_VULKAN_SHADERS(VS_SHADER_NUMBER)
 } vs_shader;
 
+/* The values of `device->path`: how the int8 screen multiplies, if the device has one. With
+ * VS_VULKAN_FORCED, VOISIN_VULKAN_PATH chose it, and it serves every scan that it can. */
+enum {
+    VS_VULKAN_BY_FLOATS,
+    VS_VULKAN_BY_DOTS,
+    VS_VULKAN_BY_MATRICES,
+    VS_VULKAN_FORCED = 4,
+};
+
 extern const voisin_module_params vs_vulkan_module;
 extern const vs_pq_kernels vs_vulkan_pq;
 
 vs_store_entry vs_vulkan_store;
 vs_move_entry vs_vulkan_move;
+vs_screen_sizer vs_vulkan_screen_bytes;
+vs_screen_entry vs_vulkan_update_screen;
 vs_tree_chooser vs_vulkan_tree_pays;
 vs_segment_sizer vs_vulkan_tree_bytes, vs_vulkan_lists_bytes;
 vs_segment_entry vs_vulkan_tree_build, vs_vulkan_lists_build;

@@ -2,15 +2,20 @@
  * through the tiles of rows in rounds. In a round, the marking shader screens every pair in float32
  * and marks those that may be results. If the queries have their own filters, the marks that fail
  * them are cleared. A collector shader then computes the marked pairs' exact keys, and merges them
- * into the result lists. Grid codes and bits have marking shaders and keys of their own.
+ * into the result lists. Grid codes and bits have marking shaders and keys of their own. Where the
+ * int8 screen runs first, the rounds search only the queries that it leaves pending.
  *
  * The host never reads from the device, so each round is sized for the worst case, in which every
  * pair is marked. */
 #include "kernels/vulkan/grid.h"
 #include "kernels/vulkan/group.h"
+#include "kernels/vulkan/int8.h"
 
 #define MOST_BLOCK_QUERIES 32768
-#define MOST_BLOCK_QUADS ((int64_t)1 << 23) /* For its records, not counting marks. */
+/* After the int8 screen, a search for the nearest row in up to this many dimensions gives each
+ * query one thread in every dispatch, and so takes four times as many. */
+#define MOST_NEAREST_DIMS 1024
+#define MOST_BLOCK_QUADS ((int64_t)3 << 22) /* For its records, not counting marks. */
 #define MOST_BLOCK_PROBES ((int64_t)1 << 22)
 
 /* A block has space for the marks of TILES_EACH tiles for each query, plus SPARE_TILES, and of at
@@ -42,7 +47,9 @@ typedef struct vulkan_scan_plan {
     int64_t pair_work; /* The most work that one marked pair costs. */
     int64_t keep, block, tile_capacity;
     int64_t marks_at, list_at, list_capacity, record_quads; /* Offsets and sizes within a record. */
-    size_t grouping, visits, bytes; /* Byte offsets into the scratch. The records come first. */
+    vs_int8_plan int8; /* Its part of a record comes just before the marks. */
+    size_t grouping, visits, pending,
+        bytes; /* Byte offsets into the scratch. The records come first. */
 } vulkan_scan_plan;
 
 /* A record holds a header, the query, its result list, and a quad of marks for each tile of a
@@ -67,7 +74,8 @@ static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *sc
     plan.pair_work += scan->filters.size ? VS_LOOKUP_WORK : 0;
     if (plan.keep <= GROUP_KEEP)
         plan.pair_work += 2 * vs_div_up(plan.keep, VS_GROUP_THREADS);
-    plan.marks_at = plan.list_at + plan.keep;
+    plan.int8 = vs_int8_plan_of(scan);
+    plan.marks_at = plan.list_at + plan.keep + plan.int8.quads;
     if (plan.keep > GROUP_KEEP) {
         tiles = VS_MIN(tiles, vs_div_up(2 * plan.keep, VS_TILE_ROWS));
         plan.list_capacity = plan.keep + tiles * VS_TILE_ROWS;
@@ -79,7 +87,9 @@ static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *sc
     int64_t most = VS_MIN(MOST_BLOCK_QUADS / plan.marks_at, MOST_BLOCK_PROBES / VS_MAX(probes, 1));
     /* The shortest round is one tile, and must fit a submission. */
     most = VS_MIN(most, vs_budget_of(device).work / (VS_TILE_ROWS * plan.pair_work));
-    plan.block = VS_MAX(VS_MIN(VS_MIN(most, MOST_BLOCK_QUERIES), scan->queries.rows), 1);
+    most = VS_MIN(most, plan.int8.need == 1 && dim <= MOST_NEAREST_DIMS ? 4 * MOST_BLOCK_QUERIES
+                                                                        : MOST_BLOCK_QUERIES);
+    plan.block = VS_MAX(VS_MIN(most, scan->queries.rows), 1);
     int64_t marks = VS_MIN(plan.block * TILES_EACH + SPARE_TILES, MOST_BLOCK_TILES);
     marks = VS_MIN(marks, plan.block * tiles);
     plan.tile_capacity = marks / plan.block;
@@ -88,6 +98,8 @@ static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *sc
     /* Not computed from `record_quads`, because a smaller batch could then need slightly more
      * scratch. */
     vs_size_take(&plan.bytes, (size_t)(plan.block * (plan.marks_at + 1) + marks), VS_QUAD_BYTES);
+    if (plan.int8.quads)
+        plan.pending = vs_size_take(&plan.bytes, (size_t)plan.block + 2, sizeof(vs_u32));
     if (rows->centroids) {
         int64_t visits = plan.block * probes, lists = rows->centroids->stored.rows;
         plan.grouping = vs_size_take(&plan.bytes, 1, vs_grouping_bytes(visits));
@@ -113,7 +125,7 @@ typedef struct query_block {
      * not test, and not for codes. */
     bool tiles_cut;
     vs_shader marker, collector;
-    int64_t marker_groups;
+    int64_t marker_groups, fewest_marker_groups;
     int64_t collector_threads, thread_work; /* What one tile costs the collector, at worst. */
     int64_t first_round, longest_round, tiles_done;
 } query_block;
@@ -151,6 +163,7 @@ static void choose_marker(query_block *at, const vs_scan *scan, int64_t count)
     }
     int64_t needed = vs_div_up(count, each);
     int64_t fewest = vs_div_up(needed, at->work->budget.iterations / iterations);
+    at->fewest_marker_groups = fewest;
     at->marker_groups = VS_MIN(VS_MAX(vs_div_up(2 * per_tile, each), fewest), needed);
 }
 
@@ -283,19 +296,80 @@ static void run_rounds(query_block *at, int64_t total, int64_t need)
 }
 
 /* Finds which of the block's queries visit each list. */
-static void group_probes(query_block *at, const voisin_array *probes, int64_t lists, vs_u64 scratch)
+static void group_probes(query_block *at, vs_u64 probes, int64_t nprobe, int64_t lists)
 {
-    int64_t visits = probes->rows * probes->cols;
+    vs_u64 scratch = at->mark.round.records;
+    int64_t visits = at->mark.round.queries * nprobe;
     at->mark.visits = at->collect.visits = scratch + at->plan->visits;
-    at->mark.probes = at->collect.probes = (vs_u32)probes->cols;
+    at->mark.probes = at->collect.probes = (vs_u32)nprobe;
     struct vs_vulkan_group_args args = {
-        .labels = vs_start_of(probes),
+        .labels = probes,
         .order = at->mark.visits,
         .offsets = at->mark.visits + (vs_u64)visits * sizeof(vs_u32),
         .count = (vs_u32)visits,
         .groups = (vs_u32)lists,
     };
     vs_work_group(at->work, args, scratch + at->plan->grouping);
+}
+
+/* The sample of an IVF query is its nearest lists. Their numbers are copied to where the visits
+ * will be. */
+static void sample_lists(query_block *at, const vs_int8_block *int8, const voisin_array *probes)
+{
+    voisin_array nearest = *probes;
+    nearest.cols = VS_MIN(VS_MAX(vs_div_up(probes->cols, int8->plan.run), 3), probes->cols);
+    vs_u64 scratch = int8->round.records, copy = scratch + at->plan->visits;
+    struct vs_vulkan_convert_args args = {.from = vs_vulkan_matrix_of(&nearest),
+                                          .to = {copy, (vs_u64)nearest.cols * sizeof(int32_t),
+                                                 VOISIN_TYPE_I32, (vs_u32)nearest.cols}};
+    vs_work_cells(at->work, VS_SHADER_CONVERT, nearest.rows, nearest.cols, VS_CONVERT_WORK,
+                  &args.cells, sizeof args);
+    int64_t lists = int8->scan->rows->centroids->stored.rows;
+    group_probes(at, copy, nearest.cols, lists);
+    vs_int8_sample(int8, at->mark.visits, nearest.cols);
+    if (nearest.cols < probes->cols)
+        group_probes(at, vs_start_of(probes), probes->cols, lists);
+}
+
+/* Runs the int8 screen, and reranks its candidates as if they were the rows of one round. The
+ * rounds that follow usually have nothing to do, so they get only enough workgroups to fill the
+ * device. */
+static void screen_in_int8(query_block *at, const vs_scan *scan, const voisin_array *probes,
+                           voisin_range scratch)
+{
+    const vulkan_scan_plan *plan = at->plan;
+    vs_int8_block int8 = {at->work,
+                          scan,
+                          plan->int8,
+                          at->mark.round,
+                          plan->marks_at - plan->int8.quads,
+                          at->collector == VS_SHADER_COLLECT_BY_THREAD};
+    int8.plan.capacity = VS_MIN(int8.plan.capacity, at->longest_round * VS_TILE_ROWS);
+    size_t offsets = plan->pending + int8.round.queries * sizeof(vs_u32);
+    vs_u64 pending = int8.round.records + plan->pending;
+    vs_work_clear(at->work, scratch, offsets, 2 * sizeof(vs_u32));
+    vs_int8_quantise_queries(&int8);
+    if (scan->rows->centroids)
+        sample_lists(at, &int8, probes);
+    else
+        vs_int8_sample(&int8, 0, 0);
+    vs_int8_scan(&int8, at->mark.visits, at->mark.probes, pending);
+
+    int64_t tiles = int8.plan.capacity / VS_TILE_ROWS;
+    at->collect.round = int8.round;
+    at->collect.round.tile_total = 1;
+    at->collect.candidates_at = (vs_u32)vs_int8_candidates_at(&int8);
+    vs_work_spend(at->work, at->collector_threads, tiles * at->thread_work);
+    collect(at, tiles);
+    at->collect.candidates_at = 0;
+
+    at->mark.pending = int8.round.records + offsets + sizeof(vs_u32);
+    if (scan->rows->centroids)
+        return;
+    at->mark.visits = pending;
+    at->mark.probes = 1;
+    int64_t filling = vs_div_up(at->work->budget.saturating_threads / 16, at->longest_round);
+    at->marker_groups = VS_MIN(at->marker_groups, VS_MAX(filling, at->fewest_marker_groups));
 }
 
 static vs_vulkan_round describe_round(const vs_rows *rows, const vulkan_scan_plan *plan,
@@ -355,9 +429,12 @@ static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vulkan
     if (plan->f64_keys)
         vs_work_load_queries(work, &queries, &round, VOISIN_TYPE_F64, VS_F64_QUERY_AT);
     int64_t need = plan->keep + scan->exclude_self;
+    voisin_array probes = vs_array_slice(scan->probes, first, count);
+    if (vs_int8_pays(work->series.stream->device, &plan->int8, count))
+        screen_in_int8(&at, scan, &probes, scratch);
+    else if (rows->centroids)
+        group_probes(&at, vs_start_of(&probes), probes.cols, rows->centroids->stored.rows);
     if (rows->centroids) {
-        voisin_array probes = vs_array_slice(scan->probes, first, count);
-        group_probes(&at, &probes, rows->centroids->stored.rows, round.records);
         for (int i = 0; i < rows->segment_count; i++) {
             at.mark.round.segment = vs_vulkan_address(rows->segments[i].buffer->address);
             run_rounds(&at, vs_count_tiles(rows, rows->segments[i].count), need);

@@ -9,6 +9,24 @@
 
 #include <voisin/status.h>
 
+/* Headers before 1.3.255 lack this extension. Its enumerations have the values of NVIDIA's. */
+#ifndef VK_KHR_cooperative_matrix
+#define VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR                          \
+    ((VkStructureType)1000506000)
+#define VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR ((VkStructureType)1000506001)
+typedef VkPhysicalDeviceCooperativeMatrixFeaturesNV VkPhysicalDeviceCooperativeMatrixFeaturesKHR;
+typedef struct VkCooperativeMatrixPropertiesKHR {
+    VkStructureType sType;
+    void *pNext;
+    uint32_t MSize, NSize, KSize;
+    VkComponentTypeNV AType, BType, CType, ResultType;
+    VkBool32 saturatingAccumulation;
+    VkScopeNV scope;
+} VkCooperativeMatrixPropertiesKHR;
+typedef VkResult(VKAPI_PTR *PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)(
+    VkPhysicalDevice, uint32_t *, VkCooperativeMatrixPropertiesKHR *);
+#endif
+
 /* Every function of Vulkan 1.2 that Voisin uses once it has an instance, without its "vk". */
 #define VS_VULKAN_FUNCTIONS(X)                                                                     \
     X(EnumeratePhysicalDevices)                                                                    \
@@ -67,7 +85,7 @@
 #define VS_VULKAN_EXTENSION_FUNCTIONS(X)                                                           \
     X(GetMemoryFdKHR)                                                                              \
     X(GetSemaphoreFdKHR)                                                                           \
-    X(GetPhysicalDeviceCooperativeMatrixPropertiesNV)
+    X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
 
 #define VS_MAX_PHYSICAL_DEVICES 64
 

@@ -21,9 +21,9 @@ enum {
     VS_VULKAN_ARITHMETIC = 1 << 10,
     VS_VULKAN_BALLOT = 1 << 11,
     VS_VULKAN_SHUFFLE = 1 << 12,
-    /* GL_NV_cooperative_matrix: 16 x 16 x 16 in a subgroup, from float16 to float32. */
-    VS_VULKAN_MATRICES = 1 << 13,
+    VS_VULKAN_NVIDIA_MATRICES = 1 << 13,
     VS_VULKAN_DOT_PRODUCTS = 1 << 14, /* Of four bytes that are packed in a word. */
+    VS_VULKAN_MATRICES = 1 << 15,     /* VK_KHR_cooperative_matrix, with full subgroups. */
 };
 
 /* How much work a device may be given at once, so that no submission runs long enough for the
@@ -48,6 +48,10 @@ typedef struct vs_vulkan_limits {
     uint32_t threads[3];    /* Along each axis of a workgroup [128, 128, 64]. */
     uint32_t groups[3];     /* Along each axis of a dispatch [65,535]. */
     uint32_t subgroup_size; /* The default size. A shader must read gl_SubgroupSize. */
+    /* The M, N and K of a product of int8 matrices that suits the search shaders, or zeros. Shaders
+     * get these, and then the subgroup size, as specialization constants 1000 to 1003. */
+    uint32_t int8_shape[3];
+    bool fast_dot_products; /* They are one instruction. */
     uint32_t allocations;   /* [4,096] */
     size_t buffer_bytes;    /* [1 GiB] */
 } vs_vulkan_limits;

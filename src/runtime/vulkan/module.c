@@ -31,15 +31,28 @@ static VkResult compile(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipeline 
     VkResult result = vs_vk.CreateShaderModule(gpu->handle, &code, NULL, &module);
     if (result != VK_SUCCESS)
         return result;
-    static const VkSpecializationMapEntry axes[] = {{0, 0, 4}, {1, 4, 4}, {2, 8, 4}};
-    VkSpecializationInfo threads = {3, axes, sizeof kernel->threads, kernel->threads};
+    static const VkSpecializationMapEntry entries[] = {{0, 0, 4},     {1, 4, 4},     {2, 8, 4},
+                                                       {1000, 12, 4}, {1001, 16, 4}, {1002, 20, 4},
+                                                       {1003, 24, 4}};
+    const uint32_t *threads = kernel->threads, *shape = gpu->physical.limits.int8_shape;
+    uint32_t values[] = {threads[0],
+                         threads[1],
+                         threads[2],
+                         shape[0],
+                         shape[1],
+                         shape[2],
+                         gpu->physical.limits.subgroup_size};
+    bool matrices = vs_spirv_needs_full_subgroups(source->image);
+    VkSpecializationInfo constants = {matrices && shape[0] ? 7 : 3, entries, sizeof values, values};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .flags =
+                      matrices ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = module,
                   .pName = source->name,
-                  .pSpecializationInfo = &threads},
+                  .pSpecializationInfo = &constants},
         .layout = gpu->layout,
     };
     result = vs_vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, out);

@@ -17,7 +17,9 @@ static const char *const extension_names[VS_EXTENSION_COUNT] = {
     [VS_EXTENSION_MEMORY_FD] = VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME,
     [VS_EXTENSION_SEMAPHORE_FD] = VK_KHR_EXTERNAL_SEMAPHORE_FD_EXTENSION_NAME,
     [VS_EXTENSION_BUDGET] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
-    [VS_EXTENSION_MATRICES] = VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [VS_EXTENSION_NVIDIA_MATRICES] = VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [VS_EXTENSION_MATRICES] = "VK_KHR_cooperative_matrix",
+    [VS_EXTENSION_FULL_SUBGROUPS] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
     [VS_EXTENSION_DOT_PRODUCTS] = VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME,
     [VS_EXTENSION_BUFFER_LIMIT] = VK_KHR_MAINTENANCE_4_EXTENSION_NAME,
     [VS_EXTENSION_NVIDIA_UNITS] = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
@@ -29,7 +31,9 @@ typedef struct feature_chain {
     VkPhysicalDeviceFeatures2 v10;
     VkPhysicalDeviceVulkan11Features v11;
     VkPhysicalDeviceVulkan12Features v12;
-    VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices;
+    VkPhysicalDeviceCooperativeMatrixFeaturesNV nvidia_matrices;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
+    VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
     VkPhysicalDeviceShaderIntegerDotProductFeatures dot_products;
 } feature_chain;
 
@@ -49,7 +53,9 @@ static const struct {
     {VS_VULKAN_ATOMIC64, offsetof(feature_chain, v12.shaderBufferInt64Atomics)},
     {VS_VULKAN_MEMORY_MODEL, offsetof(feature_chain, v12.vulkanMemoryModel)},
     {VS_VULKAN_MEMORY_MODEL, offsetof(feature_chain, v12.vulkanMemoryModelDeviceScope)},
+    {VS_VULKAN_NVIDIA_MATRICES, offsetof(feature_chain, nvidia_matrices.cooperativeMatrix)},
     {VS_VULKAN_MATRICES, offsetof(feature_chain, matrices.cooperativeMatrix)},
+    {VS_VULKAN_MATRICES, offsetof(feature_chain, subgroups.computeFullSubgroups)},
     {VS_VULKAN_DOT_PRODUCTS, offsetof(feature_chain, dot_products.shaderIntegerDotProduct)},
 };
 
@@ -58,20 +64,30 @@ static VkBool32 *flag_at(feature_chain *chain, size_t i)
     return (VkBool32 *)((char *)chain + feature_flags[i].offset);
 }
 
+/* Links the struct `more` into a chain, if the device has the extension that defines it. */
+static void add_to_chain(void *chain, bool known, void *more)
+{
+    if (!known)
+        return;
+    ((VkBaseOutStructure *)more)->pNext = ((VkBaseOutStructure *)chain)->pNext;
+    ((VkBaseOutStructure *)chain)->pNext = more;
+}
+
 static void link_features(const vs_physical_device *physical, feature_chain *chain)
 {
     *chain = (feature_chain){
         .v10 = {PHYSICAL(FEATURES_2), .pNext = &chain->v11},
         .v11 = {PHYSICAL(VULKAN_1_1_FEATURES), .pNext = &chain->v12},
-        .v12 = {PHYSICAL(VULKAN_1_2_FEATURES),
-                .pNext = physical->has[VS_EXTENSION_MATRICES] ? &chain->matrices : NULL},
-        .matrices = {PHYSICAL(COOPERATIVE_MATRIX_FEATURES_NV)},
+        .v12 = {PHYSICAL(VULKAN_1_2_FEATURES)},
+        .nvidia_matrices = {PHYSICAL(COOPERATIVE_MATRIX_FEATURES_NV)},
+        .matrices = {PHYSICAL(COOPERATIVE_MATRIX_FEATURES_KHR)},
+        .subgroups = {PHYSICAL(SUBGROUP_SIZE_CONTROL_FEATURES)},
         .dot_products = {PHYSICAL(SHADER_INTEGER_DOT_PRODUCT_FEATURES)},
     };
-    if (physical->has[VS_EXTENSION_DOT_PRODUCTS]) {
-        chain->dot_products.pNext = chain->v12.pNext;
-        chain->v12.pNext = &chain->dot_products;
-    }
+    add_to_chain(chain, physical->has[VS_EXTENSION_NVIDIA_MATRICES], &chain->nvidia_matrices);
+    add_to_chain(chain, physical->has[VS_EXTENSION_MATRICES], &chain->matrices);
+    add_to_chain(chain, physical->has[VS_EXTENSION_FULL_SUBGROUPS], &chain->subgroups);
+    add_to_chain(chain, physical->has[VS_EXTENSION_DOT_PRODUCTS], &chain->dot_products);
 }
 
 static VkResult find_extensions(vs_physical_device *physical)
@@ -91,30 +107,40 @@ static VkResult find_extensions(vs_physical_device *physical)
     return result < 0 ? result : VK_SUCCESS;
 }
 
-static bool has_matrix_shape(const vs_physical_device *physical)
+static bool multiplies_int8(const VkCooperativeMatrixPropertiesKHR *shape)
 {
-    VkCooperativeMatrixPropertiesNV shapes[64];
-    uint32_t count = VS_COUNT(shapes);
+    return (int)shape->AType == VK_COMPONENT_TYPE_SINT8_NV && shape->BType == shape->AType &&
+           (int)shape->CType == VK_COMPONENT_TYPE_SINT32_NV && shape->ResultType == shape->CType &&
+           (int)shape->scope == VK_SCOPE_SUBGROUP_NV && !shape->saturatingAccumulation;
+}
+
+static bool divides(uint32_t part, uint32_t whole)
+{
+    return part >= 8 && whole % part == 0;
+}
+
+/* Takes the largest shape that tiles a subgroup's work in shaders/int8_product.glsl. */
+static void find_int8_shape(vs_physical_device *physical)
+{
+    VkCooperativeMatrixPropertiesKHR shapes[128];
+    uint32_t count = VS_COUNT(shapes), *best = physical->limits.int8_shape;
     for (uint32_t i = 0; i < count; i++)
-        shapes[i] = (VkCooperativeMatrixPropertiesNV){
-            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV};
-    if (vs_vk.GetPhysicalDeviceCooperativeMatrixPropertiesNV(physical->handle, &count, shapes) < 0)
-        return false;
-    for (const VkCooperativeMatrixPropertiesNV *at = shapes; at < shapes + count; at++)
-        if (at->MSize == 16 && at->NSize == 16 && at->KSize == 16 &&
-            at->AType == VK_COMPONENT_TYPE_FLOAT16_NV && at->BType == at->AType &&
-            at->CType == VK_COMPONENT_TYPE_FLOAT32_NV && at->DType == at->CType &&
-            at->scope == VK_SCOPE_SUBGROUP_NV)
-            return true;
-    return false;
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){
+            .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+    if (!vs_vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR ||
+        vs_vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(physical->handle, &count, shapes) < 0)
+        return;
+    for (const VkCooperativeMatrixPropertiesKHR *at = shapes; at < shapes + count; at++)
+        if (multiplies_int8(at) && divides(at->MSize, physical->limits.subgroup_size) &&
+            divides(at->NSize, 16) && divides(at->KSize, 32) &&
+            at->MSize * at->NSize * at->KSize > best[0] * best[1] * best[2])
+            memcpy(best, (uint32_t[]){at->MSize, at->NSize, at->KSize}, 3 * sizeof *best);
 }
 
 /* Records the optional features. Returns the name of a required feature that the device lacks, or
  * NULL. */
 static const char *find_features(vs_physical_device *physical)
 {
-    physical->has[VS_EXTENSION_MATRICES] =
-        physical->has[VS_EXTENSION_MATRICES] && has_matrix_shape(physical);
     feature_chain chain;
     link_features(physical, &chain);
     vs_vk.GetPhysicalDeviceFeatures2(physical->handle, &chain.v10);
@@ -124,6 +150,8 @@ static const char *find_features(vs_physical_device *physical)
         lacking |= *flag_at(&chain, i) ? 0 : feature_flags[i].feature;
     }
     physical->limits.features |= known & ~lacking;
+    if (physical->limits.features & VS_VULKAN_MATRICES)
+        find_int8_shape(physical);
     const VkPhysicalDeviceFeatures *core = &chain.v10.features;
     if (!core->sparseBinding || !core->sparseResidencyBuffer || !core->sparseResidencyAliased)
         physical->sparse_bytes = 0;
@@ -140,15 +168,6 @@ static uint32_t subgroup_features(VkSubgroupFeatureFlags operations)
            (operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT ? VS_VULKAN_SHUFFLE : 0);
 }
 
-/* Links the struct `more` into a query's chain, if the device has the extension that defines it. */
-static void add_to_query(VkPhysicalDeviceProperties2 *query, bool known, void *more)
-{
-    if (!known)
-        return;
-    ((VkBaseOutStructure *)more)->pNext = query->pNext;
-    query->pNext = more;
-}
-
 static void find_properties(vs_physical_device *physical, voisin_device_info *info)
 {
     VkPhysicalDeviceVulkan12Properties v12 = {PHYSICAL(VULKAN_1_2_PROPERTIES)};
@@ -158,9 +177,12 @@ static void find_properties(vs_physical_device *physical, voisin_device_info *in
                                                       .maxBufferSize = UINT64_MAX};
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nv = {PHYSICAL(SHADER_SM_BUILTINS_PROPERTIES_NV)};
     VkPhysicalDeviceShaderCorePropertiesAMD amd = {PHYSICAL(SHADER_CORE_PROPERTIES_AMD)};
-    add_to_query(&all, physical->has[VS_EXTENSION_BUFFER_LIMIT], &buffers);
-    add_to_query(&all, physical->has[VS_EXTENSION_NVIDIA_UNITS], &nv);
-    add_to_query(&all, physical->has[VS_EXTENSION_AMD_UNITS], &amd);
+    VkPhysicalDeviceShaderIntegerDotProductProperties dots = {
+        PHYSICAL(SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)};
+    add_to_chain(&all, physical->has[VS_EXTENSION_DOT_PRODUCTS], &dots);
+    add_to_chain(&all, physical->has[VS_EXTENSION_BUFFER_LIMIT], &buffers);
+    add_to_chain(&all, physical->has[VS_EXTENSION_NVIDIA_UNITS], &nv);
+    add_to_chain(&all, physical->has[VS_EXTENSION_AMD_UNITS], &amd);
     vs_vk.GetPhysicalDeviceProperties2(physical->handle, &all);
 
     const VkPhysicalDeviceLimits *limits = &all.properties.limits;
@@ -173,6 +195,7 @@ static void find_properties(vs_physical_device *physical, voisin_device_info *in
         .shared_bytes = limits->maxComputeSharedMemorySize,
         .invocations = limits->maxComputeWorkGroupInvocations,
         .subgroup_size = v11.subgroupSize,
+        .fast_dot_products = dots.integerDotProduct4x8BitPackedSignedAccelerated,
         .allocations = limits->maxMemoryAllocationCount,
         /* Leaves space for the padding that may be needed to align a block. */
         .buffer_bytes = (VS_MIN(largest, VS_SIZE_LIMIT) / VS_ALIGNMENT - 1) * VS_ALIGNMENT,
@@ -279,7 +302,8 @@ static voisin_status lower_limits(vs_physical_device *physical)
         .allocations = 4096,
         .buffer_bytes = VS_MIN(physical->limits.buffer_bytes, (size_t)1 << 30),
     };
-    physical->has[VS_EXTENSION_MATRICES] = physical->has[VS_EXTENSION_DOT_PRODUCTS] = false;
+    for (int i = VS_EXTENSION_NVIDIA_MATRICES; i <= VS_EXTENSION_DOT_PRODUCTS; i++)
+        physical->has[i] = false;
     physical->sparse_bytes = 0;
     physical->queue_count = VS_MIN(physical->queue_count, 1);
     return VOISIN_OK;

@@ -13,7 +13,9 @@ typedef enum vs_extension {
     VS_EXTENSION_MEMORY_FD,
     VS_EXTENSION_SEMAPHORE_FD,
     VS_EXTENSION_BUDGET,
+    VS_EXTENSION_NVIDIA_MATRICES,
     VS_EXTENSION_MATRICES,
+    VS_EXTENSION_FULL_SUBGROUPS,
     VS_EXTENSION_DOT_PRODUCTS,
     /* The rest only add properties to query, and are never enabled. */
     VS_EXTENSION_FIRST_QUERY_ONLY,

@@ -15,6 +15,7 @@
 #define OP_CAPABILITY 17
 #define OP_FUNCTION 54
 #define MODEL_COMPUTE 5
+#define COOPERATIVE_MATRICES 6022
 #define OPERATION(instruction) (*(instruction)&0xffff)
 #define LENGTH(instruction) (*(instruction) >> 16)
 
@@ -41,9 +42,10 @@ static const struct {
     {5345, VS_VULKAN_MEMORY_MODEL, "VulkanMemoryModel"},
     {5346, VS_VULKAN_MEMORY_MODEL, "VulkanMemoryModelDeviceScope"},
     {5347, 0, "PhysicalStorageBufferAddresses"},
-    {5357, VS_VULKAN_MATRICES, "CooperativeMatrixNV"},
+    {5357, VS_VULKAN_NVIDIA_MATRICES, "CooperativeMatrixNV"},
     {6018, VS_VULKAN_DOT_PRODUCTS, "DotProductInput4x8BitPacked"},
     {6019, VS_VULKAN_DOT_PRODUCTS, "DotProduct"},
+    {COOPERATIVE_MATRICES, VS_VULKAN_MATRICES, "CooperativeMatrixKHR"},
 };
 
 /* Why a kernel cannot run, as words that follow its name in a message. Empty if it can run. */
@@ -97,6 +99,16 @@ static void check_image(const voisin_image *image, uint32_t features, spirv_prob
     if (((const uint32_t *)image->data)[1] > VERSION_1_5)
         snprintf(found->text, sizeof found->text,
                  "is SPIR-V newer than 1.5. Compile it for Vulkan 1.2");
+}
+
+bool vs_spirv_needs_full_subgroups(const voisin_image *image)
+{
+    size_t at = HEADER_WORDS;
+    for (const uint32_t *words; (words = next_declaration(image, &at));)
+        if (OPERATION(words) == OP_CAPABILITY && LENGTH(words) == 2 &&
+            words[1] == COOPERATIVE_MATRICES)
+            return true;
+    return false;
 }
 
 static bool group_fits(const voisin_kernel *kernel, const vs_vulkan_limits *limits)

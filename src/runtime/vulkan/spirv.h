@@ -12,4 +12,7 @@ voisin_status vs_spirv_choose(const voisin_module_params *module, const voisin_k
                               const voisin_device_info *device, const vs_vulkan_limits *limits,
                               const voisin_image **out);
 
+/* Vulkan requires them of a shader that uses cooperative matrices. */
+bool vs_spirv_needs_full_subgroups(const voisin_image *image);
+
 #endif

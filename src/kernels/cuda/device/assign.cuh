@@ -37,9 +37,8 @@ template <int N> struct Nearest {
             columns[i / 8][i % 8] = -CUDART_INF_F;
     }
 
-    template <class Bias> INLINE void take(Fragments<1, N> &scores, unsigned first_row, Bias bias)
+    INLINE void take(Fragments<1, N> &scores, unsigned first_row)
     {
-        add_biases(scores, bias);
 #pragma unroll
         for (int group = 0; group < N / 2; group++) {
             int line = group % 2, span = group / 2;
@@ -94,7 +93,7 @@ KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_assign(const vs_cuda_assign_ar
     const vs_cuda_pass_args &pass = args.pass;
     int first = blockIdx.x * gather::TILE, rows = args.batch.base.count;
     Nearest<gather::TILE / 8> nearest(args, first + threadIdx.x / 32 * 16);
-    gather::pass<gather::ByWarp>(
+    gather::pass<gather::ByWarp<false>>(
         dynamic_shared, pass.stages,
         gather::vectors(pass.queries, 1, pass.chunks, min(pass.count - first, gather::TILE),
                         [&](int i) { return first + i; }),
@@ -102,7 +101,8 @@ KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_assign(const vs_cuda_assign_ar
                         [](int i) { return i; }),
         [&](gather::Scores &scores, int row) {
             const float2 *biases = (const float2 *)(pass.bias + row) + lane_id() % 4;
-            nearest.take(scores, row, [&](int n) { return __ldg(biases + 4 * n); });
+            add_biases(scores, [&](int n) { return __ldg(biases + 4 * n); });
+            nearest.take(scores, row);
         });
     nearest.finish();
 }
@@ -112,7 +112,7 @@ KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_assign(const vs_cuda_assign_ar
 
 KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_assign(const vs_cuda_assign_args args)
 {
-    hopper::pass(args.pass, Share::of_grid(args.pass),
-                 [&](int, int point) { return Nearest<32>(args, point); });
+    hopper::pass<false>(args.pass, Share::of_grid(args.pass),
+                        [&](int, int point) { return Nearest<32>(args, point); });
 }
 #endif

@@ -15,12 +15,34 @@ struct Queue {
 };
 static_assert(sizeof(Queue) == VS_QUEUE_BYTES, "the host sizes shared memory");
 
-/* Whether a block of the full pass has nothing to do. It takes `queries` queries. */
+/* Whether a block of the full pass has nothing to do. It takes `queries` queries. A batch of one
+ * set does not spend a microsecond on asking. */
 INLINE bool all_overflowed(const vs_cuda_pass_args &args, int queries)
 {
     int query = blockIdx.x * queries + threadIdx.x;
-    return __syncthreads_and(threadIdx.x >= queries || query >= args.count ||
+    return gridDim.x > 1 &&
+           __syncthreads_and(threadIdx.x >= queries || query >= args.count ||
                              has_overflowed(args.candidate_counts, query, args.capacity));
+}
+
+/* Of a group's `hits`, those whose rows pass a query's own filter. It is `passes`, for a whole warp
+ * in step. */
+INLINE unsigned passing(vs_query_filter filter, unsigned hits, unsigned first_row)
+{
+    const int32_t *words = (const int32_t *)filter.address;
+    bool is_list = filter.form == VS_FILTER_ONLY || filter.form == VS_FILTER_EXCEPT;
+    for (unsigned left = filter.form == VS_FILTER_NONE ? 0 : hits; __any_sync(ALL_LANES, left);
+         left &= left - 1) {
+        int i = __ffs(left) - 1, row = first_row + row_in_group(i), through = 0;
+        for (int count = left && is_list ? filter.count : 0; __any_sync(ALL_LANES, count);
+             count /= 2)
+            through += count && words[through + (count - 1) / 2] <= row ? count - count / 2 : 0;
+        int word = left && (!is_list || through) ? words[is_list ? through - 1 : row / 32] : -1;
+        bool passes =
+            is_list ? (word == row) == (filter.form == VS_FILTER_ONLY) : word >> row % 32 & 1;
+        hits &= passes || !left ? ALL_LANES : ~(1u << i);
+    }
+    return hits;
 }
 
 /* With SAMPLE it writes maxima, and otherwise it collects candidates. */
@@ -46,9 +68,8 @@ template <int M, int N, bool SAMPLE> struct Collector {
         }
     }
 
-    template <class Bias> INLINE void take(Scores &scores, unsigned first_row, Bias bias)
+    INLINE void take(Scores &scores, unsigned first_row)
     {
-        add_biases(scores, bias);
         if (SAMPLE && args.group_rows == 1)
             write_all(scores, first_row);
         else if (SAMPLE && args.filters)
@@ -162,37 +183,67 @@ template <int M, int N, bool SAMPLE> struct Collector {
         drain();
     }
 
-    /* Of a queued group's `hits`, those whose rows pass the query's own filter. */
-    INLINE unsigned passing(unsigned hits, uint2 origin) const
-    {
-        vs_query_filter filter = args.filters[origin.x];
-        for (unsigned left = hits; left; left &= left - 1) {
-            int i = __ffs(left) - 1;
-            hits ^= !passes(filter, args.first_row + origin.y + row_in_group(i)) << i;
-        }
-        return hits;
-    }
-
+    /* Each lane takes one queued group, and one of its hits at a time. Every loop has the same
+     * length in all the lanes. Otherwise the compiler could not keep the pipeline's state in the
+     * registers that the warp shares, which costs a tenth of the speed. */
     INLINE void drain()
     {
         __syncwarp();
-        for (int slot = lane_id(); slot < queued; slot += 32) {
+#pragma unroll 1
+        for (int first = 0; first < queued; first += 32) {
+            int slot = min(first + lane_id(), queued - 1);
             uint2 origin = queue.origin[slot];
-            float threshold = __ldg(args.thresholds + origin.x);
-            unsigned hits = 0;
+            unsigned hits = 0, first_row = args.first_row + origin.y;
+            float threshold =
+                first + lane_id() < queued ? __ldg(args.thresholds + origin.x) : CUDART_NAN_F;
 #pragma unroll
             for (int i = 0; i < 8; i++)
                 hits |= (queued_score(slot, i) >= threshold) << i;
-            if (args.filters && !(hits = passing(hits, origin)))
-                continue;
-            unsigned at = atomicAdd(args.candidate_counts + origin.x, __popc(hits));
-            for (; hits && at < args.capacity; hits &= hits - 1, at++) {
+            if (args.filters)
+                hits = passing(args.filters[origin.x], hits, first_row);
+            unsigned at = hits ? atomicAdd(args.candidate_counts + origin.x, __popc(hits)) : 0;
+            for (; __any_sync(ALL_LANES, hits); hits &= hits - 1, at++) {
                 int i = __ffs(hits) - 1;
-                args.candidates[(size_t)origin.x * args.capacity + at] = {
-                    queued_score(slot, i), args.first_row + origin.y + row_in_group(i)};
+                if (hits && at < args.capacity)
+                    args.candidates[(size_t)origin.x * args.capacity + at] = {
+                        queued_score(slot, i), first_row + row_in_group(i)};
             }
         }
         queued = 0;
         __syncwarp();
     }
 };
+
+/* For int8: the step of the query in each of a lane's lines. */
+template <bool INT8, int M> struct QuerySteps {
+    float steps[2 * M];
+
+    INLINE QuerySteps(const vs_cuda_pass_args &args, const Share &share, int warp_query)
+    {
+#pragma unroll
+        for (int line = 0; line < 2 * M && INT8; line++)
+            steps[line] =
+                args.query_steps[min(warp_query + lane_id() / 4 + 8 * line, share.count - 1)];
+    }
+
+    INLINE float operator()(int line) const
+    {
+        return steps[line];
+    }
+};
+
+/* A screen's three passes, for one type of vector. */
+#define SCREEN_KERNELS(screen, threads, suffix, int8)                                              \
+    KERNEL __launch_bounds__(threads, 1)                                                           \
+        vs_##screen##_sample##suffix(const vs_cuda_pass_args args)                                 \
+    {                                                                                              \
+        screen::collect<int8, true>(args);                                                         \
+    }                                                                                              \
+    KERNEL __launch_bounds__(threads, 1) vs_##screen##_scan##suffix(const vs_cuda_pass_args args)  \
+    {                                                                                              \
+        screen::collect<int8, false>(args);                                                        \
+    }                                                                                              \
+    KERNEL __launch_bounds__(threads, 1) vs_##screen##_mark##suffix(const vs_cuda_mark_args args)  \
+    {                                                                                              \
+        screen::mark<int8>(args);                                                                  \
+    }

@@ -24,16 +24,36 @@ INLINE unsigned bucket_of(const vs_cuda_batch_args &args, int query)
     float sum = 0;
 #pragma unroll 1
     for (int chunk = 0; chunk < args.base.chunks; chunk++) {
-        uint4 halves =
+        uint4 values =
             ((const uint4 *)
                  args.quantised)[chunk_index(query, chunk, args.base.chunks, args.query_tile)];
-        unsigned words[4] = {halves.x, halves.y, halves.z, halves.w};
+        unsigned words[4] = {values.x, values.y, values.z, values.w};
 #pragma unroll
-        for (int i = 0; i < VS_CHUNK_DIMS; i++)
-            sum += __half2float(__ushort_as_half(words[i / 2] >> i % 2 * 16)) *
-                   (int)vs_draw_hash(lane_id(), chunk * VS_CHUNK_DIMS + i);
+        for (int i = 0; i < 4; i++) {
+            int normal = vs_draw_hash(lane_id(), 4 * chunk + i);
+            float2 pair = __half22float2(reinterpret_cast<__half2 &>(words[i]));
+            sum += args.base.int8 ? __dp4a((int)words[i], normal, 0)
+                                  : pair.x * (short)normal + pair.y * (normal >> 16);
+        }
     }
     return __ballot_sync(ALL_LANES, sum > 0) % VS_BUCKETS;
+}
+
+/* A warp gives a pending query its position in the sorted order. For a flat index it copies the
+ * query for the marking pass. */
+INLINE void place_query(const vs_cuda_batch_args &args, int query, int position, float threshold)
+{
+    const vs_cuda_crowd &crowd = args.crowd;
+    if (lane_id() == 0) {
+        crowd.sorted[position] = query;
+        crowd.thresholds[position] = threshold;
+        if (crowd.steps)
+            crowd.steps[position] = args.steps[query];
+    }
+    int chunks = crowd.quantised ? args.base.chunks : 0;
+    for (int chunk = lane_id(); chunk < chunks; chunk += 32)
+        ((uint4 *)crowd.quantised)[chunk_index(position, chunk, chunks, VS_QUERY_TILE)] =
+            ((const uint4 *)args.quantised)[chunk_index(query, chunk, chunks, VS_QUERY_TILE)];
 }
 
 /* A block leaves its query for later. `threshold` is a proven one. The first query that needs each
@@ -49,7 +69,9 @@ INLINE void defer(const vs_cuda_batch_args &args, int query, float threshold)
     if (!crowd.maps)
         return;
     __syncthreads();
-    if (threadIdx.x < 32) {
+    if (threadIdx.x < 32 && !crowd.bucket_sizes) {
+        place_query(args, query, index, threshold);
+    } else if (threadIdx.x < 32) {
         unsigned bucket = bucket_of(args, query);
         if (threadIdx.x == 0)
             crowd.places[index] = {bucket, atomicAdd(crowd.bucket_sizes + bucket, 1), threshold};
@@ -78,8 +100,7 @@ INLINE void mark_lists(const vs_cuda_list_args &args, int query, int position)
 }
 
 /* Sorts the pending queries by bucket. Every block adds up the buckets' sizes for itself, and then
- * each warp takes one query at a time. For a flat index it copies the query for the marking pass.
- */
+ * each warp takes one query at a time. */
 KERNEL __launch_bounds__(VS_THREADS) vs_sort_crowded(const vs_cuda_list_args args)
 {
     __shared__ int starts[VS_BUCKETS];
@@ -102,17 +123,8 @@ KERNEL __launch_bounds__(VS_THREADS) vs_sort_crowded(const vs_cuda_list_args arg
     for (int index = thread_number() / 32; index < pending; index += gridDim.x * VS_WARPS) {
         vs_cuda_place place = crowd.places[index];
         int query = batch.pending[index], position = starts[place.bucket] + place.rank;
-        if (lane_id() == 0) {
-            crowd.sorted[position] = query;
-            crowd.thresholds[position] = place.threshold;
-        }
-        if (args.reached) {
+        place_query(batch, query, position, place.threshold);
+        if (args.reached)
             mark_lists(args, query, position);
-            continue;
-        }
-        int chunks = batch.base.chunks;
-        for (int chunk = lane_id(); chunk < chunks; chunk += 32)
-            ((uint4 *)crowd.quantised)[chunk_index(position, chunk, chunks, VS_QUERY_TILE)] =
-                ((const uint4 *)batch.quantised)[chunk_index(query, chunk, chunks, VS_QUERY_TILE)];
     }
 }

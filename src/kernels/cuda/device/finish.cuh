@@ -141,6 +141,33 @@ KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish_easy(const vs_cuda_batch_args 
         args.queries[query].finished = true;
 }
 
+/* If results may be in any order, those that the bounds prove need no keys. This puts them at the
+ * head of the list, by their upper bounds. Returns what their lower bounds are above. */
+INLINE float take_certain(const Candidates<Block> &candidates, Results &results)
+{
+    const vs_cuda_batch_args &args = candidates.args;
+    __syncthreads();
+    float rival = candidates.count <= args.need
+                      ? -CUDART_INF_F
+                      : select_largest(Block{}, candidates.count, args.need + 1, [&](int i) {
+                            return fmaxf(candidates[i].upper, -CUDART_INF_F);
+                        });
+    float least = __fadd_ru(rival, args.queries[candidates.query].margin);
+    for (unsigned first = 0; first < candidates.count; first += VS_THREADS) {
+        int row = candidates.survivor(first + threadIdx.x), taken;
+        float upper = row >= 0 ? candidates[first + threadIdx.x].upper : 0;
+        bool certain = row >= 0 && lower_bound(args.base.screen, row, upper) > least;
+        __syncthreads();
+        int at = results.count + block_running_sum(certain, taken) - 1;
+        if (certain)
+            results.entries[at] = {LLONG_MIN + ~to_ordered(upper), id_of(args.base, row)};
+        results.scored = results.count += taken;
+    }
+    results.pruned = false;
+    __syncthreads();
+    return least;
+}
+
 /* Reranks the candidates of the block's query that reach its proven threshold, and writes the
  * results. If the candidates may lack a result, leaves the query for later. */
 KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish(const vs_cuda_batch_args args)
@@ -160,8 +187,13 @@ KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish(const vs_cuda_batch_args args)
     if (!candidates.complete)
         return defer(args, query, candidates.proven);
     Results results(args, query);
+    bool any_order = args.any_order && args.need > VS_WARP_RANK;
+    float certain = any_order ? take_certain(candidates, results) : 0;
     for (unsigned first = 0; first < candidates.count; first += VS_THREADS) {
         int row = candidates.survivor(first + threadIdx.x);
+        if (any_order && row >= 0 &&
+            lower_bound(args.base.screen, row, candidates[first + threadIdx.x].upper) > certain)
+            row = -1;
         results.offer(row >= 0, {0, row}, false);
     }
     results.write();

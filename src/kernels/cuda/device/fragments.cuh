@@ -76,6 +76,28 @@ template <int M, int N, class Bias> INLINE void add_biases(Fragments<M, N> &scor
     }
 }
 
+/* Products of int8 vectors are summed as integers, in the same registers. */
+INLINE int &as_integer(float &sum)
+{
+    return reinterpret_cast<int &>(sum);
+}
+
+/* add_biases for such sums. query(line) is a query's step, and steps(n) gives the rows'. */
+template <int M, int N, class Query, class Steps, class Bias>
+INLINE void scale_and_add_biases(Fragments<M, N> &scores, Query query, Steps steps, Bias bias)
+{
+#pragma unroll
+    for (int n = 0; n < N; n++) {
+        float2 step = steps(n), pair = bias(n);
+#pragma unroll
+        for (int i = 0; i < 4 * M; i++) {
+            float &sum = scores[i / 4][n][i % 4];
+            float product = (float)__float_as_int(sum) * (i % 2 ? step.y : step.x);
+            sum = fmaf(product, query(i / 2), i % 2 ? pair.y : pair.x);
+        }
+    }
+}
+
 /* Loads 16 vectors x 2 chunks as four 8 x 8 matrices: both halves of the first chunk, and then of
  * the second. Lane l passes the shared address of chunk l / 16 of vector l % 16. */
 INLINE uint4 load_matrices(unsigned address)
@@ -108,11 +130,38 @@ INLINE void multiply_fragment(float (&s)[4], uint4 queries, unsigned rows_low, u
 #endif
 }
 
-/* For wgmma's operand lists: fragments n to n + 15 of `s`. */
-#define FRAGMENT(n) "+f"(s[0][n][0]), "+f"(s[0][n][1]), "+f"(s[0][n][2]), "+f"(s[0][n][3])
-#define FOUR_FRAGMENTS(n) FRAGMENT(n), FRAGMENT((n) + 1), FRAGMENT((n) + 2), FRAGMENT((n) + 3)
-#define SIXTEEN_FRAGMENTS(n)                                                                       \
-    FOUR_FRAGMENTS(n), FOUR_FRAGMENTS((n) + 4), FOUR_FRAGMENTS((n) + 8), FOUR_FRAGMENTS((n) + 12)
+/* The same for two chunks of either type. */
+template <bool INT8>
+INLINE void multiply_chunks(float (&s)[4], uint4 queries, unsigned rows_low, unsigned rows_high)
+{
+    if constexpr (!INT8)
+        return multiply_fragment(s, queries, rows_low, rows_high);
+#if __CUDA_ARCH__ >= 800
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(as_integer(s[0])), "+r"(as_integer(s[1])), "+r"(as_integer(s[2])),
+          "+r"(as_integer(s[3]))
+        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(rows_low),
+          "r"(rows_high));
+#else
+    unsigned parts[4] = {queries.x, queries.y, queries.z, queries.w};
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(as_integer(s[i % 2 * 2])), "+r"(as_integer(s[i % 2 * 2 + 1]))
+            : "r"(parts[i]), "r"(i / 2 ? rows_high : rows_low));
+#endif
+}
+
+/* For wgmma's operand lists: fragments n to n + 15 of `s`, each sum as AS gives it. */
+#define AS_FLOAT(sum) "+f"(sum)
+#define AS_INTEGER(sum) "+r"(as_integer(sum))
+#define FRAGMENT(AS, n) AS(s[0][n][0]), AS(s[0][n][1]), AS(s[0][n][2]), AS(s[0][n][3])
+#define FOUR_FRAGMENTS(AS, n)                                                                      \
+    FRAGMENT(AS, n), FRAGMENT(AS, (n) + 1), FRAGMENT(AS, (n) + 2), FRAGMENT(AS, (n) + 3)
+#define SIXTEEN_FRAGMENTS(AS, n)                                                                   \
+    FOUR_FRAGMENTS(AS, n), FOUR_FRAGMENTS(AS, (n) + 4), FOUR_FRAGMENTS(AS, (n) + 8),               \
+        FOUR_FRAGMENTS(AS, (n) + 12)
 #define FIRST_64_OPERANDS                                                                          \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "   \
     "%20, "                                                                                        \

@@ -1,8 +1,8 @@
 /* Tensor-core products of vectors that are gathered one by one, for IVF lists, sparse filters and
  * `assign`.
  *
- * A block takes up to 128 queries against any number of rows, in steps of 128 rows and 64
- * dimensions. Each of its 8 warps owns 16 queries. A stage in shared memory holds a step's queries
+ * A block takes up to 128 queries against any number of rows, in steps of 128 rows and 8
+ * chunks. Each of its 8 warps owns 16 queries. A stage in shared memory holds a step's queries
  * and then its rows, 128 bytes for each vector, with chunk c of vector v at position c ^ v % 8.
  * That is wgmma's 128-byte swizzle, and it spares both the copies and ldmatrix any bank conflict.
  * Two blocks share a multiprocessor, so that one multiplies while the other processes its
@@ -136,8 +136,9 @@ INLINE void copy_vectors(unsigned to, const CodedRows &from, int first, int chun
         decode_rows<1>(to, from, first, chunk);
 }
 
-struct ByWarp {
+template <bool INT8> struct ByWarp {
     static constexpr int QUERIES = 16; /* The queries that one instruction multiplies. */
+    static constexpr bool INTEGERS = INT8;
 
     static INLINE void publish()
     {
@@ -155,8 +156,8 @@ struct ByWarp {
 #pragma unroll
             for (int n = 0; n < TILE / 8; n += 2) {
                 uint4 rows = load_matrices(own + HALF_BYTES + 8 * n * VECTOR_BYTES);
-                multiply_fragment(scores[0][n], queries, rows.x, rows.z);
-                multiply_fragment(scores[0][n + 1], queries, rows.y, rows.w);
+                multiply_chunks<INT8>(scores[0][n], queries, rows.x, rows.z);
+                multiply_chunks<INT8>(scores[0][n + 1], queries, rows.y, rows.w);
             }
         }
     }
@@ -165,6 +166,7 @@ struct ByWarp {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 struct ByWarpgroup {
     static constexpr int QUERIES = 64;
+    static constexpr bool INTEGERS = false;
 
     /* wgmma reads shared memory through the async proxy, and the copies wrote it through the
      * generic one. */
@@ -190,11 +192,11 @@ struct ByWarpgroup {
             asm volatile("{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
                          "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_64_OPERANDS
                          "}, %64, %65, add, 1, 1, 0, 0; }"
-                         : SIXTEEN_FRAGMENTS(0)
+                         : SIXTEEN_FRAGMENTS(AS_FLOAT, 0)
                          : "l"(queries + chunk), "l"(rows + chunk),
                            "r"((int)(chunk > 0 || !first)));
         asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-        asm volatile("wgmma.wait_group.sync.aligned 0;" : SIXTEEN_FRAGMENTS(0)::"memory");
+        asm volatile("wgmma.wait_group.sync.aligned 0;" : SIXTEEN_FRAGMENTS(AS_FLOAT, 0)::"memory");
     }
 };
 #endif

@@ -29,7 +29,9 @@ struct Round {
     int queries[gather::TILE];
     int rows[VS_ROUND_ROWS];
     float biases[VS_ROUND_ROWS];
-    float gains[VS_ROUND_ROWS], offsets[gather::TILE]; /* For float16 codes: see vs_cuda_screen. */
+    /* For float16 codes: see vs_cuda_screen. For int8, these are the rows' and the queries' steps.
+     */
+    float gains[VS_ROUND_ROWS], offsets[gather::TILE];
     Hit hits[VS_ROUND_HITS];
 };
 static_assert(sizeof(Round) == VS_ROUND_BYTES, "the host sizes shared memory");
@@ -40,6 +42,7 @@ INLINE void look_up(const vs_cuda_list_args &args, Round &round, int list, int f
     const vs_cuda_rows &base = args.batch.base;
     int rows[EACH];
     float biases[EACH], gains[EACH];
+    const float *factors = base.int8 ? base.screen.steps : base.screen.gain;
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         int at = i * VS_THREADS + threadIdx.x;
@@ -51,7 +54,7 @@ INLINE void look_up(const vs_cuda_list_args &args, Round &round, int list, int f
     for (int i = 0; i < EACH; i++) {
         float bias = base.screen.bias[max(rows[i], 0)];
         biases[i] = args.pass ? bias : lower_bound(base.screen, max(rows[i], 0), bias);
-        gains[i] = base.screen.gain ? base.screen.gain[max(rows[i], 0)] : 0;
+        gains[i] = factors ? factors[max(rows[i], 0)] : 0;
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
@@ -197,10 +200,20 @@ INLINE void run_round(const vs_cuda_list_args &args, Round &round, const vs_cuda
         gather::vectors(batch.quantised, batch.query_tile, base.chunks, item.pairs,
                         [&](int i) { return round.queries[i]; }),
         rows(), [&](gather::Scores &scores, int row) {
-            if (codes)
-                consumer.finish_products(scores, row, CODED ? base.book.inverse_scale : 1);
-            const float2 *biases = (const float2 *)(round.biases + row) + lane_id() % 4;
-            add_biases(scores, [&](int n) { return biases[4 * n]; });
+            auto of_rows = [&](const float *values) {
+                return [pairs = (const float2 *)(values + row) + lane_id() % 4](int n) {
+                    return pairs[4 * n];
+                };
+            };
+            if constexpr (Multiplier::INTEGERS) {
+                scale_and_add_biases(
+                    scores, [&](int line) { return round.offsets[consumer.own + 8 * line]; },
+                    of_rows(round.gains), of_rows(round.biases));
+            } else {
+                if (codes)
+                    consumer.finish_products(scores, row, CODED ? base.book.inverse_scale : 1);
+                add_biases(scores, of_rows(round.biases));
+            }
             if (args.pass)
                 consumer.collect(scores, row);
             else if (batch.filters)
@@ -257,6 +270,8 @@ template <class Multiplier, bool CODED = false> INLINE void pass(const vs_cuda_l
             round.queries[me] = me >= item.pairs ? -1
                                 : args.pairs     ? args.pairs[item.first_pair + me]
                                                  : item.first_pair + me;
+        if (Multiplier::INTEGERS && me < item.pairs)
+            round.offsets[me] = args.batch.steps[round.queries[me]];
         if (args.batch.base.screen.gain) {
             __syncthreads();
             float offset = offset_product(args.batch, round.queries[me / 2], item.list);
@@ -279,12 +294,18 @@ template <class Multiplier, bool CODED = false> INLINE void pass(const vs_cuda_l
 
 KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_lists(const vs_cuda_list_args args)
 {
-    lists::pass<gather::ByWarp>(args);
+    lists::pass<gather::ByWarp<false>>(args);
+}
+
+/* Only a sparse filter gathers int8 rows. */
+KERNEL __launch_bounds__(VS_THREADS, 2) vs_lists_int8(const vs_cuda_list_args args)
+{
+    lists::pass<gather::ByWarp<true>>(args);
 }
 
 KERNEL __launch_bounds__(VS_THREADS, 2) vs_tensor_pq_lists(const vs_cuda_list_args args)
 {
-    lists::pass<gather::ByWarp, true>(args);
+    lists::pass<gather::ByWarp<false>, true>(args);
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

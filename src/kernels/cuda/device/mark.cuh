@@ -43,9 +43,8 @@ template <int M, int N> struct Marker {
     }
 
     /* A span is one word of the map, and lane i writes that of span i. */
-    template <class Bias> INLINE void take(Fragments<M, N> &scores, unsigned first_row, Bias bias)
+    INLINE void take(Fragments<M, N> &scores, unsigned first_row)
     {
-        add_biases(scores, bias);
         unsigned own = 0;
 #pragma unroll
         for (int span = 0; span < N / 4; span++) {

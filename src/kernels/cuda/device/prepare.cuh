@@ -34,15 +34,17 @@ INLINE double quantise_query(const vs_cuda_batch_args &args, int query, vs_cuda_
     const vs_cuda_rows &base = args.base;
     bool l2 = base.metric == VOISIN_METRIC_L2;
     Quantised size = quantise(
-        Row(args.exact, query), info.finite ? base.dim : 0, base.chunks, 1,
-        l2 ? base.screen.centre : nullptr,
-        l2 ? base.screen.quantiser->scale : SCALED_LENGTH * inverse(info.norm), lanes,
-        [&](int chunk, uint4 halves) {
+        base,
+        {Row(args.exact, query), info.finite ? base.dim : 0, 1, l2 ? base.screen.centre : nullptr,
+         l2 ? base.screen.quantiser->scale : SCALED_LENGTH * inverse(info.norm)},
+        lanes, [&](int chunk, uint4 codes) {
             ((uint4 *)args.quantised)[chunk_index(query, chunk, base.chunks, args.query_tile)] =
-                halves;
+                codes;
         });
-    if (l2)
-        info.margin = __double2float_ru(2 * padded(l2_slack(base, size.length, size.error)));
+    if (l2 || base.int8)
+        info.margin = __double2float_ru(2 * padded(query_slack(base, size.length, size.error)));
+    if (base.int8 && threadIdx.x % lanes == 0)
+        args.steps[query] = size.step;
     return size.length;
 }
 
@@ -89,7 +91,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_prepare(const vs_cuda_batch_args args)
         if (info.finite && isfinite(args.radius))
             info.floor = radius_threshold(args, query, info, length);
     }
-    if (args.crowd.maps)
+    if (args.crowd.bucket_sizes)
         for (int64_t i = thread_number(); i < VS_BUCKETS; i += (int64_t)gridDim.x * VS_THREADS)
             args.crowd.bucket_sizes[i] = 0;
 

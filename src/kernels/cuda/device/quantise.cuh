@@ -1,4 +1,4 @@
-/* Quantising rows and queries to float16, and the bounds on the resulting error, which
+/* Quantising rows and queries to float16 or int8, and the bounds on the resulting error, which
  * docs/internals/bounds.md derives. Bounds are computed in float64, where no finite float32 input
  * can overflow or underflow, and are rounded outward. */
 #pragma once
@@ -33,12 +33,22 @@ INLINE double l2_slack(const vs_cuda_rows &base, double length, double error)
 }
 
 /* A row's error bound for ip and cosine, against any query of length SCALED_LENGTH. */
-INLINE double product_slack(double length, double error, int dim, double centre_length)
+INLINE double product_slack(const vs_cuda_rows &base, double length, double error,
+                            double centre_length)
 {
-    double query_error = 0x1p-11 + sqrt((double)dim) * 0x1p-25 / SCALED_LENGTH;
-    double relative = (query_error + accumulation_error(dim)) * (1 + 0x1p-10) + 0x1p-20;
+    double query_error = base.int8 ? 0 : 0x1p-11 + sqrt((double)base.dim) * 0x1p-25 / SCALED_LENGTH;
+    double relative = (query_error + accumulation_error(base.dim)) * (1 + 0x1p-10) + 0x1p-20;
     double reach = length + error + HALF_LEAST_NORMAL;
-    return SCALED_LENGTH * (error + relative * reach + 0x1p-23 * centre_length);
+    return SCALED_LENGTH * (error + relative * reach + 0x1p-23 * centre_length) +
+           (base.int8 ? base.screen.quantiser->balance * reach * reach / 2 : 0);
+}
+
+/* A query's part of the bound. For ip and cosine, that of a float16 query is in the rows' part. */
+INLINE double query_slack(const vs_cuda_rows &base, double length, double error)
+{
+    if (base.metric == VOISIN_METRIC_L2)
+        return l2_slack(base, length, error);
+    return base.int8 ? error * error / (2 * base.screen.quantiser->balance) : 0;
 }
 
 /* Widens a bound to cover the float32 additions that use it, and their underflow. */
@@ -73,35 +83,77 @@ INLINE double inverse(double length)
 struct Quantised {
     double length; /* The vector's norm before rounding. */
     double error;  /* The norm of the rounding error. */
+    float step;    /* For int8. */
 };
 
-/* Rounds scale * (weight * row - centre) to float16, and calls put(chunk, halves) for each chunk.
- * `lanes` lanes work together. A value that is out of range is clamped, and the bound still holds
- * because the error is measured. If `dim` is 0, the chunks are all zeros. */
-template <class Put>
-INLINE Quantised quantise(Row row, int dim, int chunks, double weight, const double *centre,
-                          double scale, int lanes, Put put)
-{
-    double squares = 0, errors = 0;
-    for (int chunk = threadIdx.x % lanes; chunk < chunks; chunk += lanes) {
-        int first = chunk * VS_CHUNK_DIMS;
-        double values[VS_CHUNK_DIMS];
+/* The vector scale * (weight * row - centre), with zeros from `dim` on. */
+struct Scaled {
+    Row row;
+    int dim;
+    double weight;
+    const double *centre;
+    double scale;
+
+    INLINE void four(int first, double (&values)[4]) const
+    {
         row.values(first, dim, values);
-        row.values(first + 4, dim, values + 4);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            values[i] =
+                scale * (weight * values[i] - (centre && first + i < dim ? centre[first + i] : 0));
+    }
+};
+
+/* The step that gives the largest element a code of 127, within float16's range. */
+INLINE float int8_step(const Scaled &vector, int lanes)
+{
+    float peak = 0;
+    for (int column = threadIdx.x % lanes * 4; column < vector.dim; column += lanes * 4) {
+        double x[4];
+        vector.four(column, x);
+        peak = fmaxf(peak, (float)fmax(fmax(fabs(x[0]), fabs(x[1])), fmax(fabs(x[2]), fabs(x[3]))));
+    }
+    return fminf(fmaxf(lanes_max(peak, lanes), (float)HALF_LEAST_NORMAL), HALF_MAX) / 127;
+}
+
+/* Rounds a vector to the screen's type, and calls put(chunk, values) for each chunk. `lanes` lanes
+ * work together. A value that is out of range is clamped, and the bound still holds because the
+ * error is measured. */
+template <bool INT8, class Put>
+INLINE Quantised quantise_as(const Scaled &vector, int chunks, int lanes, Put put)
+{
+    constexpr int BITS = INT8 ? 8 : 16, DIMS = 8 * VS_CHUNK_BYTES / BITS;
+    double squares = 0, errors = 0;
+    float step = INT8 ? int8_step(vector, lanes) : 1, inverse_step = 1 / step;
+    for (int chunk = threadIdx.x % lanes; chunk < chunks; chunk += lanes) {
         unsigned words[4] = {};
 #pragma unroll
-        for (int i = 0; i < VS_CHUNK_DIMS; i++) {
-            double offset = centre && first + i < dim ? centre[first + i] : 0;
-            double exact = scale * (weight * values[i] - offset);
-            __half rounded = __float2half_rn(fminf(fmaxf((float)exact, -HALF_MAX), HALF_MAX));
-            double error = exact - (double)__half2float(rounded);
-            squares += exact * exact;
-            errors += error * error;
-            words[i / 2] |= (unsigned)__half_as_ushort(rounded) << i % 2 * 16;
+        for (int first = 0; first < DIMS; first += 4) {
+            double x[4];
+            vector.four(chunk * DIMS + first, x);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                float most = INT8 ? 127 : HALF_MAX;
+                float value = fminf(fmaxf((float)x[i] * inverse_step, -most), most);
+                unsigned code =
+                    INT8 ? __float2int_rn(value) & 0xff : __half_as_ushort(__float2half_rn(value));
+                double error = x[i] - (double)step * (INT8 ? (float)(int8_t)code
+                                                           : __half2float(__ushort_as_half(code)));
+                squares += x[i] * x[i];
+                errors += error * error;
+                words[(first + i) * BITS / 32] |= code << (first + i) * BITS % 32;
+            }
         }
         put(chunk, make_uint4(words[0], words[1], words[2], words[3]));
     }
-    return {sqrt(lanes_sum(squares, lanes)), sqrt(lanes_sum(errors, lanes))};
+    return {sqrt(lanes_sum(squares, lanes)), sqrt(lanes_sum(errors, lanes)), step};
+}
+
+template <class Put>
+INLINE Quantised quantise(const vs_cuda_rows &base, const Scaled &vector, int lanes, Put put)
+{
+    return base.int8 ? quantise_as<true>(vector, base.chunks, lanes, put)
+                     : quantise_as<false>(vector, base.chunks, lanes, put);
 }
 
 INLINE int fitted_count(const vs_cuda_rows &base)
@@ -143,6 +195,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_cuda_quantise_args ar
     const vs_cuda_rows &base = args.base;
     vs_cuda_quantiser *quantiser = base.screen.quantiser;
     int count = fitted_count(base), me = threadIdx.x;
+    double peak = 0;
     if (me < count) {
         Row row = fitted_row(base, me);
         double weight =
@@ -153,6 +206,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_cuda_quantise_args ar
             double value =
                 weight * row.value(column) - (args.weigh ? 0 : base.screen.centre[column]);
             sum += value * value;
+            peak = fmax(peak, fabs(value));
         }
         lengths[me] = sqrt(sum);
     }
@@ -164,6 +218,13 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_cuda_quantise_args ar
     }
 
     int zeros = __syncthreads_count(me < count && lengths[me] == 0);
+    /* The mean relative error of int8, in units of 2^-16, if each element's is uniform in its step.
+     */
+    int int8_error =
+        Block::sum(me < count
+                       ? (int)(0x1p16 * peak / 127 * sqrt(base.dim / 12.0) * inverse(lengths[me]))
+                       : 0) /
+        max(count - zeros, 1);
     if (!holds_rank(lengths, count, min((zeros + count) / 2, count - 1)))
         return;
     double length = lengths[me], squares = 0;
@@ -176,8 +237,11 @@ KERNEL __launch_bounds__(VS_THREADS) vs_fit_scale(const vs_cuda_quantise_args ar
     /* Stored codes are not centred, so their accumulation error grows with their distance from the
      * origin. */
     double reach = 1 + (base.centroids || length == 0 ? 0 : 2 * quantiser->centre_norm / length);
-    quantiser->balance =
-        fmin(fmax(base.screen.gain ? accumulation_error(base.dim) * reach : 0, 0x1p-12), 1.0);
+    quantiser->balance = fmin(fmax(base.screen.gain ? accumulation_error(base.dim) * reach
+                                   : base.int8      ? int8_error * 0x1p-16
+                                                    : 0,
+                                   0x1p-12),
+                              1.0);
 }
 
 /* A row's position in the sample, or -1 if it is not sampled. A hash picks one row from each run,
@@ -200,7 +264,7 @@ struct Bound {
         bool l2 = base.metric == VOISIN_METRIC_L2;
         middle = l2 ? -size.length * size.length / 2 : 0;
         slack = padded(l2 ? l2_slack(base, size.length, size.error)
-                          : product_slack(size.length, size.error, base.dim, centre_length));
+                          : product_slack(base, size.length, size.error, centre_length));
     }
 
     INLINE float bias() const
@@ -230,15 +294,15 @@ KERNEL __launch_bounds__(VS_THREADS) vs_quantise_rows(const vs_cuda_quantise_arg
     if (base.metric == VOISIN_METRIC_COSINE)
         weight = inverse(row_length(values, dim, VS_ROW_LANES));
     Quantised size = quantise(
-        values, dim, base.chunks, weight, screen.centre, scale, VS_ROW_LANES,
-        [&](int chunk, uint4 halves) {
+        base, {values, dim, weight, screen.centre, scale}, VS_ROW_LANES,
+        [&](int chunk, uint4 codes) {
             if (in_tiles)
                 ((uint4 *)
                      screen.quantised)[chunk_index(row, chunk, base.chunks, screen.tile_rows)] =
-                    halves;
+                    codes;
             if (position >= 0)
                 ((uint4 *)screen.sample)[chunk_index(position, chunk, base.chunks, VS_ROW_TILE)] =
-                    halves;
+                    codes;
         });
     if (threadIdx.x % VS_ROW_LANES)
         return;
@@ -248,6 +312,10 @@ KERNEL __launch_bounds__(VS_THREADS) vs_quantise_rows(const vs_cuda_quantise_arg
         screen.bias[row] = real ? bound.bias() : -CUDART_INF_F;
         screen.width[row] = bound.width();
     }
+    if (in_tiles && base.int8)
+        screen.steps[row] = size.step;
+    if (position >= 0 && base.int8)
+        screen.sample_steps[position] = size.step;
     if (position >= 0)
         screen.sample_bias[position] =
             real ? __double2float_rd(bound.middle - bound.slack) : -CUDART_INF_F;

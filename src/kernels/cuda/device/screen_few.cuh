@@ -24,8 +24,15 @@ INLINE float add_products(float sum, uint4 a, uint4 b)
     return sum;
 }
 
+INLINE int add_products(int sum, uint4 a, uint4 b)
+{
+    sum = __dp4a((int)a.y, (int)b.y, __dp4a((int)a.x, (int)b.x, sum));
+    return __dp4a((int)a.w, (int)b.w, __dp4a((int)a.z, (int)b.z, sum));
+}
+
+template <class Sum>
 INLINE void multiply(const vs_cuda_pass_args &args, unsigned row, int first_query, int queries,
-                     float (&sums)[VS_FEW_QUERIES])
+                     Sum (&sums)[VS_FEW_QUERIES])
 {
     const uint4 *x = (const uint4 *)args.rows + chunk_index(row, 0, args.chunks, VS_ROW_TILE);
     const uint4 *q =
@@ -45,7 +52,8 @@ INLINE void multiply(const vs_cuda_pass_args &args, unsigned row, int first_quer
     }
 }
 
-template <bool SAMPLE> INLINE void pass(const vs_cuda_pass_args &args)
+/* Sums are int for int8 vectors, and float for float16. */
+template <class Sum, bool SAMPLE> INLINE void pass(const vs_cuda_pass_args &args)
 {
     if (uses_sparse(args.sparse))
         return;
@@ -56,14 +64,16 @@ template <bool SAMPLE> INLINE void pass(const vs_cuda_pass_args &args)
 
     for (int tile = first_tile; tile < end_tile; tile++) {
         unsigned row = tile * VS_ROW_TILE + threadIdx.x;
-        float bias = args.bias[row], sums[VS_FEW_QUERIES] = {};
+        float bias = args.bias[row], step = args.row_steps ? args.row_steps[row] : 0;
+        Sum sums[VS_FEW_QUERIES] = {};
         multiply(args, row, first_query, queries, sums);
 #pragma unroll
         for (int j = 0; j < VS_FEW_QUERIES; j++) {
             if (j >= queries)
                 break;
             size_t query = first_query + j;
-            float score = sums[j] + bias;
+            float score =
+                (args.row_steps ? sums[j] * step * args.query_steps[query] : sums[j]) + bias;
             if (SAMPLE) {
                 if (args.filters && score > -CUDART_INF_F &&
                     !passes(args.filters[query], sampled_row_at(row, args.tiles)))
@@ -86,10 +96,20 @@ template <bool SAMPLE> INLINE void pass(const vs_cuda_pass_args &args)
 
 KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_sample(const vs_cuda_pass_args args)
 {
-    few::pass<true>(args);
+    few::pass<float, true>(args);
 }
 
 KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_scan(const vs_cuda_pass_args args)
 {
-    few::pass<false>(args);
+    few::pass<float, false>(args);
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_sample_int8(const vs_cuda_pass_args args)
+{
+    few::pass<int, true>(args);
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_few_scan_int8(const vs_cuda_pass_args args)
+{
+    few::pass<int, false>(args);
 }

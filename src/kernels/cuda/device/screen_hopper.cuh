@@ -52,43 +52,55 @@ INLINE void bulk_copy(unsigned to, const void *from, int bytes, unsigned barrier
                  : "memory");
 }
 
-/* Issues one wgmma, of 64 queries x 256 rows x 16 dimensions. */
-INLINE void multiply(Scores &s, uint64_t queries, uint64_t rows, int accumulate)
+#define ALL_128_OPERANDS                                                                           \
+    FIRST_64_OPERANDS                                                                              \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, "                          \
+    "%77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, "                  \
+    "%92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, "                 \
+    "%106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "                     \
+    "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define ALL_FRAGMENTS(AS) SIXTEEN_FRAGMENTS(AS, 0), SIXTEEN_FRAGMENTS(AS, 16)
+
+/* Issues one wgmma, of 64 queries x 256 rows x 2 chunks. Unless ADD, it overwrites the scores. */
+template <bool INT8, bool ADD> INLINE void multiply(Scores &s, uint64_t queries, uint64_t rows)
 {
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %130, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {" FIRST_64_OPERANDS
-                 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, "
-                 "%77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, "
-                 "%92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, "
-                 "%106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
-                 "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127 "
-                 "}, %128, %129, add, 1, 1, 0, 0; }"
-                 : SIXTEEN_FRAGMENTS(0), SIXTEEN_FRAGMENTS(16)
-                 : "l"(queries), "l"(rows), "r"(accumulate));
+    if constexpr (INT8)
+        asm volatile("wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 {" ALL_128_OPERANDS
+                     "}, %128, %129, %130;"
+                     : ALL_FRAGMENTS(AS_INTEGER)
+                     : "l"(queries), "l"(rows), "n"((int)ADD));
+    else
+        asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {" ALL_128_OPERANDS
+                     "}, %128, %129, %130, 1, 1, 0, 0;"
+                     : ALL_FRAGMENTS(AS_FLOAT)
+                     : "l"(queries), "l"(rows), "n"((int)ADD));
 }
 
 /* Issues the products of `chunks` chunks as one wgmma commit group. Each count has its own unrolled
  * code, because in a loop the compiler would end the group after every instruction. */
-template <int MOST>
-INLINE void multiply_stage(Scores &s, uint64_t queries, uint64_t rows, int chunks, int accumulate)
+template <bool INT8, bool ADD, int MOST = VS_HOPPER_STAGE_CHUNKS>
+INLINE void multiply_stage(Scores &s, uint64_t queries, uint64_t rows, int chunks)
 {
     if constexpr (MOST > 2) {
         if (chunks < MOST)
-            return multiply_stage<MOST - 2>(s, queries, rows, chunks, accumulate);
+            return multiply_stage<INT8, ADD, MOST - 2>(s, queries, rows, chunks);
     }
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    multiply<INT8, ADD>(s, queries, rows);
 #pragma unroll
-    for (int chunk = 0; chunk < MOST; chunk += 2)
-        multiply(s, queries + chunk * QUERY_CHUNK_BYTES / 16, rows + chunk * ROW_CHUNK_BYTES / 16,
-                 chunk > 0 || accumulate);
+    for (int chunk = 2; chunk < MOST; chunk += 2)
+        multiply<INT8, true>(s, queries + chunk * QUERY_CHUNK_BYTES / 16,
+                             rows + chunk * ROW_CHUNK_BYTES / 16);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /* Listing the scores as operands stops the compiler from reading them before the wait. */
-INLINE void await_scores(Scores &s)
+template <bool INT8> INLINE void await_scores(Scores &s)
 {
-    asm volatile("wgmma.wait_group.sync.aligned 0;"
-                 : SIXTEEN_FRAGMENTS(0), SIXTEEN_FRAGMENTS(16)::"memory");
+    if constexpr (INT8)
+        asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_FRAGMENTS(AS_INTEGER)::"memory");
+    else
+        asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_FRAGMENTS(AS_FLOAT)::"memory");
 }
 
 struct Barriers {
@@ -112,15 +124,12 @@ struct Step {
             bias_slot = bias_slot == args.stages ? 0 : bias_slot + 1;
         }
     }
-
-    INLINE int bias_offset() const
-    {
-        return VS_HOPPER_FIXED_BYTES + bias_slot * BIAS_BYTES;
-    }
 };
 
 /* The state of the ring. Each warp has its own copy, and all go through the same steps. */
-struct Pipeline {
+template <bool INT8> struct Pipeline {
+    static constexpr int SLOT_BYTES = BIAS_BYTES << INT8; /* For int8, the rows' steps follow. */
+
     const vs_cuda_pass_args &args;
     int set, warpgroups, end_tile;
     Step now, ahead; /* The next step to multiply, and the next to copy. */
@@ -131,10 +140,14 @@ struct Pipeline {
         return *(Barriers *)dynamic_shared;
     }
 
+    static INLINE char *biases(int slot)
+    {
+        return dynamic_shared + VS_HOPPER_FIXED_BYTES + slot * SLOT_BYTES;
+    }
+
     INLINE unsigned resident(int warpgroup) const
     {
-        return shared_address(dynamic_shared) + VS_HOPPER_FIXED_BYTES +
-               (args.stages + 1) * BIAS_BYTES +
+        return shared_address(biases(args.stages + 1)) +
                (args.resident ? warpgroup * args.chunks * QUERY_CHUNK_BYTES : 0);
     }
 
@@ -173,13 +186,15 @@ struct Pipeline {
         int chunks = min(args.stage_chunks, args.chunks - ahead.chunk);
         int chunk_bytes = ROW_CHUNK_BYTES + (args.resident ? 0 : warpgroups * QUERY_CHUNK_BYTES);
         unsigned filled = shared_address(&barriers().filled[which]);
-        barrier_expect(filled, chunks * chunk_bytes + (ahead.chunk == 0 ? BIAS_BYTES : 0));
+        barrier_expect(filled, chunks * chunk_bytes + (ahead.chunk == 0 ? SLOT_BYTES : 0));
         bulk_copy(rows(which),
                   (const char *)args.rows + (tile * args.chunks + ahead.chunk) * ROW_CHUNK_BYTES,
                   chunks * ROW_CHUNK_BYTES, filled);
+        unsigned slot = shared_address(biases(ahead.bias_slot));
         if (ahead.chunk == 0)
-            bulk_copy(shared_address(dynamic_shared) + ahead.bias_offset(),
-                      args.bias + tile * VS_ROW_TILE, BIAS_BYTES, filled);
+            bulk_copy(slot, args.bias + tile * VS_ROW_TILE, BIAS_BYTES, filled);
+        if (ahead.chunk == 0 && INT8)
+            bulk_copy(slot + BIAS_BYTES, args.row_steps + tile * VS_ROW_TILE, BIAS_BYTES, filled);
         if (!args.resident)
             copy_queries(which, ahead.chunk, chunks, filled);
     }
@@ -217,80 +232,91 @@ struct Pipeline {
         ahead.advance(args);
     }
 
+    /* Returns the stage that it multiplies. */
+    template <bool ADD> INLINE int multiply_next(int warpgroup, Scores &scores)
+    {
+        int which = stage, chunks = min(args.stage_chunks, args.chunks - now.chunk);
+        uint64_t left = describe(queries(stage, warpgroup, now.chunk), QUERY_CHUNK_BYTES);
+        uint64_t right = describe(rows(stage), ROW_CHUNK_BYTES);
+        barrier_wait(shared_address(&barriers().filled[stage]), parity);
+        multiply_stage<INT8, ADD>(scores, left, right, chunks);
+        now.advance(args);
+        if (++stage == args.stages) {
+            stage = 0;
+            parity ^= 1;
+        }
+        return which;
+    }
+
+    /* The first stage has code of its own, so that the compiler knows the last tile's scores to be
+     * dead. */
     INLINE void multiply_tile(int warpgroup, Scores &scores)
     {
-        int previous = 0;
-        do {
-            int chunks = min(args.stage_chunks, args.chunks - now.chunk);
-            uint64_t left = describe(queries(stage, warpgroup, now.chunk), QUERY_CHUNK_BYTES);
-            uint64_t right = describe(rows(stage), ROW_CHUNK_BYTES);
-            barrier_wait(shared_address(&barriers().filled[stage]), parity);
-            multiply_stage<VS_HOPPER_STAGE_CHUNKS>(scores, left, right, chunks, now.chunk);
+        int previous = multiply_next<false>(warpgroup, scores);
+        while (now.chunk > 0) {
+            int which = multiply_next<true>(warpgroup, scores);
             asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-            if (now.chunk > 0)
-                finish_with(previous);
-            previous = stage;
-            now.advance(args);
-            if (++stage == args.stages) {
-                stage = 0;
-                parity ^= 1;
-            }
-        } while (now.chunk > 0);
-        await_scores(scores);
+            finish_with(previous);
+            previous = which;
+        }
+        await_scores<INT8>(scores);
         finish_with(previous);
     }
 };
 
 /* Multiplies the block's queries by its slice of rows. make(warp, first_query) returns the object
  * that consumes a warp's scores, through its `take` and `finish`. */
-template <class Make> INLINE void pass(const vs_cuda_pass_args &args, Share share, Make make)
+template <bool INT8, class Make>
+INLINE void pass(const vs_cuda_pass_args &args, Share share, Make make)
 {
     /* The shuffle tells the compiler that the value is uniform across the warp. */
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), warpgroup = warp / 4;
     int queries = share.count - share.set * VS_HOPPER_QUERIES;
     int warpgroups = min((queries + VS_QUERY_TILE - 1) / VS_QUERY_TILE, (int)VS_HOPPER_WARPGROUPS);
     Step first = {share.first_tile};
-    Pipeline ring = {args, share.set, warpgroups, share.end_tile, first, first};
+    Pipeline<INT8> ring = {args, share.set, warpgroups, share.end_tile, first, first};
     ring.start();
     if (warpgroup >= warpgroups)
         return;
 
-    auto consumer = make(warp, share.set * VS_HOPPER_QUERIES + 16 * warp);
+    int first_query = share.set * VS_HOPPER_QUERIES + 16 * warp;
+    auto consumer = make(warp, first_query);
+    QuerySteps<INT8, 1> query_steps(args, share, first_query);
     Scores scores = {};
     while (ring.now.tile < ring.end_tile) {
         unsigned row = ring.now.tile * VS_ROW_TILE;
-        const float2 *bias = (float2 *)(dynamic_shared + ring.now.bias_offset()) + lane_id() % 4;
+        const float2 *bias = (float2 *)ring.biases(ring.now.bias_slot) + lane_id() % 4;
         ring.multiply_tile(warpgroup, scores);
-        consumer.take(scores, row, [&](int n) { return bias[4 * n]; });
+        auto biases = [&](int n) { return bias[4 * n]; };
+        if constexpr (INT8)
+            scale_and_add_biases(
+                scores, query_steps, [&](int n) { return bias[VS_ROW_TILE / 2 + 4 * n]; }, biases);
+        else
+            add_biases(scores, biases);
+        consumer.take(scores, row);
     }
     consumer.finish();
 }
 
-template <bool SAMPLE> INLINE void collect(const vs_cuda_pass_args &args)
+template <bool INT8, bool SAMPLE> INLINE void collect(const vs_cuda_pass_args &args)
 {
     if (uses_sparse(args.sparse) || (!SAMPLE && all_overflowed(args, VS_HOPPER_QUERIES)))
         return;
     Queue *queues = (Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES);
-    pass(args, Share::of_grid(args),
-         [&](int warp, int query) { return Collector<1, 32, SAMPLE>(args, queues[warp], query); });
+    pass<INT8>(args, Share::of_grid(args), [&](int warp, int query) {
+        return Collector<1, 32, SAMPLE>(args, queues[warp], query);
+    });
+}
+
+template <bool INT8> INLINE void mark(const vs_cuda_mark_args &args)
+{
+    Share share = Share::of_pending(args, VS_HOPPER_QUERIES);
+    if (share.first_tile < share.end_tile)
+        pass<INT8>(args.pass, share,
+                   [&](int, int query) { return Marker<1, 32>(args.crowd, share.count, query); });
 }
 
 } // namespace hopper
 
-KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_sample(const vs_cuda_pass_args args)
-{
-    hopper::collect<true>(args);
-}
-
-KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_scan(const vs_cuda_pass_args args)
-{
-    hopper::collect<false>(args);
-}
-
-KERNEL __launch_bounds__(VS_HOPPER_THREADS, 1) vs_hopper_mark(const vs_cuda_mark_args args)
-{
-    Share share = Share::of_pending(args, VS_HOPPER_QUERIES);
-    if (share.first_tile < share.end_tile)
-        hopper::pass(args.pass, share,
-                     [&](int, int query) { return Marker<1, 32>(args.crowd, share.count, query); });
-}
+SCREEN_KERNELS(hopper, VS_HOPPER_THREADS, , false)
+SCREEN_KERNELS(hopper, VS_HOPPER_THREADS, _int8, true)

@@ -51,7 +51,11 @@ INLINE void sort_list(Item *items, int count, Before before)
                     items[high] = first;
                 }
             }
-            Threads::sync();
+            /* While the gap is at most a warp's width, each warp keeps to its own items. */
+            if ((gap > 1 ? gap : 2 * run) > 32 || (gap == 1 && 2 * run >= count))
+                Threads::sync();
+            else
+                __syncwarp();
         }
     }
 }

@@ -28,7 +28,8 @@ Real grid_key(uint query, uint list, uvec2 row)
         grid_score(uintBitsToFloat(visit.at[0]), int(visit.at[1].x), factors_of(row), sum));
     /* Keys are finite. NaN counts as the lowest score, which is a true bound. */
     uint size = bits & ~SIGN, sign = size > INFINITY32 ? SIGN : bits & SIGN;
-    Real key = real_of_float(ROUND.metric == L2 && sign != 0 ? 0 : sign | min(size, INFINITY32 - 1));
+    Real key =
+        real_of_float(ROUND.metric == L2 && sign != 0 ? 0 : sign | min(size, INFINITY32 - 1));
     key.exponent += int(Words(record_of(query)).at[VS_WORD_UNIT]);
     return key;
 }

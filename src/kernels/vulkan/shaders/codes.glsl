@@ -1,6 +1,6 @@
 /* Scoring rows that are grid codes, or bits under the Hamming metric, for the marking shader and
- * the collectors alike. Both sides of a pair are read as "operands" of one quad: 16 signed bytes for
- * grid codes, or 128 bits. A query's operands are zero past its last dimension. */
+ * the collectors alike. Both sides of a pair are read as "operands" of one quad: 16 signed bytes
+ * for grid codes, or 128 bits. A query's operands are zero past its last dimension. */
 #include "floats.glsl"
 #include "real.glsl"
 #include "entry.glsl"

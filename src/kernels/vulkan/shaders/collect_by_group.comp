@@ -9,6 +9,7 @@
 #if CODES
 #include "code_key.glsl"
 #else
+#define CANDIDATES_AT args.candidates_at
 #include "key.glsl"
 #endif
 #include "cursor.glsl"

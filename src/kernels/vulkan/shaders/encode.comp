@@ -141,7 +141,8 @@ void main()
     bad = bad || times_power(sqrt(square), exponent) > magnitude(LARGEST);
 
     vec3 best = choose_step(sqrt(square / float(args.dim)), uintBitsToFloat(peaks.x) * shrink);
-    uint factor = (times_power(best.y > 0 ? square / best.y : 0, exponent) + (1u << 10)) >> 11 << 12;
+    uint factor =
+        (times_power(best.y > 0 ? square / best.y : 0, exponent) + (1u << 10)) >> 11 << 12;
     float scale = uintBitsToFloat(times_power(grid_scale(factor), -exponent));
     float missed = write_codes(best.x, scale), grow = power_of_two(exponent);
     float error = row_error(missed * grow, scale * sqrt(best.z) * grow, along);

@@ -5,7 +5,8 @@
  *
  * A gap is the bits of a key, with the complement of the point's position in the 29 low bits. The
  * highest gap then has the lowest position of any tie. A point that has been chosen, or is not
- * finite, has the gap 0. Cloud c's tiles are numbered from first_row / THREADS + c on, which takes no prefix sum. */
+ * finite, has the gap 0. Cloud c's tiles are numbered from first_row / THREADS + c on, which takes
+ * no prefix sum. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_sample_args
 #include "common.glsl"

@@ -57,7 +57,9 @@ void main()
         store_bits(address_of(args.ids, query, rank), args.ids.type, id);
     if (present(args.distances.data))
         store_bits(address_of(args.distances, query, rank), args.distances.type,
-                   args.distances.type == F64 ? value : uvec2(bad ? 0x7fc00000 : double_to_float(value), 0));
+                   args.distances.type == F64
+                       ? value
+                       : uvec2(bad ? 0x7fc00000 : double_to_float(value), 0));
 }
 
 #endif

@@ -1,9 +1,9 @@
 #version 460
 /* Sorts row numbers by their labels, such as their IVF lists; the merge sort itself is merge.comp.
  * Here a "group" is the rows that have one label, and not a workgroup. The variant PAIRS makes the
- * (row, label) pairs to sort. The default variant turns the sorted pairs into `order` and `offsets`.
- * TILES then cuts each group into tiles of up to VS_TILE_ROWS rows, which a scan takes one at a
- * time. Each thread writes one element of each output. */
+ * (row, label) pairs to sort. The default variant turns the sorted pairs into `order` and
+ * `offsets`. TILES then cuts each group into tiles of up to VS_TILE_ROWS rows, which a scan takes
+ * one at a time. Each thread writes one element of each output. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_group_args
 #include "common.glsl"

@@ -161,6 +161,10 @@ uvec4 exact_entry(uint query, uint mark)
 {
     Tile tile = tile_of(mark / VS_TILE_ROWS);
     uint row = row_of(tile, mark % VS_TILE_ROWS);
+#ifdef CANDIDATES_AT
+    if (CANDIDATES_AT != 0)
+        row = PAIR(advance(record_of(query), CANDIDATES_AT, 16u), mark).y;
+#endif
     uvec4 entry = entry_of_row(query, row, centroid_of(tile));
     return row == args.self + query ? NOTHING : entry;
 }

@@ -136,6 +136,27 @@ void write_marks()
     }
 }
 
+bool is_pending(uint query)
+{
+    return !present(args.pending) || Words(record_of(query)).at[VS_WORD_PENDING] != 0;
+}
+
+/* A flat index's visits list only the pending queries, but those of IVF lists have all. */
+bool block_has_pending()
+{
+    if (!present(args.pending) || !present(ROUND.segment))
+        return true;
+    if (me == 0)
+        shared_quads[0].x = 0;
+    barrier();
+    if (me < query_count && is_pending(query_at(me)))
+        shared_quads[0].x = 1;
+    barrier();
+    bool any = shared_quads[0].x != 0;
+    barrier();
+    return any;
+}
+
 void mark_block()
 {
     vec2 squares = multiply_block();
@@ -151,7 +172,8 @@ void mark_block()
         cutoff = cutoff_of(record);
         terms.x = ROUND.metric == L2 ? 1 : error_bound() * sqrt(squares.y + TINY);
         terms.z = query;
-        terms.w = Words(record).at[VS_WORD_BAD] != 0 ? ABSENT : kind_of(squares.y);
+        terms.w =
+            Words(record).at[VS_WORD_BAD] != 0 || !is_pending(query) ? ABSENT : kind_of(squares.y);
     }
     if (args.cutoff_rank != 0) {
         shared_quads[QUERY_TERMS + me] = terms;
@@ -174,6 +196,10 @@ void mark_block()
 
 void main()
 {
+    /* Lavapipe 26 makes a load that is the same for all threads even where none of them asks. */
+    uint pending = Words(present(args.pending) ? args.pending : ROUND.records).at[0];
+    if (present(args.pending) && pending == 0)
+        return;
     tile = tile_of(gl_WorkGroupID.y);
     uint first = 0, end = ROUND.queries;
     if (present(args.visits)) {
@@ -186,7 +212,8 @@ void main()
         return;
     do {
         query_count = min(end - first_query, QUERIES);
-        mark_block();
+        if (block_has_pending())
+            mark_block();
         first_query += gl_NumWorkGroups.x * QUERIES;
     } while (first_query < end);
 }

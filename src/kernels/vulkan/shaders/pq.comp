@@ -1,6 +1,6 @@
 #version 460
-/* Encodes rows as product-quantised codes, with a thread for each part. With DECODE it decodes them,
- * with a thread for each value. */
+/* Encodes rows as product-quantised codes, with a thread for each part. With DECODE it decodes
+ * them, with a thread for each value. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_pq_args
 #include "common.glsl"

@@ -55,7 +55,8 @@ void butterfly(uint low, uint high, float factor)
 void flip_signs(uint turn)
 {
     for (uint j = lane; j < dim; j += LANES)
-        set(j, uintBitsToFloat(floatBitsToUint(get(j)) ^ draw_hash(turn + 1, j / 32) >> j % 32 << 31));
+        set(j,
+            uintBitsToFloat(floatBitsToUint(get(j)) ^ draw_hash(turn + 1, j / 32) >> j % 32 << 31));
     wait_for_team();
 }
 

@@ -106,7 +106,8 @@ void main()
 
     uint square = times_power(squares.x, 2 * exponents.x);
     float grow = power_of_two(exponents.x);
-    vec4 norms = sqrt(squares) * vec4(grow, power_of_two(exponents.y), power_of_two(exponents.z), grow);
+    vec4 norms =
+        sqrt(squares) * vec4(grow, power_of_two(exponents.y), power_of_two(exponents.z), grow);
     vec4 terms = terms_of(uintBitsToFloat(square), norms.x, size * grow, norms.w, norms.yz);
     bool overflows = !is_finite(max(peaks.x, peaks.y)) || square > magnitude(HUGE);
     visit.at[0] = floatBitsToUint(overflows ? vec4(args.caution > 0 ? 0 : HUGE, 0, 0, 0) : terms);

@@ -1,0 +1,110 @@
+/* The GPUs' int8 screens. CTest also forces them on other tests, by VOISIN_COARSE on CUDA and by
+ * VOISIN_VULKAN_PATH on Vulkan. */
+#include "conformance/codes.h"
+#include "conformance/model.h"
+
+static bool is_set(const char *variable)
+{
+    return getenv(variable) && *getenv(variable);
+}
+
+static size_t bytes_of(voisin_index *index)
+{
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(index, &info));
+    return info.bytes;
+}
+
+/* Elements of very unequal sizes, which one step for each vector rounds worst, with some vectors
+ * that no step suits. */
+static table spiky(int64_t count, int64_t dim)
+{
+    static const double scales[] = {1, 1, 1, 3, 0.3, 1, 1e-20, 1, 1e18, 1, 0, 1, 1e-42};
+    table rows = table_normal(count, dim, 0, 1);
+    for (int64_t i = 0; i < count; i++) {
+        row_at(rows, i)[i * 7 % dim] *= i % 3 ? 1 : 200;
+        for (int64_t j = 0; j < dim; j++)
+            row_at(rows, i)[j] =
+                (float)(row_at(rows, i)[j] * (i % 50 ? 1 : scales[i / 50 % COUNT(scales)]));
+    }
+    return rows;
+}
+
+static void int8_misses_no_row_of_spiky_vectors(void **state)
+{
+    (void)state;
+    for (int64_t dim = 35; dim < 200; dim += 125) {
+        FOR_EACH_METRIC (metric) {
+            size_t mark = allocation_mark();
+            table rows = spiky(sized(12000, 1500), dim);
+            check_search(rows, table_slice(rows, 0, sized(660, 140)), metric,
+                         metric == VOISIN_METRIC_IP ? 1 : 7);
+            free_since(mark);
+        }
+    }
+}
+
+/* A tenth of the queries are in a cluster that overflows their candidates. */
+static void int8_leaves_crowded_queries_to_a_finer_search(void **state)
+{
+    (void)state;
+    table rows = table_normal(sized(40000, 5000), 32, 0, 1), queries = table_normal(150, 32, 0, 1);
+    for (int64_t i = 0; i < rows.rows * rows.dim; i++)
+        rows.values[i] = (float)(i / rows.dim % 2 ? rows.values[i] : 3 + rows.values[i] / 100);
+    for (int64_t i = 0; i < queries.rows * queries.dim; i++)
+        queries.values[i] =
+            (float)(i / queries.dim % 10 ? queries.values[i] : 3 + queries.values[i] / 100);
+    static const char *const specs[] = {"Flat", "IVF8,Flat"};
+    for (size_t i = 0; i < COUNT(specs); i++) {
+        model m = model_of(specs[i], VOISIN_METRIC_L2, rows, NO_IDS);
+        for (int64_t k = 1; k <= 10; k += 9)
+            model_search(&m, (question){.queries = queries, .k = k, .nprobe = i ? 8 : 0});
+        voisin_index_release(m.index);
+    }
+}
+
+/* Rows that vary in 16 directions, around centres that are `apart`. */
+static voisin_array wide_rows(int64_t count, double apart)
+{
+    const int64_t dim = 256;
+    table hidden = table_blobs(count, 16, 20, apart, 1);
+    float *values = allocate((size_t)(count * dim), sizeof *values);
+    for (int64_t i = 0; i < count * dim; i++)
+        values[i] =
+            (float)(row_at(hidden, i / dim)[i % 16] + row_at(hidden, i / dim)[i % dim / 16] / 2);
+    return voisin_array_f32(values, count, dim);
+}
+
+static void cuda_keeps_int8_only_where_it_leaves_few_rows(void **state)
+{
+    (void)state;
+    if (voisin_device_describe(device)->kind != VOISIN_DEVICE_CUDA || !screens_gathered_rows() ||
+        is_set("VOISIN_COARSE"))
+        skip();
+    for (int tight = 0; tight < 2; tight++) {
+        size_t mark = allocation_mark();
+        voisin_array rows = wide_rows(600000, tight ? 30 : 0), queries = rows;
+        voisin_index *index = index_of(rows, VOISIN_METRIC_L2);
+        double share =
+            (double)bytes_of(index) / ((double)rows.rows * (double)rows.cols * sizeof(float));
+        assert_true(tight ? share > 1.5 : share < 1.3);
+        queries.rows = 300;
+        voisin_search_counts counts = {0};
+        assert_true(results_equal(
+            ask(index, (voisin_search_params){queries, .k = 10, .counts = &counts}),
+            search_rows(device, (voisin_knn_params){.base = rows, .queries = queries, .k = 10})));
+        assert_true(counts.fallback == 0 && (tight || counts.reranked < 300 * 80));
+        voisin_index_release(index);
+        free_since(mark);
+    }
+}
+
+int run_int8_tests(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(int8_misses_no_row_of_spiky_vectors),
+        TEST(int8_leaves_crowded_queries_to_a_finer_search),
+        HOST_TEST(cuda_keeps_int8_only_where_it_leaves_few_rows),
+    };
+    return cmocka_run_group_tests_name("int8", tests, NULL, NULL);
+}
