@@ -31,7 +31,7 @@ typedef struct voisin_export_params {
      * threads may change it. Positions past the last row are then no error, and are not written. */
     int64_t *out_total;
     voisin_stream *stream;
-    /* Of PQ, and of FAISS's scalar quantizers: the rows as `encoded` in voisin_add_params, and the
+    /* The rows as `encoded` in voisin_add_params, and the
      * `codebook` of voisin_train_params. */
     voisin_array out_codes, out_codebook;
     uint64_t reserved[82];

@@ -161,8 +161,9 @@ typedef struct voisin_add_params {
     voisin_progress progress;
     int64_t *out_first_id; /* Optional: gets the first row's id, if `ids` is absent. */
     int64_t *out_replaced; /* Optional: gets the number of rows that an upsert removed. */
-    /* For an index with a codebook: `rows` are codes, as uint8 in FAISS's layout.
-     * `lists` then has each row's list, on the host, which is 0 without IVF. */
+    /* For an index with a codebook, or of PlainRaBitQ: `rows` are codes, as uint8 in FAISS's
+     * layout. `lists` then has each row's list, on the host, which is 0 without IVF. PlainRaBitQ's
+     * codes must be on the host too. */
     bool encoded;
     const int32_t *lists;
     uint64_t reserved[107];

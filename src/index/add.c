@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "index/auto/auto.h"
-
+#include "index/encoded.h"
 #include "runtime/stream.h"
 
 voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number, int64_t *next_id)
@@ -71,7 +71,12 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         return vs_fail(VOISIN_ERROR_INVALID,
                        "no default id is left above the index's largest. Give ids with the rows");
     addition.first_id = metadata->next_id;
-    VS_TRY(vs_index_append(index, addition));
+    void *imported = NULL;
+    voisin_status status = vs_encoded_import(index, &addition, &imported);
+    if (status == VOISIN_OK)
+        status = vs_index_append(index, addition);
+    free(imported);
+    VS_TRY(status);
     metadata->turnover += count;
     if (count)
         metadata->positional &= !addition.ids && metadata->next_id == before;
@@ -115,22 +120,6 @@ static voisin_status read_ids(voisin_device *device, const voisin_add_params *pa
     return ids.array.rows ? vs_ids_to_host(device, params->stream, ids, copy) : VOISIN_OK;
 }
 
-static voisin_status check_codes(const voisin_index *index, const voisin_add_params *params,
-                                 vs_addition *addition)
-{
-    const vs_metadata *metadata = &index->metadata;
-    if (!metadata->codec->has_codebook)
-        return vs_fail(VOISIN_ERROR_INVALID, "only an index with a codebook takes `encoded` rows");
-    VS_TRY(vs_operand_rows(index->device, &params->rows, "rows", vs_pq_bytes(vs_pq_of(metadata)),
-                           &addition->rows));
-    if (params->rows.type != VOISIN_TYPE_U8 || (params->rows.rows && !params->lists))
-        return vs_fail(VOISIN_ERROR_INVALID, "`encoded` rows must be uint8, and come with `lists`");
-    addition->encoded = true;
-    addition->lists = params->lists;
-    vs_records labels = {.count = params->rows.rows, .lists = (int32_t *)params->lists};
-    return vs_records_check(&labels, metadata, 0, NULL);
-}
-
 static voisin_status add_or_upsert(voisin_index *index, const voisin_add_params *params,
                                    bool replaces)
 {
@@ -144,7 +133,7 @@ static voisin_status add_or_upsert(voisin_index *index, const voisin_add_params 
     VS_TRY(vs_bits_check(index->metadata.metric, &params->rows, "rows", index->metadata.dim));
     if (params->lists && !params->encoded)
         return vs_fail(VOISIN_ERROR_INVALID, "lists: they go with `encoded` rows only");
-    VS_TRY(params->encoded ? check_codes(index, params, &addition)
+    VS_TRY(params->encoded ? vs_encoded_check(index, params, &addition)
                            : vs_operand_rows(index->device, &params->rows, "rows",
                                              index->metadata.dim, &addition.rows));
     if (replaces && vs_array_absent(&params->ids))

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
-#include "index/index.h"
+#include "index/encoded.h"
 #include "runtime/stream.h"
 
 #define GAP_STAGE_BYTES ((size_t)4 << 20)
@@ -171,32 +171,6 @@ static void shorten(vs_reading *reading, int64_t total)
     reading->lists = vs_operand_slice(reading->lists, 0, reading->count);
 }
 
-/* `reading` has been checked and shortened. */
-static voisin_status export_codes(const voisin_index *index, voisin_stream *stream,
-                                  const voisin_export_params *params, vs_reading reading)
-{
-    const vs_metadata *metadata = &index->metadata;
-    if (vs_array_absent(&params->out_codes) && vs_array_absent(&params->out_codebook))
-        return VOISIN_OK;
-    if (!metadata->codec->has_codebook)
-        return vs_fail(VOISIN_ERROR_INVALID,
-                       "only an index with a codebook exports that, and its codes");
-    VS_TRY(vs_index_ready(index, "export codes"));
-    vs_pq pq = vs_pq_of(metadata);
-    vs_shape rows = {VOISIN_TYPE_U8, params->count, vs_pq_bytes(pq), "count x bytes"};
-    vs_shape book = {VOISIN_TYPE_NONE, vs_pq_parameter_rows(pq), pq.dim, "entries x dim"};
-    vs_operand codes, codebook;
-    VS_TRY(vs_operand_output(index->device, &params->out_codes, "out_codes", rows, &codes));
-    VS_TRY(
-        vs_operand_output(index->device, &params->out_codebook, "out_codebook", book, &codebook));
-    VS_TRY(vs_member_read_codebook(index->members, stream, codebook));
-    return index->ops->read(index, stream,
-                            &(vs_reading){.first = reading.first,
-                                          .count = reading.count,
-                                          .as_codes = true,
-                                          .rows = vs_operand_slice(codes, 0, reading.count)});
-}
-
 static voisin_status export_rows(const voisin_index *index, voisin_stream *stream,
                                  const voisin_export_params *params)
 {
@@ -207,7 +181,7 @@ static voisin_status export_rows(const voisin_index *index, voisin_stream *strea
         *params->out_total = index->metadata.count;
         shorten(&reading, index->metadata.count);
     }
-    VS_TRY(export_codes(index, stream, params, reading));
+    VS_TRY(vs_encoded_export(index, stream, params, reading.first, reading.count));
     VS_TRY(index->ops->read(index, stream, &reading));
     return vs_store_read(&index->members->centroids, stream,
                          &(vs_reading){.count = centroids.array.rows, .rows = centroids});

@@ -50,6 +50,12 @@ static inline vs_pq vs_pq_of(const vs_metadata *metadata)
     return (vs_pq){dim, (int32_t)metadata->parts, (int16_t)metadata->bits, false};
 }
 
+static inline vs_rabitq vs_rabitq_of(const vs_metadata *metadata)
+{
+    return (vs_rabitq){vs_codec_grid(metadata->codec, metadata->dim), metadata->codec->grid.bits,
+                       metadata->metric == VOISIN_METRIC_L2};
+}
+
 /* Wherever a trained index's "centroids" are on the host, the parameters of its codebook follow
  * them, as further rows. */
 static inline int64_t vs_trained_rows(const vs_metadata *metadata)

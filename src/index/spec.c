@@ -289,7 +289,8 @@ voisin_status vs_spec_check(vs_metadata *metadata)
         metadata->trained = true;
     } else if (!vs_shows_lists(metadata) && vs_codec_is_packed(metadata->codec)) {
         metadata->kind = &vs_kind_centred;
-        metadata->routing = VOISIN_ROUTING_METRIC;
+        /* A plain grid's origin is the rows' mean itself, and not its direction. */
+        metadata->routing = metadata->codec->grid.plain ? VOISIN_ROUTING_L2 : VOISIN_ROUTING_METRIC;
         metadata->lists = 1;
         metadata->nprobe = 0;
     } else if (!metadata->kind->has_lists) {

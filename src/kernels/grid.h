@@ -27,7 +27,10 @@
  *
  *     c + scale * v            for l2, where `offset` is the residual's squared norm;
  *     offset * c + scale * v   for ip and cosine, where c is a unit vector or zero, and `offset` is
- *                              its product with the row. For cosine the row has unit length. */
+ *                              its product with the row. For cosine the row has unit length.
+ *
+ * A plain grid has the first form for every metric. For ip and cosine, its `offset` is the product
+ * of c and the residual. It has no bound, so its scans have no `caution`. */
 #define VS_GRID_FACTORS 2
 
 VS_HOST_AND_DEVICE int vs_grid_words(vs_grid grid)
@@ -44,6 +47,12 @@ VS_HOST_AND_DEVICE int vs_grid_shift(int bits, int dimension)
 VS_HOST_AND_DEVICE uint32_t vs_grid_mask(int bits)
 {
     return ((1u << bits) - 1) * 0x01010101u;
+}
+
+/* Whether a residual is a vector less its origin, and not less a multiple of that. */
+VS_HOST_AND_DEVICE bool vs_grid_subtracts(vs_grid grid, bool l2)
+{
+    return l2 || grid.plain;
 }
 
 #ifdef __CUDACC__ /* C code has this from base/type.h. */
@@ -127,6 +136,12 @@ VS_HOST_AND_DEVICE float vs_sum_slack(vs_grid grid)
 #define VS_GRID_LARGEST 0x1p60f
 #define VS_GRID_SMALLEST 0x1p-50f
 
+/* For ip and cosine. */
+VS_HOST_AND_DEVICE float vs_grid_largest_offset(vs_grid grid)
+{
+    return grid.plain ? VS_GRID_LARGEST * VS_GRID_LARGEST : VS_GRID_LARGEST;
+}
+
 /* Encoding.
  *
  * The level of a value is the nearest odd number to value / step, within the grid. The encoder
@@ -169,7 +184,8 @@ VS_HOST_AND_DEVICE float vs_grid_row_error(vs_grid grid, bool l2, float missed, 
  * A scan first rotates each query. For cosine it brings the query to unit length before that, and
  * for ip it divides it by its "unit": the largest power of two that is at most its largest
  * magnitude, or 1 for a zero query. The query's residual p in a list is query - origin for l2, and
- * otherwise query - along * origin, where `along` is their product. */
+ * otherwise query - along * origin, where `along` is their product. In a plain grid the unit is 1,
+ * and p is as for l2. */
 
 /* What a back end measures of one query in one list. */
 typedef struct vs_grid_residual {
@@ -195,8 +211,8 @@ VS_HOST_AND_DEVICE vs_grid_terms vs_grid_terms_of(vs_grid grid, bool l2, float c
         return terms;
     }
     float norm = sqrtf(p.square), twice = l2 ? 2.0f : 1.0f, reach = caution * norm;
-    terms.constant = l2 ? p.square : 0;
-    terms.per_offset = l2 ? 1 : -p.along;
+    terms.constant = l2 ? p.square : grid.plain ? -p.along : 0;
+    terms.per_offset = l2 ? 1 : grid.plain ? -1 : -p.along;
     terms.per_product = -twice * p.step;
     if (caution >= 1) {
         float slack = vs_sum_slack(grid) + 4 * vs_rotation_slack(grid);
@@ -244,9 +260,9 @@ typedef struct vs_grid_coding {
      * row i comes from row i. */
     voisin_array indices;
     /* Encoding: a uint32 that is lowered to i if row i is out of range. That is so if its
-     * residual's norm, or for ip its offset's magnitude, is NaN or above VS_GRID_LARGEST. For l2 it
-     * is also so if the largest magnitude in the row and its origin is above 0 and below
-     * VS_GRID_SMALLEST. */
+     * residual's norm is NaN or above VS_GRID_LARGEST, or its offset is beyond
+     * vs_grid_largest_offset. For l2 it is also so if the largest magnitude in the row and its
+     * origin is above 0 and below VS_GRID_SMALLEST. */
     voisin_range first_bad;
 } vs_grid_coding;
 

@@ -57,6 +57,7 @@ typedef struct vs_grid {
     int32_t dim;
     int16_t bits; /* For each dimension: 1, 2, 4 or 8. 0: the rows are not grid codes. */
     bool rotates;
+    bool plain; /* For every metric, a residual is the row less its origin, as in FAISS. */
 } vs_grid;
 
 /* The format of product-quantised codes: see pq.h. */
@@ -138,6 +139,11 @@ typedef struct vs_rows {
     int segment_count;
     vs_graph graph;
 } vs_rows;
+
+static inline void *vs_row_at(const voisin_array *array, int64_t row)
+{
+    return (char *)array->data + (size_t)row * array->stride;
+}
 
 static inline int64_t vs_rows_dim(const vs_rows *rows)
 {

@@ -128,6 +128,17 @@ GRID_CODEC(rabitq_4, "RaBitQ4", 6, 4, true);
 GRID_CODEC(rabitq_8, "RaBitQ8", 7, 8, true);
 GRID_CODEC(sq_8, "SQ8", 8, 8, false);
 
+#define PLAIN_ENTRY(bits, number)                                                                  \
+    {                                                                                              \
+        .name = "PlainRaBitQ" #bits, .saved_as = (number), .sections = VS_HAS(CODES),              \
+        .faiss_quantizer = VS_FAISS_RABITQ, .type = VOISIN_TYPE_I32,                               \
+        .grid = {0, (bits), .plain = true}, .real = VOISIN_TYPE_F32, .encode = vs_grid_encode,     \
+        .decode = vs_grid_decode                                                                   \
+    }
+
+static const vs_codec plain_rabitq[] = {PLAIN_ENTRY(1, 9), PLAIN_ENTRY(2, 10), PLAIN_ENTRY(4, 11),
+                                        PLAIN_ENTRY(8, 12)};
+
 #define PQ_ENTRY(title, number, ...)                                                               \
     {                                                                                              \
         .name = (title), .saved_as = (number), .type = VOISIN_TYPE_U8, .has_codebook = true,       \
@@ -153,6 +164,7 @@ const vs_codec *const vs_codecs[] = {
     ALL_OF(rabitq_4),
     ALL_OF(rabitq_8),
     ALL_OF(sq_8),
+    ALL_OF(plain_rabitq),
     &product,
     &flat_bits,
     SCALAR("QT_8bit_direct_signed", 8, 8, VS_RANGE_SIGNED),
@@ -168,6 +180,11 @@ const vs_codec *const vs_codecs[] = {
 const vs_codec *vs_codec_product(void)
 {
     return &product;
+}
+
+const vs_codec *vs_codec_plain_rabitq(int bits)
+{
+    return &plain_rabitq[(bits > 1) + (bits > 2) + (bits > 4)];
 }
 
 bool vs_codec_fixed_ranges(const vs_codec *codec, int64_t dim, float *parameters)

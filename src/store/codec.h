@@ -6,6 +6,7 @@
 #include "arrays/transfer.h"
 #include "kernels/grid.h"
 #include "kernels/pq.h"
+#include "store/rabitq.h"
 #include "store/section.h"
 
 /* Rows to encode or decode, on one device. */
@@ -45,6 +46,7 @@ typedef enum vs_ranges {
     VS_RANGE_SIGNED,   /* ...or -128 to 127. */
 } vs_ranges;
 
+#define VS_FAISS_RABITQ (-4)  /* FAISS's RaBitQ classes hold these codes, in their own layout. */
 #define VS_FAISS_PRODUCT (-3) /* FAISS's PQ classes hold these codes. */
 #define VS_FAISS_FLAT (-1)    /* FAISS's flat classes hold these codes. */
 #define VS_FAISS_LACKS (-2)   /* FAISS's files cannot. */
@@ -80,6 +82,9 @@ const vs_codec *vs_codec_flat(voisin_type real);
 /* "PQ". */
 const vs_codec *vs_codec_product(void);
 
+/* The smallest that holds FAISS's RaBitQ codes of this many bits, or else the largest. */
+const vs_codec *vs_codec_plain_rabitq(int bits);
+
 /* If the codec's ranges need no training, writes them as its parameters and returns true. */
 bool vs_codec_fixed_ranges(const vs_codec *codec, int64_t dim, float *parameters);
 
@@ -98,7 +103,9 @@ const vs_codec *vs_codec_refined(const vs_codec *codec, const vs_codec *whole);
 
 static inline vs_grid vs_codec_grid(const vs_codec *codec, int64_t dim)
 {
-    return (vs_grid){(int32_t)dim, codec->grid.bits, codec->grid.rotates};
+    vs_grid grid = codec->grid;
+    grid.dim = (int32_t)dim;
+    return grid;
 }
 
 /* The type and width of the codes, as an array of no rows. Absent if `codec` is NULL. With a

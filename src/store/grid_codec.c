@@ -12,7 +12,8 @@ voisin_status vs_origins_create(voisin_stream *stream, vs_grid grid, voisin_metr
     VS_TRY(vs_array_create(stream, VOISIN_TYPE_F32, centroids->stored.rows, grid.dim,
                            &centroids->origins));
     vs_rotate rotate = {grid, centroids->stored, centroids->origins,
-                        .unit = metric != VOISIN_METRIC_L2};
+                        .unit = metric == VOISIN_METRIC_COSINE ||
+                                (metric == VOISIN_METRIC_IP && !grid.plain)};
     return vs_kernels_of(stream->device)->grid->rotate(stream, &rotate);
 }
 

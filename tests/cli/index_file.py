@@ -12,8 +12,8 @@ FIELDS = (
     *("count", "next_id", "parts", "spare", "last"),
 )
 ROW_TYPES = {1: "<f4", 2: "<f8", 3: "<f2"}
-CODE_BITS = {4: 1, 5: 2, 6: 4, 7: 8, 8: 8}
-SQ8 = 8
+CODE_BITS = {4: 1, 5: 2, 6: 4, 7: 8, 8: 8, 9: 1, 10: 2, 11: 4, 12: 8}
+SQ8, PLAIN = 8, (9, 10, 11, 12)
 METRICS = ["l2", "ip", "cosine"]
 TRAINED, POSITIONAL, WHOLE, MEASURED = 1, 2, 4, 8
 ENTRY = "<16s5Q"
@@ -157,9 +157,9 @@ def decode(index):
     scale = (codes[:, -1:] >> 12 << 11).view("<f4")
     error = ((codes[:, -1] & 0xFFF) << 19).view("<f4")
     origins = index["centroids"][index["labels"]].astype(np.float64)
-    if index["metric"] in (1, 2):
-        origins *= offset / np.linalg.norm(origins, axis=1, keepdims=True)
-    back = np.eye(dim) if code_format == SQ8 else rotation(dim).T
+    if index["metric"] == 2 or (index["metric"] == 1 and code_format not in PLAIN):
+        origins *= (1 if code_format in PLAIN else offset) / np.linalg.norm(origins, axis=1, keepdims=True)
+    back = np.eye(dim) if code_format in (SQ8, *PLAIN) else rotation(dim).T
     return origins + scale * levels @ back, error
 
 

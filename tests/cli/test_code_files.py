@@ -26,7 +26,7 @@ def rows_of(dim):
 def test_every_codec_has_a_file_alone_and_with_refine_flat_and_in_lists():
     headers = [index_file.read(FOLDER / f"{name}.voisin") for name in RESULTS]
     formats = {(h["row_format"] % 256, h["row_format"] > 255, h["kind"]) for h in headers}
-    assert len(formats) == 4 * len(index_file.CODE_BITS)
+    assert len(formats) == 4 * len(index_file.CODE_BITS) - 2 * len(index_file.PLAIN)
     assert {h["row_format"] // 256 for h in headers} == {0, *index_file.ROW_TYPES}
 
 

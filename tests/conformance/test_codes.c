@@ -13,8 +13,10 @@ static const struct {
     double recall; /* At least, at k = 10 among 2,000 normal rows of 96 dimensions. */
     double error;  /* At most, of a decoded row, relative to the row. */
 } codecs[] = {
-    {"RaBitQ1", 1, 0.30, 0.90}, {"RaBitQ2", 2, 0.58, 0.42}, {"RaBitQ4", 4, 0.84, 0.12},
-    {"RaBitQ8", 8, 0.97, 0.01}, {"SQ8", 8, 0.97, 0.01},
+    {"RaBitQ1", 1, 0.30, 0.90},      {"RaBitQ2", 2, 0.58, 0.42},
+    {"RaBitQ4", 4, 0.84, 0.12},      {"RaBitQ8", 8, 0.97, 0.01},
+    {"SQ8", 8, 0.97, 0.01},          {"PlainRaBitQ4", 4, 0.84, 0.12},
+    {"PlainRaBitQ1", 1, 0.25, 0.90}, {"PlainRaBitQ2", 2, 0.58, 0.42},
 };
 
 static voisin_index_info describe(voisin_index *index)
@@ -123,8 +125,9 @@ static void codes_mean_the_same_on_the_cpu_up_to_the_longest_rows(void **state)
     voisin_device *cpu = open_list("cpu", 0);
     const int64_t dims[] = {6, 100, 2051, 4099, VOISIN_MAX_DIM - 1};
     for (size_t i = 0; i < COUNT(codecs); i++) {
-        table rows = table_normal(6, dims[i], 0, 1);
-        const char *spec = codecs[(i + 4) % COUNT(codecs)].name;
+        int64_t dim = dims[i % COUNT(dims)];
+        table rows = table_normal(6, dim, 0, 1);
+        const char *spec = codecs[i < COUNT(dims) ? (i + 4) % COUNT(dims) : i].name;
         for (int from_cpu = 0; from_cpu < 2; from_cpu++) {
             voisin_index_params params = {.spec = spec, .metric = (voisin_metric)(i % 2)};
             voisin_index *made = filled(from_cpu ? cpu : device, params, as_f32(rows));
@@ -133,7 +136,7 @@ static void codes_mean_the_same_on_the_cpu_up_to_the_longest_rows(void **state)
             results a = search_index(made, as_f32(rows), 2),
                     b = search_index(read, as_f32(rows), 2);
             for (int64_t at = 0; at < 2 * rows.rows; at++)
-                assert_true(fabsf(a.distances[at] - b.distances[at]) < 0.01f * (float)dims[i]);
+                assert_true(fabsf(a.distances[at] - b.distances[at]) < 0.01f * (float)dim);
             voisin_index_release(made);
             voisin_index_release(read);
         }
@@ -145,7 +148,7 @@ static void estimates_are_the_same_in_any_batch_and_for_any_k(void **state)
 {
     (void)state;
     require_codes();
-    const int64_t dims[] = {5, 128, 300, 1100, 40};
+    const int64_t dims[] = {5, 128, 300, 1100, 40, 17, 64, 33};
     for (size_t i = 0; i < COUNT(codecs); i++) {
         char spec[32];
         snprintf(spec, sizeof spec, "%s%s", i % 2 ? "" : "IVF7,", codecs[i].name);
@@ -172,6 +175,42 @@ static void estimates_are_the_same_in_any_batch_and_for_any_k(void **state)
         assert_string_equal(describe(mapped).spec, spec);
         voisin_index_release(mapped);
         voisin_index_release(loaded);
+        voisin_index_release(index);
+    }
+}
+
+static void plain_codes_pass_through_the_layout_of_faiss(void **state)
+{
+    (void)state;
+    require_codes();
+    enum {
+        ROWS = 200,
+        DIM = 21,
+        BYTES = 3 + 8 + 20
+    };
+    voisin_array rows = as_f32(table_blobs(ROWS, DIM, 5, 1, 1));
+    FOR_EACH_METRIC (metric) {
+        voisin_index *index = filled(
+            device, (voisin_index_params){.spec = "IVF3,PlainRaBitQ4", .metric = metric}, rows);
+        results before = search_index(index, rows, 5);
+        voisin_array codes = voisin_array_of(VOISIN_TYPE_U8, allocate(ROWS, BYTES), ROWS, BYTES);
+        int64_t lists[ROWS], ids[ROWS];
+        int32_t labels[ROWS];
+        assert_ok(voisin_index_export(
+            index, &(voisin_export_params){
+                       .count = ROWS,
+                       .out_codes = codes,
+                       .out_ids = voisin_array_of(VOISIN_TYPE_I64, ids, ROWS, 1),
+                       .out_lists = voisin_array_of(VOISIN_TYPE_I64, lists, ROWS, 1)}));
+        for (int i = 0; i < ROWS; i++)
+            labels[i] = (int32_t)lists[i];
+        assert_ok(voisin_index_reset(index));
+        assert_ok(voisin_index_add(
+            index, &(voisin_add_params){.rows = codes,
+                                        .ids = voisin_array_of(VOISIN_TYPE_I64, ids, ROWS, 1),
+                                        .encoded = true,
+                                        .lists = labels}));
+        assert_true(results_equal(search_index(index, rows, 5), before));
         voisin_index_release(index);
     }
 }
@@ -266,6 +305,7 @@ int run_code_tests(void)
         TEST(decoded_rows_are_near_their_originals_in_any_dimension),
         TEST(codes_mean_the_same_on_the_cpu_up_to_the_longest_rows),
         TEST(estimates_are_the_same_in_any_batch_and_for_any_k),
+        TEST(plain_codes_pass_through_the_layout_of_faiss),
         TEST(equal_codes_are_ordered_by_id),
         TEST(a_filter_leaves_the_estimates_as_they_are),
         TEST(rows_beyond_the_range_of_codes_are_refused_by_number),

@@ -201,7 +201,7 @@ static void the_rotation_is_orthogonal_and_inverts(void **state)
     (void)state;
     data_seed(1);
     for (int dim = 1; dim < 700; dim += dim < 70 ? 1 : 93) {
-        vs_grid grid = {dim, 1, true};
+        vs_grid grid = {dim, 1, .rotates = true};
         float *x = data_rows(DATA_NORMAL, 2, dim), *y = rotated(grid, x, 2, false, false);
         float *back = rotated(grid, y, 2, false, true);
         double a = -data_key(VOISIN_METRIC_IP, x, x, dim), slack = vs_rotation_slack(grid);
@@ -245,7 +245,7 @@ static float *hard_rows(data_kind kind, int64_t count, int64_t dim)
 static vs_grid random_grid(int most)
 {
     int dim = (int)data_between(1, data_between(0, 1) ? 5 : most);
-    return (vs_grid){dim, (int16_t)(1 << data_between(0, 3)), data_between(0, 3) > 0};
+    return (vs_grid){dim, (int16_t)(1 << data_between(0, 3)), .rotates = data_between(0, 3) > 0};
 }
 
 /* The rows as their codes stand for them. For free(). */
@@ -316,7 +316,7 @@ static void rows_out_of_range_are_reported(void **state)
             values[11 * 8 + j] *= trial < 2 ? 0x1p62f : 0x1p-55f;
         }
         grid_fixture on;
-        open_codes(&on, (vs_grid){8, 4, true}, metrics[trial % 2], values, 20, false);
+        open_codes(&on, (vs_grid){8, 4, .rotates = true}, metrics[trial % 2], values, 20, false);
         assert_int_equal(on.first_bad, 11);
         close_codes(&on);
     }
@@ -330,7 +330,7 @@ static void estimates_and_decoded_rows_are_close(void **state)
     static const double errors[] = {0.8, 0.39, 0.115, 0.008};
     for (int trial = 0; trial < 8; trial++) {
         data_seed((uint64_t)trial);
-        vs_grid grid = {300, (int16_t)(1 << trial % 4), true};
+        vs_grid grid = {300, (int16_t)(1 << trial % 4), .rotates = true};
         voisin_metric metric = metrics[trial / 4];
         grid_fixture on;
         open_codes(&on, grid, metric, data_rows(DATA_NORMAL, 60 + QUERIES, 300), 60, false);
@@ -387,7 +387,7 @@ static void the_largest_products_are_exact(void **state)
 {
     (void)state;
     for (int trial = 0; trial < 4; trial++) {
-        vs_grid grid = {trial < 3 ? 2100 : 65536, (int16_t)(1 << trial), false};
+        vs_grid grid = {trial < 3 ? 2100 : 65536, (int16_t)(1 << trial), .rotates = false};
         float *values = data_alloc((size_t)((5 + QUERIES) * grid.dim) * sizeof *values);
         for (int i = 0; i < (5 + QUERIES) * grid.dim; i++)
             values[i] = i / grid.dim < LISTS ? 0.0f : i / grid.dim % 2 ? 1.0f : -1.0f;

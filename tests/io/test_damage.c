@@ -133,6 +133,7 @@ static void wild_values_in_any_section_are_harmless(void **state)
         {.spec = "IVF4,SQfp16", .dim = 16, .count = 1500, .with_ids = true},
         {.spec = "Graph4", .dim = 33, .count = 1100, .nprobe = 4},
         {.spec = "IVF4,RaBitQ1", .dim = 70, .count = 1500, .with_ids = true},
+        {.spec = "IVF4,PlainRaBitQ2", .dim = 9, .count = 1500, .metric = VOISIN_METRIC_IP},
         {.spec = "RaBitQ4,Refine(Flat)", .dim = 16, .count = 1500},
         {.spec = "IVF4,SQ8,Refine(SQfp16)",
          .dim = 9,

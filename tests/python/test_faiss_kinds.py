@@ -1,6 +1,5 @@
 """FAISS's quantized, composite and binary indexes, and their files, against FAISS itself."""
 
-import contextlib
 import copy
 import pickle
 
@@ -33,6 +32,8 @@ KINDS = [
     *["PQ12x5,RFlat", "IDMap,PCA8,IVF5,PQ8x5,Refine(SQfp16)"],
 ]
 FAST_SCANS = ["PQ3x4fs", "IVF5,PQ6x4fs", "IVF5,PQ3x4fsr", "IDMap,PQ6x4fs_64", "IVF5,PQ4x4fs_64"]
+RABITQ = ["RaBitQ", "RaBitQ3", "IVF5,RaBitQ", "IVF5,RaBitQ8", "IDMap,RR12,RaBitQ2", "IVF5,RaBitQ9"]
+RABITQ += ["RaBitQfs_64", "RaBitQfs4", "IVF5,RaBitQfs", "IDMap,IVF5,RaBitQfs2"]
 BINARY = ["BFlat", "BIVF4", "BIVF4_HNSW4", "BHNSW8", "IDMap,BFlat", "IDMap2,BHNSW8"]
 
 
@@ -97,6 +98,44 @@ def test_fast_scan_blocks_hold_the_same_rows_in_both_libraries(faiss, descriptio
         distances, ids = theirs.search(QUERIES, 9)
         np.testing.assert_allclose(mine.search(QUERIES, 9)[0], distances, atol=0.6)
         assert (mine.search(QUERIES, 60)[1][:, None] == ids[:, :1, None]).any(2).all()
+
+
+@pytest.mark.parametrize("metric", [0, 1])
+@pytest.mark.parametrize("description", RABITQ)
+def test_each_library_estimates_the_same_from_the_others_rabitq_file(faiss, description, metric):
+    """Each library rounds a query in its own way. With a large k, FAISS skips no row."""
+    for writer, reader in [(faiss, ours), (ours, faiss)]:
+        index = filled(writer, description, metric)
+        loaded = reader.deserialize_index(writer.serialize_index(index))
+        assert type(loaded).__name__ == type(index).__name__
+        mine, theirs = (loaded, index) if reader is ours else (index, loaded)
+        inner = theirs
+        while hasattr(inner, "index"):
+            inner = faiss.downcast_index(inner.index)
+        inner.qb = 8
+        (expected, ids), (found, own_ids) = (i.search(QUERIES, 700) for i in (theirs, mine))
+        for query, kept in enumerate((ids != -1).sum(1)):
+            by_id = [np.argsort(each[query, :kept]) for each in (ids, own_ids)]
+            np.testing.assert_array_equal(own_ids[query, by_id[1]], ids[query, by_id[0]])
+            estimates = expected[query, by_id[0]]
+            np.testing.assert_allclose(found[query, by_id[1]], estimates, atol=0.04 * estimates.std())
+        nearest = theirs.search(QUERIES, 5)[1]
+        assert (own_ids[:, :8, None] == nearest[:, None]).any(1).mean() > 0.95
+
+
+@pytest.mark.parametrize("metric", [0, 1])
+@pytest.mark.parametrize("description", ["RaBitQ", "IVF5,RaBitQ"])
+def test_rabitq_codes_are_those_of_faiss(faiss, description, metric):
+    theirs = filled(faiss, description, metric)
+    mine = ours.deserialize_index(faiss.serialize_index(theirs))
+    codes, own = theirs.sa_encode(QUERIES), mine.sa_encode(QUERIES)
+    np.testing.assert_array_equal(own[:, :-8], codes[:, :-8])
+    np.testing.assert_allclose(*(c[:, -8:].copy().view("f4") for c in (own, codes)), 1e-3, 1e-4)
+    np.testing.assert_allclose(mine.sa_decode(codes), theirs.sa_decode(codes), atol=1e-3)
+    own[0, -4:] = 255
+    with pytest.raises(RuntimeError, match="code 0 has a factor out of range"):
+        mine.add_sa_codes(own)
+    assert mine.ntotal == 700
 
 
 @pytest.mark.parametrize("description", [*CODED, "IVF300,Flat", "IVF5,SQfp16", "PCA6,PQ3x4"])
@@ -165,7 +204,7 @@ def test_a_codebook_moves_between_indexes(faiss):
     np.testing.assert_array_equal(mine.pq.decode(codes), theirs.pq.decode(codes))
 
 
-@pytest.mark.parametrize("description", ["IVF5,PQ4x4", "SQ6", "RR12,IVF5,PQ4x4"])
+@pytest.mark.parametrize("description", ["IVF5,PQ4x4", "SQ6", "RR12,IVF5,PQ4x4", "RaBitQ", "IVF5,RaBitQ4"])
 def test_merging_keeps_the_codes(description):
     whole = filled(ours, description)
     halves = [ours.clone_index(whole) for _ in range(2)]
@@ -183,12 +222,7 @@ def test_merging_keeps_the_codes(description):
 )
 def test_copies_and_pickles_find_the_same(description, tmp_path):
     index = filled(ours, description)
-    with (
-        pytest.warns(match="Voisin's format")
-        if "RaBit" in description
-        else contextlib.nullcontext()
-    ):
-        ours.write_index(index, tmp_path / "index")
+    ours.write_index(index, tmp_path / "index")
     on_gpu = ours.index_cpu_to_all_gpus(index)
     for made in (
         copy.deepcopy(index),

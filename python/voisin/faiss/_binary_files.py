@@ -46,7 +46,7 @@ def _write_graph(index: IndexBinaryHNSW, out: Writer) -> None:
     graph.hnsw.efSearch = index.hnsw.efSearch
     graph.add(unpacked(index._core.rows()))
     file = io.BytesIO()
-    graph._write(file, False)
+    graph._write(file)
     file.seek(_FLOAT_HEADER_BYTES)
     source = Reader(file.read, "the graph")
     for dtype in _GRAPH_VECTORS:

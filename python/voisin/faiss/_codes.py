@@ -47,6 +47,15 @@ def has_codebook(core: voisin.Index) -> bool:
     return codec_of(core).startswith(("PQ", "QT_"))
 
 
+def is_rabitq(core: voisin.Index) -> bool:
+    return codec_of(core).startswith("PlainRaBitQ")
+
+
+def is_packed(core: voisin.Index) -> bool:
+    """Whether the library gives and takes FAISS's codes of the rows, which are not floats."""
+    return has_codebook(core) or is_rabitq(core)
+
+
 def parts_and_bits(core: voisin.Index) -> tuple[int, int]:
     """How many numbers a row is stored as, and the bits of each."""
     codec = codec_of(core)
@@ -57,8 +66,9 @@ def parts_and_bits(core: voisin.Index) -> tuple[int, int]:
 
 def code_size(core: voisin.Index) -> int:
     parts, bits = parts_and_bits(core)
-    factors = 8 if codec_of(core).startswith("RaBitQ") else 0
-    return (parts * bits + 7) // 8 + factors
+    if is_rabitq(core):
+        return (parts + 7) // 8 + (parts * (bits - 1) + 7) // 8 + (20 if bits > 1 else 8)
+    return (parts * bits + 7) // 8
 
 
 def list_number_size(core: voisin.Index) -> int:
@@ -79,9 +89,19 @@ def empty_like(core: voisin.Index, **changes: Any) -> voisin.Index:
     return voisin.Index(core.dim, **{**settings, **changes})
 
 
+def centre_of(core: voisin.Index) -> NDArray[np.float32]:
+    """Of a trained RaBitQ core without lists. A code of zeros decodes to it."""
+    decoder = core.copy()
+    decoder.reset()
+    decoder._add_codes(np.zeros((1, code_size(core)), np.uint8), None, np.zeros(1, np.int64))
+    return np.asarray(decoder.rows(), np.float32)
+
+
 def trained_like(core: voisin.Index, **changes: Any) -> voisin.Index:
     """An empty core with the same training."""
     made = empty_like(core, **changes)
+    if is_rabitq(core) and core.trained and not core.lists:
+        made.train(centre_of(core))
     centroids = core.centroids() if core.lists and core.trained else None
     codebook = core.codebook() if has_codebook(core) and core.trained else None
     if centroids is not None or codebook is not None:
@@ -91,7 +111,7 @@ def trained_like(core: voisin.Index, **changes: Any) -> voisin.Index:
 
 def stored_codes(core: voisin.Index) -> Codes:
     """The code of each row, without its list."""
-    if has_codebook(core):
+    if is_packed(core):
         return core._codes(code_size(core))
     return _float_codes(core, core.rows(), core.labels() if core.lists else None)
 
@@ -110,7 +130,7 @@ def _float_codes(core: voisin.Index, rows: NDArray[Any], labels: NDArray[Any] | 
 
 def encode(core: voisin.Index, x: Array) -> Codes:
     """Each row's list, in as few bytes as hold any list's number, and then its code."""
-    if not core.lists and not has_codebook(core):
+    if not core.lists and not is_packed(core):
         return _float_codes(core, on_host(x, "x"), None)
     encoder = trained_like(core)
     encoder.add(x)
@@ -119,7 +139,7 @@ def encode(core: voisin.Index, x: Array) -> Codes:
     labels = encoder.labels().astype("<i8").reshape(-1, 1)
     codes = (
         stored_codes(encoder)
-        if has_codebook(core)
+        if is_packed(core)
         else _float_codes(core, on_host(x, "x"), labels[:, 0])
     )
     return np.hstack([labels.view(np.uint8)[:, : list_number_size(core)], codes])
@@ -137,7 +157,7 @@ def _split(core: voisin.Index, given: Array) -> tuple[NDArray[np.int64], Codes]:
 
 def decode(core: voisin.Index, given: Array) -> NDArray[np.float32]:
     labels, codes = _split(core, given)
-    if has_codebook(core):
+    if is_packed(core):
         decoder = trained_like(core)
         decoder._add_codes(codes, None, labels)
         return np.asarray(decoder.rows(), np.float32)
@@ -147,7 +167,7 @@ def decode(core: voisin.Index, given: Array) -> NDArray[np.float32]:
 
 def add_encoded(core: voisin.Index, given: Array, ids: NDArray[np.int64] | None) -> None:
     """Adds what `encode` gave."""
-    if has_codebook(core):
+    if is_packed(core):
         labels, codes = _split(core, given)
         core._add_codes(codes, ids, labels)
     else:
@@ -156,7 +176,7 @@ def add_encoded(core: voisin.Index, given: Array, ids: NDArray[np.int64] | None)
 
 def add_all(core: voisin.Index, source: voisin.Index, ids: NDArray[np.int64] | None) -> None:
     """Adds the rows of a core with the same training, in one change, and with no further loss."""
-    if not has_codebook(core):
+    if not is_packed(core):
         core.add(source.rows(), ids)
     elif len(source):
         labels = source.labels() if source.lists else np.zeros(len(source), np.int64)

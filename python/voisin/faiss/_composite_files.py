@@ -111,28 +111,28 @@ def read_transform(source: Reader) -> VectorTransform:
     return made  # type: ignore[no-any-return]
 
 
-def write(index: Index, out: Writer, warns: bool) -> None:
+def write(index: Index, out: Writer) -> None:
     def begin(tag: bytes) -> None:
         sizes = index.d, index.ntotal, _UNUSED, _UNUSED
         out.fields(_HEADER, tag, *sizes, index.is_trained, index.metric_type)
 
     if not index._is_composite:
-        index._write(out, warns)
+        index._write(out)
     elif isinstance(index, IndexPreTransform):
         begin(b"IxPT")
         out.fields("i", len(index._transforms))
         for transform in index._transforms:
             write_transform(transform, out)
-        write(index.index, out, warns)
+        write(index.index, out)
     elif isinstance(index, IndexRefine):
         begin(b"IxRF")
-        write(index.base_index, out, warns)
-        write(index.refine_index, out, warns)
+        write(index.base_index, out)
+        write(index.refine_index, out)
         out.fields("f", index.k_factor)
     elif isinstance(index, TableIDMap):
         index._table.check(index.ntotal)
         begin(b"IxM2" if isinstance(index, TableIDMap2) else b"IxMp")
-        write(index.index, out, warns)
+        write(index.index, out)
         out.vector("<i8", index._table.ids)
     else:
         raise UnsupportedError(f"don't know how to serialize an {type(index).__name__}")

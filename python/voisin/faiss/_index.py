@@ -5,7 +5,6 @@ and the index inside it share one core, and that core holds the map's ids.
 """
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -345,6 +344,12 @@ class Index(Strict):
                 )
         if ours.lists and not np.array_equal(ours.centroids(), theirs.centroids()):
             raise InvalidError("cannot merge indexes whose coarse quantizers differ")
+        if (
+            _codes.is_rabitq(ours)
+            and not ours.lists
+            and not np.array_equal(_codes.centre_of(ours), _codes.centre_of(theirs))
+        ):
+            raise InvalidError("cannot merge indexes whose centres differ")
         if _codes.has_codebook(ours) and not (
             np.array_equal(ours.codebook(), theirs.codebook())
             and ours._info().residual == theirs._info().residual
@@ -378,17 +383,8 @@ class Index(Strict):
     def _adopt_details(self, details: FaissDetails) -> None:
         self._direct_map = details.direct_map
 
-    def _write(self, file: Any, warns: bool) -> None:
-        core = self._visible_core()
-        if not _codes.codec_of(core).startswith("RaBitQ"):
-            return core._save(file, FAISS_FORMAT, self._id_map, False, details=self._details())
-        if warns:
-            warnings.warn(
-                "a RaBitQ index is written in Voisin's format: voisin.faiss can read it, and FAISS "
-                "itself cannot",
-                stacklevel=3,
-            )
-        core.save(file, format="voisin")
+    def _write(self, file: Any) -> None:
+        self._visible_core()._save(file, FAISS_FORMAT, self._id_map, False, details=self._details())
 
     def __getstate__(self) -> dict[str, Any]:
         """The same state as FAISS pickles, so that FAISS's own pickles load after `install`."""

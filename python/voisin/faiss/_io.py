@@ -193,9 +193,9 @@ def write_index(index: Index, f: File | IOWriter, io_flags: int = 0) -> None:
     if not isinstance(index, Index):
         raise InvalidTypeError(f"write_index cannot write a {type(index).__name__}")
     if index._is_composite or isinstance(f, IOWriter):
-        _write(f, lambda out: _composite_files.write(index, out, warns=True))
+        _write(f, lambda out: _composite_files.write(index, out))
     else:
-        index._write(f, warns=True)
+        index._write(f)
 
 
 def read_index(f: File | IOReader, io_flags: int = 0) -> Index:
@@ -216,7 +216,7 @@ def serialize_index(index: Index, io_flags: int = 0) -> NDArray[np.uint8]:
 
 def _pickled(index: Index) -> bytes:
     content = io.BytesIO()
-    _composite_files.write(index, Writer(content.write), warns=False)
+    _composite_files.write(index, Writer(content.write))
     return content.getvalue()
 
 

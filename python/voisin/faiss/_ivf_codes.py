@@ -79,10 +79,8 @@ class IndexIVFPQFastScan(FastScan, HasProductQuantizer, IndexIVF):
             raise InvalidTypeError("IndexIVFPQFastScan needs d, nlist and M, or an IndexIVFPQ")
 
 
-@cpu_class(r"IVF\d+,RaBitQ\d ")
+@cpu_class(r"IVF\d+,PlainRaBitQ\d ")
 class IndexIVFRaBitQ(HasRaBitQ, IndexIVF):
-    """Voisin's own RaBitQ codes, which are rotated first. FAISS cannot read their files."""
-
     by_residual = Fixed(True)
 
     def __init__(
@@ -97,6 +95,7 @@ class IndexIVFRaBitQ(HasRaBitQ, IndexIVF):
         self._create(quantizer, d, nlist, rabitq_codec(nb_bits), metric)
 
 
+@cpu_class(r"IVF\d+,PlainRaBitQ\d \w+ fast")
 class IndexIVFRaBitQFastScan(FastScan, IndexIVFRaBitQ):
     def __init__(
         self,

@@ -164,7 +164,7 @@ class FastScan(Index):
     implem = qbs = qbs2 = 0
 
     def _details(self) -> FaissDetails:
-        return super()._details()._replace(fast_scan=_codes.has_codebook(self._core))
+        return super()._details()._replace(fast_scan=True)
 
 
 def pq_codec(M: int, nbits: int, fast_scan: bool = False) -> str:
@@ -174,9 +174,9 @@ def pq_codec(M: int, nbits: int, fast_scan: bool = False) -> str:
 
 
 def rabitq_codec(nb_bits: int) -> str:
-    """Voisin's own codes, with the next number of bits that it has."""
+    """The codec with the next number of bits that Voisin has."""
     wanted = integer("nb_bits", nb_bits, 1, 9)
-    return f"RaBitQ{next(bits for bits in (1, 2, 4, 8) if bits >= min(wanted, 8))}"
+    return f"PlainRaBitQ{next(bits for bits in (1, 2, 4, 8) if bits >= min(wanted, 8))}"
 
 
 def scalar_core(d: int, qtype: int, metric: int) -> voisin.Index:
@@ -223,18 +223,17 @@ class IndexPQFastScan(FastScan, HasProductQuantizer, IndexFlatCodes):
 
 
 class HasRaBitQ(Index):
-    qb = 4  # Voisin always rounds a query to 8 bits.
+    qb = 8  # Voisin always rounds a query to 8 bits.
     centered = False
 
 
-@cpu_class(r"RaBitQ\d ")
+@cpu_class(r"PlainRaBitQ\d ")
 class IndexRaBitQ(HasRaBitQ, IndexFlatCodes):
-    """Voisin's own RaBitQ codes, which are rotated first. FAISS cannot read their files."""
-
     def __init__(self, d: int, metric: int = METRIC_L2, nb_bits: int = 1) -> None:
         self._core = voisin.Index(d, rabitq_codec(nb_bits), _base.metric_name(metric))
 
 
+@cpu_class(r"PlainRaBitQ\d \w+ fast")
 class IndexRaBitQFastScan(FastScan, IndexRaBitQ):
     def __init__(self, d: int, metric: int = METRIC_L2, bbs: int = 32, nb_bits: int = 1) -> None:
         super().__init__(d, metric, nb_bits)

@@ -15,6 +15,19 @@ static inline bool vs_faiss_is(const char *tag, const char *expected)
     return memcmp(tag, expected, VS_TAG_BYTES) == 0;
 }
 
+/* `tags` are separated by spaces. */
+static inline bool vs_faiss_is_among(const char *tag, const char *tags)
+{
+    while (!vs_faiss_is(tag, tags) && tags[VS_TAG_BYTES])
+        tags += VS_TAG_BYTES + 1;
+    return vs_faiss_is(tag, tags);
+}
+
+static inline uint64_t vs_faiss_metric(const vs_metadata *metadata)
+{
+    return metadata->metric == VOISIN_METRIC_IP ? VS_FAISS_METRIC_IP : VS_FAISS_METRIC_L2;
+}
+
 /* Reads a 64-bit field whose value follows from earlier ones. */
 voisin_status vs_faiss_expect(vs_source *source, const char *name, size_t expected);
 

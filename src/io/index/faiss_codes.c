@@ -27,12 +27,12 @@ static float *parameters_of(vs_loading *loading)
     return all + metadata->lists * metadata->dim;
 }
 
-/* The caller frees `*values`, even after a failure. */
-static voisin_status read_floats(vs_source *source, size_t count, void **values)
+voisin_status vs_faiss_append(vs_source *source, void **memory, size_t used, size_t count,
+                              size_t width)
 {
-    VS_TRY(vs_source_append(source, values, 0, count * sizeof(float)));
-    if (count)
-        vs_order_bytes(*values, count, sizeof(float));
+    VS_TRY(vs_source_append(source, memory, used * width, count * width));
+    if (count > 0)
+        vs_order_bytes((char *)*memory + used * width, count, width);
     return VOISIN_OK;
 }
 
@@ -61,7 +61,7 @@ voisin_status vs_faiss_read_product_quantizer(vs_loading *loading)
     if (!metadata->trained)
         return vs_source_skip(source, count * sizeof(float));
     void *values = NULL;
-    voisin_status status = read_floats(source, count, &values);
+    voisin_status status = vs_faiss_append(source, &values, 0, count, sizeof(float));
     float *entries = status == VOISIN_OK ? parameters_of(loading) : NULL;
     for (size_t i = 0; entries && i < count; i++)
         entries[place_of(pq, i)] = ((const float *)values)[i];
@@ -85,7 +85,7 @@ voisin_status vs_faiss_read_ranges(vs_loading *loading)
         return vs_source_skip(source, vs_size_mul(vs_source_unsigned(source, 8), sizeof(float)));
     VS_TRY(vs_faiss_expect(source, "the length of the scalar quantizer's ranges", 2 * count));
     void *values = NULL;
-    voisin_status status = read_floats(source, 2 * count, &values);
+    voisin_status status = vs_faiss_append(source, &values, 0, 2 * count, sizeof(float));
     float *low = status == VOISIN_OK ? parameters_of(loading) : NULL;
     for (size_t i = 0; low && count && i < 2 * dim; i++)
         low[i] = ((const float *)values)[count == 1 ? i / dim : i];
@@ -133,19 +133,26 @@ static size_t byte_in_block(size_t row)
     return row / 32 * 32 + row % 8 * 2 + row / 8 % 2;
 }
 
-void vs_faiss_unpack_row(const uint8_t *block, size_t rows, size_t bytes, size_t row, uint8_t *to)
+static size_t rest_in_block(vs_faiss_blocks format, size_t row)
+{
+    return format.rows * format.packed + row * (format.bytes - format.packed);
+}
+
+void vs_faiss_unpack_row(vs_faiss_blocks format, const uint8_t *block, size_t row, uint8_t *to)
 {
     size_t shift = row / 16 % 2 * 4;
+    memcpy(to + format.packed, block + rest_in_block(format, row), format.bytes - format.packed);
     block += byte_in_block(row);
-    for (size_t byte = 0; byte < bytes; byte++, block += rows)
+    for (size_t byte = 0; byte < format.packed; byte++, block += format.rows)
         to[byte] = (uint8_t)((block[0] >> shift & 15) | (block[16] >> shift & 15) << 4);
 }
 
-void vs_faiss_pack_row(uint8_t *block, size_t rows, size_t bytes, size_t row, const uint8_t *from)
+void vs_faiss_pack_row(vs_faiss_blocks format, uint8_t *block, size_t row, const uint8_t *from)
 {
     size_t shift = row / 16 % 2 * 4;
+    memcpy(block + rest_in_block(format, row), from + format.packed, format.bytes - format.packed);
     block += byte_in_block(row);
-    for (size_t byte = 0; byte < bytes; byte++, block += rows) {
+    for (size_t byte = 0; byte < format.packed; byte++, block += format.rows) {
         block[0] |= (uint8_t)((from[byte] & 15) << shift);
         block[16] |= (uint8_t)(from[byte] >> 4 << shift);
     }

@@ -48,9 +48,11 @@ static const struct {
     {"IndexIVFAdditiveQuantizer", "IwLS IwRQ IwPL IwPR"},
     {"IndexIVFAdditiveQuantizerFastScan", "IVLf IVRf NPLf NPRf"},
     {"IndexRaBitQ", "Ixrq Ixrr"},
-    {"IndexRaBitQFastScan", "Irfs Irfn"},
+    {"IndexRaBitQFastScan", "Irfn"},
+    {"IndexRaBitQFastScan in an early layout", "Irfs"},
     {"IndexIVFRaBitQ", "Iwrq Iwrr"},
-    {"IndexIVFRaBitQFastScan", "Iwrf Iwrn"},
+    {"IndexIVFRaBitQFastScan", "Iwrn"},
+    {"IndexIVFRaBitQFastScan in an early layout", "Iwrf"},
     {"IndexLattice", "IxLa"},
     {"IndexIVFSpectralHash", "IwSh"},
     {"IndexIVFIndependentQuantizer", "IwIQ"},
@@ -86,9 +88,8 @@ voisin_status vs_faiss_expect(vs_source *source, const char *name, size_t expect
 const char *vs_faiss_class(const char *tag)
 {
     for (size_t i = 0; i < VS_COUNT(classes); i++)
-        for (size_t at = 0; at < strlen(classes[i].tags); at += VS_TAG_BYTES + 1)
-            if (vs_faiss_is(tag, classes[i].tags + at))
-                return classes[i].name;
+        if (vs_faiss_is_among(tag, classes[i].tags))
+            return classes[i].name;
     return NULL;
 }
 
@@ -105,7 +106,7 @@ voisin_status vs_faiss_refuse_class(const char *role, const char *tag)
     return unsupported(
         "FAISS's %s (%s) is not supported as its %s. %s", name, quote_tag(tag).text, role,
         composed ? "Try Python's voisin.faiss"
-                 : "Voisin reads flat, scalar-quantized and PQ rows, alone or in IVF, "
+                 : "Voisin reads flat, scalar-quantized, PQ and RaBitQ rows, alone or in IVF, "
                    "and HNSW, each also in one IDMap");
 }
 

@@ -5,6 +5,7 @@
 #include "io/index/faiss_codes.h"
 
 #define UNUSED_FIELD (1 << 20)
+#define QUERY_BITS 8 /* To which a RaBitQ class rounds a query. */
 
 /* The rows of an IVF index, list by list. */
 typedef struct grouping {
@@ -25,8 +26,9 @@ voisin_status vs_faiss_check(vs_saving *saving)
         return vs_fail(VOISIN_ERROR_UNSUPPORTED,
                        "FAISS's format cannot hold Voisin's %s codes; use Voisin's format",
                        metadata->codec->name);
-    if (saving->fast_scan && metadata->bits != 4)
-        return vs_fail(VOISIN_ERROR_INVALID, "`fast_scan` is only for PQ with 4 bits");
+    if (saving->fast_scan && metadata->bits != 4 && !metadata->codec->grid.plain)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "`fast_scan` is only for PQ with 4 bits, and PlainRaBitQ");
     if (metadata->lengths)
         return vs_fail(
             VOISIN_ERROR_UNSUPPORTED,
@@ -67,8 +69,7 @@ static void write_header(vs_sink *sink, const char *tag, const vs_metadata *meta
     for (int i = 0; i < 2 && !is_binary(metadata); i++)
         write_size(sink, UNUSED_FIELD);
     vs_sink_unsigned(sink, metadata->trained, 1);
-    vs_sink_unsigned(
-        sink, metadata->metric == VOISIN_METRIC_IP ? VS_FAISS_METRIC_IP : VS_FAISS_METRIC_L2, 4);
+    vs_sink_unsigned(sink, vs_faiss_metric(metadata), 4);
 }
 
 /* All of an IndexFlat but its values. */
@@ -91,17 +92,44 @@ static void write_scalar_quantizer(vs_saving *saving)
     vs_faiss_write_ranges(saving);
 }
 
-static void write_rows(vs_saving *saving, void *rows, int64_t count)
+static int64_t code_bytes(const vs_metadata *metadata)
 {
-    voisin_array shape = vs_column_shape(&saving->metadata, VS_COLUMN_CODES);
-    write_values(&saving->sink, rows, count * shape.cols, voisin_type_size(shape.type));
+    return (int64_t)(metadata->codec->grid.plain ? vs_rabitq_bytes(vs_rabitq_of(metadata))
+                                                 : vs_row_bytes(metadata));
 }
 
-/* Writes a vector of fast-scan blocks: of the rows at `positions` or, with NULL, of all in order.
- */
-static voisin_status write_blocks(vs_saving *saving, const int32_t *positions, int64_t total)
+/* Row `number` of some stored rows of a list, as FAISS's code. */
+static const uint8_t *code_of(const vs_saving *saving, int64_t list, const void *rows,
+                              int64_t number)
 {
-    size_t bytes = vs_row_bytes(&saving->metadata), size = VS_FAISS_BLOCK_ROWS * bytes;
+    const vs_metadata *metadata = &saving->metadata;
+    const void *row = (const char *)rows + (size_t)number * vs_row_bytes(metadata);
+    if (!saving->code)
+        return row;
+    vs_rabitq_export(vs_rabitq_of(metadata),
+                     (const float *)saving->centroids + list * metadata->dim, row, saving->code);
+    return saving->code;
+}
+
+static void write_rows(vs_saving *saving, int64_t list, void *rows, int64_t count)
+{
+    voisin_array shape = vs_column_shape(&saving->metadata, VS_COLUMN_CODES);
+    if (!saving->code)
+        write_values(&saving->sink, rows, count * shape.cols, voisin_type_size(shape.type));
+    for (int64_t row = 0; saving->code && row < count; row++)
+        vs_sink_bytes(&saving->sink, code_of(saving, list, rows, row),
+                      (size_t)code_bytes(&saving->metadata));
+}
+
+/* Writes a vector of fast-scan blocks: of a list's rows at `positions` or, with NULL, of all in
+ * order. */
+static voisin_status write_blocks(vs_saving *saving, int64_t list, const int32_t *positions,
+                                  int64_t total)
+{
+    vs_faiss_blocks blocks =
+        vs_faiss_blocks_of(VS_FAISS_BLOCK_ROWS, vs_rabitq_of(&saving->metadata),
+                           (size_t)code_bytes(&saving->metadata));
+    size_t size = blocks.rows * blocks.bytes;
     uint8_t *block = vs_calloc(size, 1);
     voisin_status status = block ? VOISIN_OK : VOISIN_ERROR_MEMORY;
     write_size(&saving->sink, vs_div_up(total, VS_FAISS_BLOCK_ROWS) * (int64_t)size);
@@ -111,8 +139,8 @@ static voisin_status write_blocks(vs_saving *saving, const int32_t *positions, i
         status =
             vs_snapshot_read(saving->snapshot, positions ? positions + first : NULL, first, &part);
         for (int64_t row = first; row < first + part.count && status == VOISIN_OK; row++) {
-            vs_faiss_pack_row(block, VS_FAISS_BLOCK_ROWS, bytes, (size_t)row % VS_FAISS_BLOCK_ROWS,
-                              (uint8_t *)part.rows + (size_t)(row - first) * bytes);
+            vs_faiss_pack_row(blocks, block, (size_t)row % VS_FAISS_BLOCK_ROWS,
+                              code_of(saving, list, part.rows, row - first));
             if ((row + 1) % VS_FAISS_BLOCK_ROWS && row + 1 < total)
                 continue;
             vs_sink_bytes(&saving->sink, block, size);
@@ -139,7 +167,7 @@ static voisin_status write_in_order(vs_saving *saving, bool ids)
             write_values(sink, part.ids, part.count, sizeof *part.ids);
         } else {
             sink->done = (double)first / (double)metadata->count;
-            write_rows(saving, part.rows, part.count);
+            write_rows(saving, 0, part.rows, part.count);
         }
     }
     return sink->status;
@@ -159,7 +187,7 @@ static voisin_status write_pq(vs_saving *saving)
         vs_sink_unsigned(sink, 0, 4);
         write_size(sink, vs_round_up(metadata->count, VS_FAISS_BLOCK_ROWS));
         write_size(sink, 2 * bytes);
-        return write_blocks(saving, NULL, metadata->count);
+        return write_blocks(saving, 0, NULL, metadata->count);
     }
     write_size(sink, metadata->count * bytes);
     VS_TRY(write_in_order(saving, false));
@@ -168,12 +196,60 @@ static voisin_status write_pq(vs_saving *saving)
     return VOISIN_OK;
 }
 
+/* The tag of a RaBitQ class, from its three: for fast scans, for one bit, and for more. */
+static const char *rabitq_tag(const vs_saving *saving, const char *tags)
+{
+    size_t which = saving->fast_scan ? 0 : saving->metadata.codec->grid.bits == 1 ? 1 : 2;
+    return tags + which * (VS_TAG_BYTES + 1);
+}
+
+static void write_rabitq_quantizer(vs_saving *saving)
+{
+    const vs_metadata *metadata = &saving->metadata;
+    write_size(&saving->sink, metadata->dim);
+    write_size(&saving->sink, code_bytes(metadata));
+    vs_sink_unsigned(&saving->sink, vs_faiss_metric(metadata), 4);
+    if (saving->fast_scan || metadata->codec->grid.bits > 1)
+        write_size(&saving->sink, metadata->codec->grid.bits);
+}
+
+/* Writes the first `count` values of the centroids, and leaves them as they were. */
+static void write_centroids(vs_saving *saving, int64_t count)
+{
+    write_values(&saving->sink, saving->centroids, count, sizeof(float));
+    vs_order_bytes(saving->centroids, (size_t)count, sizeof(float));
+}
+
+static voisin_status write_rabitq(vs_saving *saving)
+{
+    const vs_metadata *metadata = &saving->metadata;
+    vs_sink *sink = &saving->sink;
+    write_header(sink, rabitq_tag(saving, "Irfn Ixrq Ixrr"), metadata);
+    write_rabitq_quantizer(saving);
+    if (!saving->fast_scan) {
+        write_size(sink, metadata->count * code_bytes(metadata));
+        VS_TRY(write_in_order(saving, false));
+    }
+    write_size(sink, (int64_t)vs_centroid_values(metadata));
+    write_centroids(saving, (int64_t)vs_centroid_values(metadata));
+    vs_sink_unsigned(sink, QUERY_BITS, 1);
+    if (!saving->fast_scan)
+        return VOISIN_OK;
+    vs_sink_unsigned(sink, VS_FAISS_BLOCK_ROWS, 4);
+    write_size(sink, vs_round_up(metadata->count, VS_FAISS_BLOCK_ROWS));
+    write_size(sink, 2 * (int64_t)vs_rabitq_sign_bytes(vs_rabitq_of(metadata)));
+    write_size(sink, code_bytes(metadata));
+    return write_blocks(saving, 0, NULL, metadata->count);
+}
+
 static voisin_status write_flat(vs_saving *saving)
 {
     const vs_metadata *metadata = &saving->metadata;
     vs_sink *sink = &saving->sink;
     if (metadata->parts)
         return write_pq(saving);
+    if (saving->code)
+        return write_rabitq(saving);
     if (metadata->codec->faiss_quantizer >= 0) {
         write_header(sink, "IxSQ", metadata);
         write_scalar_quantizer(saving);
@@ -254,8 +330,8 @@ static voisin_status write_lists(vs_saving *saving, const grouping *groups)
                 sink->done = (double)first / (double)metadata->count;
             }
             rows = VS_MIN(end, first + part.count) - at;
-            write_rows(saving, (char *)part.rows + (size_t)(at - first) * vs_row_bytes(metadata),
-                       rows);
+            write_rows(saving, list,
+                       (char *)part.rows + (size_t)(at - first) * vs_row_bytes(metadata), rows);
         }
         write_values(sink, groups->ids + start, end - start, sizeof *groups->ids);
     }
@@ -270,13 +346,13 @@ static voisin_status write_block_lists(vs_saving *saving, const grouping *groups
     write_size(sink, metadata->lists);
     write_size(sink, -1);
     write_size(sink, VS_FAISS_BLOCK_ROWS);
-    write_size(sink, VS_FAISS_BLOCK_ROWS * (int64_t)vs_row_bytes(metadata));
+    write_size(sink, VS_FAISS_BLOCK_ROWS * code_bytes(metadata));
     for (int64_t list = 0; list < metadata->lists; list++) {
         int64_t start = groups->lists ? groups->starts[list] : 0;
         int64_t count = groups->lists ? groups->starts[list + 1] - start : 0;
         write_size(sink, count);
         write_values(sink, groups->ids + start, count, sizeof *groups->ids);
-        VS_TRY(write_blocks(saving, groups->positions + start, count));
+        VS_TRY(write_blocks(saving, list, groups->positions + start, count));
     }
     return sink->status;
 }
@@ -381,16 +457,34 @@ static void write_ivf_pq(vs_saving *saving)
     vs_faiss_write_product_quantizer(saving);
 }
 
+static void write_ivf_rabitq(vs_saving *saving)
+{
+    vs_sink *sink = &saving->sink;
+    write_rabitq_quantizer(saving);
+    if (!saving->fast_scan)
+        write_size(sink, code_bytes(&saving->metadata));
+    vs_sink_unsigned(sink, true, 1);
+    if (saving->fast_scan) {
+        write_size(sink, code_bytes(&saving->metadata));
+        vs_sink_unsigned(sink, VS_FAISS_BLOCK_ROWS, 4);
+        write_size(sink, 0);
+        write_size(sink, 2 * (int64_t)vs_rabitq_sign_bytes(vs_rabitq_of(&saving->metadata)));
+        vs_sink_unsigned(sink, 0, 4);
+    }
+    vs_sink_unsigned(sink, QUERY_BITS, 1 + saving->fast_scan);
+}
+
 static voisin_status write_ivf(vs_saving *saving, const grouping *groups)
 {
     const vs_metadata *metadata = &saving->metadata;
     vs_sink *sink = &saving->sink;
     bool quantized = metadata->codec->faiss_quantizer >= 0;
     write_header(sink,
-                 saving->fast_scan ? "IwPf"
-                 : metadata->parts ? "IwPQ"
-                 : quantized       ? "IwSq"
-                                   : "IwFl",
+                 saving->code        ? rabitq_tag(saving, "Iwrn Iwrq Iwrr")
+                 : saving->fast_scan ? "IwPf"
+                 : metadata->parts   ? "IwPQ"
+                 : quantized         ? "IwSq"
+                                     : "IwFl",
                  metadata);
     write_size(sink, metadata->lists);
     write_size(sink, metadata->nprobe ? metadata->nprobe : saving->default_nprobe);
@@ -405,11 +499,13 @@ static voisin_status write_ivf(vs_saving *saving, const grouping *groups)
         VS_TRY(write_graph_quantizer(saving, &quantizer));
     } else {
         begin_flat(sink, &quantizer);
-        write_values(sink, saving->centroids, quantizer.count * quantizer.dim, sizeof(float));
+        write_centroids(saving, quantizer.count * quantizer.dim);
     }
     VS_TRY(write_direct_map(saving, groups));
     if (metadata->parts)
         write_ivf_pq(saving);
+    if (saving->code)
+        write_ivf_rabitq(saving);
     if (saving->fast_scan)
         return write_block_lists(saving, groups);
     if (quantized) {
@@ -419,7 +515,7 @@ static voisin_status write_ivf(vs_saving *saving, const grouping *groups)
     }
     vs_sink_bytes(sink, "ilar", VS_TAG_BYTES);
     write_size(sink, metadata->lists);
-    write_size(sink, (int64_t)vs_row_bytes(metadata));
+    write_size(sink, code_bytes(metadata));
     write_sizes(sink, groups->starts, groups->lists);
     return write_lists(saving, groups);
 }
@@ -443,7 +539,7 @@ static voisin_status write_index(vs_saving *saving)
     return status;
 }
 
-voisin_status vs_faiss_write(vs_saving *saving)
+static voisin_status write_with_ids(vs_saving *saving)
 {
     if (saving->id_map == VOISIN_ID_MAP_NONE)
         return write_index(saving);
@@ -454,4 +550,14 @@ voisin_status vs_faiss_write(vs_saving *saving)
     VS_TRY(write_index(saving));
     write_size(&saving->sink, saving->metadata.count);
     return write_in_order(saving, true);
+}
+
+voisin_status vs_faiss_write(vs_saving *saving)
+{
+    if (saving->metadata.codec->grid.plain &&
+        !(saving->code = vs_calloc((size_t)code_bytes(&saving->metadata), 1)))
+        return VOISIN_ERROR_MEMORY;
+    voisin_status status = write_with_ids(saving);
+    free(saving->code);
+    return status;
 }

@@ -26,6 +26,7 @@ typedef struct vs_saving {
     int64_t default_nprobe;
     vs_records batch; /* Host memory for `batch.count` rows. */
     void *centroids;
+    uint8_t *code; /* For FAISS's format: one row, if it must be converted. */
     vs_graph_records graph;
     vs_sink sink;
 } vs_saving;

@@ -64,7 +64,8 @@ double vs_grid_read_query(const vs_level *level, const vs_scan *scan, int64_t q,
     vs_reals values = scan->queries.type == VOISIN_TYPE_F64
                           ? vs_doubles(vs_row_at(&scan->queries, q))
                           : vs_floats(to);
-    double unit = scan->rows->metric == VOISIN_METRIC_IP ? unit_of(values, grid.dim) : 1;
+    double unit =
+        scan->rows->metric == VOISIN_METRIC_IP && !grid.plain ? unit_of(values, grid.dim) : 1;
     scale_row(values,
               scan->rows->metric == VOISIN_METRIC_COSINE
                   ? vs_inverse_norm(vs_square(values, grid.dim))
@@ -107,7 +108,9 @@ static void decode_row(const coding_job *job, int64_t i)
     const uint32_t *words = vs_row_at(&coding->codes, row);
     const uint32_t *factors = words + vs_grid_words(coding->grid);
     const float *origin = origin_of(coding, row);
-    float along = coding->metric == VOISIN_METRIC_L2 ? 1 : vs_float_from_bits(factors[0]);
+    float along = vs_grid_subtracts(coding->grid, coding->metric == VOISIN_METRIC_L2)
+                      ? 1
+                      : vs_float_from_bits(factors[0]);
     float scale = vs_grid_scale(factors[1]), *values = vs_row_at(&coding->values, i);
     int bits = coding->grid.bits, top = (1 << bits) - 1, dim = coding->grid.dim;
     for (int j = 0; j < dim; words++) {

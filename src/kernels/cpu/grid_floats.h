@@ -237,11 +237,12 @@ TARGET static bool encode(vs_grid grid, bool l2, float *values, const float *ori
 {
     int dim = grid.dim, words = vs_grid_words(grid);
     float size = l2 ? VS_MAX(peak_of(values, dim), peak_of(origin, dim)) : 1;
-    float offset = l2 ? 1 : dot(values, origin, dim);
+    float offset = vs_grid_subtracts(grid, l2) ? 1 : dot(values, origin, dim);
     for (int j = 0; j < dim; j++)
         values[j] -= offset * origin[j];
+    offset = grid.plain && !l2 ? dot(values, origin, dim) : offset;
     float peak = peak_of(values, dim);
-    if (!(peak <= VS_GRID_LARGEST && fabsf(offset) <= VS_GRID_LARGEST)) {
+    if (!(peak <= VS_GRID_LARGEST && fabsf(offset) <= vs_grid_largest_offset(grid))) {
         memset(stored, 0, (size_t)(words + VS_GRID_FACTORS) * sizeof *stored);
         return false;
     }
@@ -273,8 +274,9 @@ TARGET static vs_grid_member quantise(vs_grid grid, bool l2, float caution, cons
 {
     int dim = grid.dim;
     vs_grid_residual p = {.along = l2 ? 1 : dot(query, origin, dim), .query_norm = query_norm};
+    float share = vs_grid_subtracts(grid, l2) ? 1 : p.along;
     for (int j = 0; j < dim; j++)
-        buffer[j] = query[j] - p.along * origin[j];
+        buffer[j] = query[j] - share * origin[j];
     p.square = dot(buffer, buffer, dim);
     float peak = peak_of(buffer, dim);
 

@@ -19,11 +19,6 @@ typedef struct vs_row {
     const float *centroid; /* The centroid that float16 residuals are added to, or NULL. */
 } vs_row;
 
-static inline void *vs_row_at(const voisin_array *array, int64_t row)
-{
-    return (char *)array->data + (size_t)row * array->stride;
-}
-
 /* vs_row_at for an array that may be a column of codes, whose buffer may have gaps. */
 static inline const void *vs_code_at(const voisin_array *array, int64_t row)
 {

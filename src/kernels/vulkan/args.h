@@ -202,7 +202,7 @@ struct vs_vulkan_rotate_args {
 struct vs_vulkan_coding_args {
     vs_vulkan_cells cells;
     vs_u64 values, codes, code_stride, labels, origins, indices, bad;
-    vs_u32 dim, bits, metric;
+    vs_u32 dim, bits, metric, plain;
     float rotation_slack, sum_slack;
 };
 
@@ -210,7 +210,7 @@ struct vs_vulkan_visit_args {
     vs_vulkan_cells cells;
     vs_u64 records, record_bytes, probes, origins;
     vs_u32 probe_count, visit_quads, rotated_at;
-    vs_u32 dim, bits, metric;
+    vs_u32 dim, bits, metric, plain;
     float caution, rotation_slack, sum_slack;
 };
 

@@ -53,6 +53,7 @@ static struct vs_vulkan_coding_args describe_coding(const vs_grid_coding *coding
         .dim = (vs_u32)coding->grid.dim,
         .bits = (vs_u32)coding->grid.bits,
         .metric = coding->metric,
+        .plain = coding->grid.plain,
         .rotation_slack = vs_rotation_slack(coding->grid),
         .sum_slack = vs_sum_slack(coding->grid),
     };
@@ -111,6 +112,7 @@ void vs_work_load_visits(vs_vulkan_work *work, const vs_scan *scan, int64_t firs
         .dim = (vs_u32)rows->grid.dim,
         .bits = (vs_u32)rows->grid.bits,
         .metric = rows->metric,
+        .plain = rows->grid.plain,
         .caution = scan->caution,
         .rotation_slack = vs_rotation_slack(rows->grid),
         .sum_slack = vs_sum_slack(rows->grid),
@@ -121,8 +123,9 @@ void vs_work_load_visits(vs_vulkan_work *work, const vs_scan *scan, int64_t firs
                        .to_stride = round->record_bytes,
                        .units = round->records + VS_WORD_UNIT * sizeof(vs_u32),
                        .scaling = rows->metric == VOISIN_METRIC_COSINE ? VS_SCALE_TO_UNIT_LENGTH
-                                  : rows->metric == VOISIN_METRIC_IP   ? VS_SCALE_BY_UNIT
-                                                                       : 0,
+                                  : rows->metric == VOISIN_METRIC_IP && !rows->grid.plain
+                                      ? VS_SCALE_BY_UNIT
+                                      : 0,
                    });
     run_teams(work, VS_SHADER_VISIT, probes.rows * probes.cols, rows->grid.dim, 1, &args.cells,
               sizeof args);

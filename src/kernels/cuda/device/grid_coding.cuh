@@ -149,11 +149,11 @@ KERNEL __launch_bounds__(VS_THREADS) vs_grid_encode_rows(const vs_cuda_coding_ar
     const float *origin = args.origins + (size_t)args.labels[row] * dim;
     float offset = 0, peak = 0, largest = 0, square = 0;
     for (int j = lane_id(); j < dim && !args.l2; j += 32)
-        offset = fmaf(r[j], origin[j], offset);
+        offset = fmaf(args.grid.plain ? r[j] - origin[j] : r[j], origin[j], offset);
     offset = lanes_total(offset);
     for (int j = lane_id(); j < dim; j += 32) {
         largest = fmaxf(largest, fmaxf(fabsf(r[j]), fabsf(origin[j])));
-        r[j] = fmaf(args.l2 ? -1 : -offset, origin[j], r[j]);
+        r[j] = fmaf(vs_grid_subtracts(args.grid, args.l2) ? -1 : -offset, origin[j], r[j]);
         peak = fmaxf(peak, fabsf(r[j]));
     }
     peak = lanes_max(peak, 32);
@@ -165,7 +165,8 @@ KERNEL __launch_bounds__(VS_THREADS) vs_grid_encode_rows(const vs_cuda_coding_ar
         square = fmaf(r[j], r[j], square);
     }
     square = lanes_total(square);
-    if (!(sqrtf(square) * unit <= VS_GRID_LARGEST && fabsf(offset) <= VS_GRID_LARGEST) ||
+    if (!(sqrtf(square) * unit <= VS_GRID_LARGEST &&
+          fabsf(offset) <= vs_grid_largest_offset(args.grid)) ||
         (args.l2 && largest > 0 && largest < VS_GRID_SMALLEST)) {
         atomicMin(args.first_bad, row);
         return;
@@ -197,7 +198,9 @@ KERNEL __launch_bounds__(VS_THREADS) vs_grid_decode_rows(const vs_cuda_coding_ar
     int row = args.indices ? args.indices[at] : at;
     const uint32_t *words = row_of<uint32_t>(args.codes, row);
     const float *origin = args.origins + (size_t)args.labels[row] * args.grid.dim;
-    float offset = args.l2 ? 1 : __uint_as_float(words[vs_grid_words(args.grid)]);
+    float offset = vs_grid_subtracts(args.grid, args.l2)
+                       ? 1
+                       : __uint_as_float(words[vs_grid_words(args.grid)]);
     float scale = vs_grid_scale(words[vs_grid_words(args.grid) + 1]);
     for (int j = lane_id(); j < args.grid.dim; j += 32) {
         int code = words[j * bits / 32] >> vs_grid_shift(bits, j) & ((1 << bits) - 1);

@@ -81,7 +81,7 @@ __device__ __noinline__ Pair quantise_pair(vs_grid grid, bool l2, float caution,
         });
         p.along = lanes_total(p.along, PAIR_LANES);
     }
-    float minus = l2 ? -1 : -p.along, peak = 0, origin_square = 0;
+    float minus = vs_grid_subtracts(grid, l2) ? -1 : -p.along, peak = 0, origin_square = 0;
     auto each_residual = [&](int end, auto take) {
         each_four(query, origin, dim, end, [&](int j, float4 q, float4 c) {
             const float centre[] = {c.x, c.y, c.z, c.w};
@@ -220,7 +220,7 @@ KERNEL __launch_bounds__(VS_THREADS) vs_grid_prepare(const vs_cuda_grid_args arg
     double unit = 1, gain = 1, norm = batch.queries[query].norm;
     if (batch.base.metric == VOISIN_METRIC_COSINE) {
         gain = norm > 0 ? 1 / norm : 0;
-    } else if (batch.base.metric == VOISIN_METRIC_IP) {
+    } else if (batch.base.metric == VOISIN_METRIC_IP && !args.grid.plain) {
         int highest = 0; /* The largest magnitude's high word. */
         for (int j = lane_id(); j < dim; j += 32)
             highest = max(highest, __double2hiint(fabs(load_double(batch.exact, query, j))));

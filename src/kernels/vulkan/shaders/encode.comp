@@ -33,7 +33,7 @@ void main()
         return;
     locate(row, present(args.indices) ? WORD(args.indices, row) : row);
     float level = level_of(codes.at[j * BITS / 32] >> grid_shift(BITS, j) & ((1u << BITS) - 1));
-    float along = args.metric == L2 ? 1 : uintBitsToFloat(codes.at[CODE_WORDS]);
+    float along = args.metric == L2 || args.plain != 0 ? 1 : uintBitsToFloat(codes.at[CODE_WORDS]);
     values.at[j] = floatBitsToUint(along * uintBitsToFloat(origin.at[j]) +
                                    grid_scale(codes.at[CODE_WORDS + 1]) * level);
 }
@@ -115,11 +115,14 @@ void main()
 {
     bool busy = join_team(), l2 = args.metric == L2;
     locate(busy ? item : 0, busy ? item : 0);
+    float offset = 1;
     if (!l2) {
         float product = 0;
+        along = float(args.plain);
         for (uint j = lane; j < dim; j += LANES)
-            product += uintBitsToFloat(values.at[j]) * uintBitsToFloat(origin.at[j]);
-        along = team_sum(vec4(product)).x;
+            product += residual(j) * uintBitsToFloat(origin.at[j]);
+        offset = team_sum(vec4(product)).x;
+        along = args.plain != 0 ? 1 : offset;
     }
 
     /* The largest magnitudes of the residual, and of the row and its origin. */
@@ -129,7 +132,8 @@ void main()
         peaks = max(peaks, uvec2(magnitude(residual(j)), given));
     }
     peaks = team_max(peaks.xyxy).xy;
-    bool bad = max(peaks.x, magnitude(along)) > magnitude(LARGEST) || !is_finite(peaks.y) ||
+    bool bad = peaks.x > magnitude(LARGEST) || !is_finite(peaks.y) ||
+               magnitude(offset) > magnitude(args.plain != 0 ? LARGEST * LARGEST : LARGEST) ||
                (l2 && peaks.y != 0 && peaks.y < magnitude(SMALLEST));
     int exponent = scale_of(peaks.x);
     shrink = power_of_two(-exponent);
@@ -145,10 +149,10 @@ void main()
         (times_power(best.y > 0 ? square / best.y : 0, exponent) + (1u << 10)) >> 11 << 12;
     float scale = uintBitsToFloat(times_power(grid_scale(factor), -exponent));
     float missed = write_codes(best.x, scale), grow = power_of_two(exponent);
-    float error = row_error(missed * grow, scale * sqrt(best.z) * grow, along);
+    float error = row_error(missed * grow, scale * sqrt(best.z) * grow, offset);
     if (!busy || lane != 0)
         return;
-    codes.at[CODE_WORDS] = l2 ? times_power(square, 2 * exponent) : floatBitsToUint(along);
+    codes.at[CODE_WORDS] = l2 ? times_power(square, 2 * exponent) : floatBitsToUint(offset);
     codes.at[CODE_WORDS + 1] = factor | (magnitude(error) + (1u << 19) - 1) >> 19;
     if (bad && present(args.bad))
         atomicMin(Words(args.bad).at[0], item);

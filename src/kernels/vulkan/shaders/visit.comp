@@ -13,7 +13,7 @@ const float HUGE = exp2(124.0);
 
 Quads query;
 Words origin;
-float along = 1; /* How much of the origin is taken away. */
+float along = 1; /* For ip and cosine: the product of the query and the origin. */
 
 /* Each gives four values from dimension j on, with zeros past the last. */
 vec4 query_at(uint j)
@@ -31,7 +31,7 @@ vec4 origin_at(uint j)
 
 vec4 residual_of(vec4 q, vec4 c)
 {
-    precise vec4 residual = q - along * c;
+    precise vec4 residual = q - (args.plain != 0 ? 1 : along) * c;
     return residual;
 }
 
@@ -47,6 +47,8 @@ vec4 terms_of(float square, float norm, float size, float missed, vec2 norms)
     bool l2 = args.metric == L2;
     float twice = l2 ? 2 : 1, reach = args.caution * norm;
     vec3 terms = vec3(l2 ? square : 0, l2 ? 1 : -along, -twice * size);
+    if (!l2 && args.plain != 0)
+        terms.xy = vec2(-along, -1);
     if (args.caution >= 1) {
         float slack = args.sum_slack + 4 * args.rotation_slack;
         float moved = args.rotation_slack * (l2 ? norms.x + 3 * norms.y : 0) + exp2(-60.0);
