@@ -13,6 +13,13 @@ static inline float vs_float_from_bits(uint32_t bits)
     return value;
 }
 
+static inline uint32_t vs_float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 static inline float vs_bf16_to_float(uint16_t bits)
 {
     return vs_float_from_bits((uint32_t)bits << 16);

@@ -55,14 +55,13 @@ VS_HOST_AND_DEVICE bool vs_grid_subtracts(vs_grid grid, bool l2)
     return l2 || grid.plain;
 }
 
-#ifdef __CUDACC__ /* C code has this from base/type.h. */
+#ifdef __CUDACC__ /* C code has these from base/type.h. */
 VS_HOST_AND_DEVICE float vs_float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
-#endif
 
 VS_HOST_AND_DEVICE uint32_t vs_float_bits(float value)
 {
@@ -70,6 +69,7 @@ VS_HOST_AND_DEVICE uint32_t vs_float_bits(float value)
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
+#endif
 
 /* The scale is a float32 with no sign and 12 bits of mantissa, and the error one with 4. */
 VS_HOST_AND_DEVICE float vs_grid_scale(uint32_t packed)

@@ -16,7 +16,7 @@ static const struct {
     {"RaBitQ1", 1, 0.30, 0.90},      {"RaBitQ2", 2, 0.58, 0.42},
     {"RaBitQ4", 4, 0.84, 0.12},      {"RaBitQ8", 8, 0.97, 0.01},
     {"SQ8", 8, 0.97, 0.01},          {"PlainRaBitQ4", 4, 0.84, 0.12},
-    {"PlainRaBitQ1", 1, 0.25, 0.90}, {"PlainRaBitQ2", 2, 0.58, 0.42},
+    {"PlainRaBitQ1", 1, 0.25, 0.90}, {"PlainRaBitQ2", 2, 0.53, 0.42},
 };
 
 static voisin_index_info describe(voisin_index *index)

@@ -1,5 +1,6 @@
 """FAISS's quantized, composite and binary indexes, and their files, against FAISS itself."""
 
+import contextlib
 import copy
 import pickle
 

@@ -255,18 +255,20 @@ static void prepare_task(void *context, int64_t task, int worker)
 
 static void write_task(void *context, int64_t task, int worker)
 {
-    (void)worker;
     vs_cpu_batch part = part_of_task(context, task);
+    for (int64_t q = 0; part.conclude && q < part.count; q++)
+        part.conclude(part.context, part.first + q, worker);
     vs_batch_write(&part);
 }
 
 voisin_status vs_batch_run(vs_cpu_batch *batch, int64_t tasks, vs_task *run, void *context)
 {
     batch->shared = tasks > 1 && vs_pool_threads(batch->pool) > 1;
+    batch->context = context;
     batch->task_queries = vs_task_items(batch->dim);
     vs_pool_run(batch->pool, vs_div_up(batch->count, batch->task_queries), prepare_task, batch);
     VS_TRY(vs_pool_run_polled(batch->pool, tasks, run, context, batch->poller));
-    batch->task_queries = vs_task_items(8 * batch->kept + 1);
+    batch->task_queries = vs_task_items((batch->conclude ? batch->dim + 8 : 8) * batch->kept + 1);
     vs_pool_run(batch->pool, vs_div_up(batch->count, batch->task_queries), write_task, batch);
     return VOISIN_OK;
 }

@@ -47,6 +47,9 @@ typedef struct vs_cpu_batch {
     size_t worker_bytes;
     int64_t task_queries;
     vs_poller *poller;
+    /* Optional: vs_batch_run calls this for each query, with `context`, before it writes it. */
+    vs_task *conclude;
+    void *context;
 } vs_cpu_batch;
 
 /* The scratch for a batch that holds `slots` queries at a time, and gives each thread

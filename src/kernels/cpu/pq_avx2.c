@@ -20,6 +20,11 @@ TARGET VS_INLINE words lower(words a, words b)
     return (words)_mm256_min_epi32((__m256i)a, (__m256i)b);
 }
 
+TARGET VS_INLINE bool any(words values)
+{
+    return !_mm256_testz_si256((__m256i)values, (__m256i)values);
+}
+
 TARGET VS_INLINE floats widen(const uint8_t *bytes)
 {
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)bytes)));

@@ -1,14 +1,16 @@
 /* The kernels of a vs_pq_level, on the compiler's vector types. The including file first defines
- * TARGET and LANES, and afterwards these four:
+ * TARGET and LANES, and afterwards these five:
  *
  *   fused(a, b, c)      a * b + c
  *   lower(a, b)         the smaller of each pair of int32
+ *   any(words)          whether any bit is set
  *   widen(bytes)        LANES bytes, as floats
  *   pick(table, codes)  for each byte of `codes`, that byte of a table of 16 */
 #ifndef VS_KERNELS_CPU_PQ_KERNELS_H
 #define VS_KERNELS_CPU_PQ_KERNELS_H
 
 #include "base/checked.h"
+#include "base/type.h"
 #include "kernels/cpu/pq_level.h"
 
 #define ENCODE_VECTORS 4
@@ -21,6 +23,7 @@ typedef uint8_t octets __attribute__((vector_size(4 * LANES), aligned(1), may_al
 
 TARGET VS_INLINE floats fused(floats a, floats b, floats c);
 TARGET VS_INLINE words lower(words a, words b);
+TARGET VS_INLINE bool any(words values);
 TARGET VS_INLINE floats widen(const uint8_t *bytes);
 TARGET VS_INLINE octets pick(const uint8_t *table, octets codes);
 
@@ -276,7 +279,7 @@ TARGET static vs_pq_rounding tabulate_bytes(vs_pq pq, bool l2, const float *quer
     int width = pq.dim / pq.parts;
     const floats *column = (const floats *)columns;
     floats least = {0};
-    words widest = {0}; /* Negated. */
+    float range = 0, previous = 0; /* Of the widest pair of parts, and of the last part. */
     for (ptrdiff_t part = 0; part < pq.parts; part++) {
         floats sums[VECTORS] = {{0}};
         for (int j = 0; j < width; j++, query++, column += VECTORS) {
@@ -291,47 +294,133 @@ TARGET static vs_pq_rounding tabulate_bytes(vs_pq pq, bool l2, const float *quer
             low = lower(low, ordered((words)sums[i]));
         floats lowest = (floats)ordered(lowest_of(low) - (words){0});
         least += lowest;
+        words widest = {0}; /* Negated. */
         VS_UNROLL
         for (int i = 0; i < VECTORS; i++) {
             ((floats *)table)[part * VECTORS + i] = sums[i] - lowest;
             widest = lower(widest, -((words)(sums[i] - lowest) & INT32_MAX));
         }
+        float own = vs_float_from_bits((uint32_t)-lowest_of(widest));
+        previous = part % 2 ? previous + own : own;
+        range = previous <= range || isnan(range) ? range : previous;
     }
-    /* A row's sum must fit 16 bits. */
-    float top = (float)VS_MIN(UINT8_MAX, UINT16_MAX / pq.parts);
-    float range = ((floats)(-lowest_of(widest) - (words){0}))[0];
-    bool usable = range > 0x1p-100f && range < INFINITY && top > 0;
-    float inverse = usable ? top / range : 0;
-    int count = usable ? 16 * pq.parts : 0;
-    for (int i = 0; i < count; i++)
-        bytes[i] = (uint8_t)(int32_t)(table[i] * inverse);
-    memset(bytes + count, 0, (size_t)(32 * vs_pq_bytes(pq) - count));
-    return (vs_pq_rounding){least[0], usable ? range / top : 0};
+    /* The two parts in a byte of a code must sum to 8 bits, and a row to 16. */
+    int top = VS_MIN(UINT8_MAX, UINT16_MAX / vs_pq_bytes(pq)), shift = 0;
+    while (4 << shift <= top + 1)
+        shift++;
+    bool usable = range > 0x1p-100f && range < INFINITY;
+    float inverse = usable ? (float)(top << shift) / range : 0;
+    size_t plane = vs_pq_plane_bytes(pq), count = usable ? 16 * (size_t)pq.parts : 0;
+    uint8_t *restrict high = bytes, *restrict low = bytes + plane;
+    for (size_t i = 0; i < count; i++) {
+        int32_t steps = (int32_t)(table[i] * inverse);
+        high[i] = (uint8_t)(steps >> shift);
+        low[i] = (uint8_t)(steps & ((1 << shift) - 1));
+    }
+    memset(high + count, 0, plane - count);
+    memset(low + count, 0, plane - count);
+    float step = usable ? range / (float)(top << shift) : 0;
+    return (vs_pq_rounding){least[0], step, (usable ? step : range) * (float)pq.parts, shift};
 }
 
-/* Two adjacent rows share 16 bits. `both` sums them together, and `odd` the upper one alone. */
-TARGET static void look_up_slabs(int code_bytes, const uint8_t *table, const uint8_t *slabs,
-                                 int count, float *sums)
+/* The sums of a vector of rows. Two adjacent rows share 16 bits while they are summed. */
+typedef struct slab_sums {
+    shorts even, odd;
+} slab_sums;
+
+TARGET VS_INLINE void sum_plane(ptrdiff_t size, const uint8_t *codes, int count,
+                                const uint8_t *const *tables, slab_sums *sums)
 {
-    for (ptrdiff_t first = 0; first < (ptrdiff_t)count * VS_PQ_SLAB_ROWS; first += sizeof(octets)) {
-        const uint8_t *codes = slabs + first / VS_PQ_SLAB_ROWS * VS_PQ_SLAB_ROWS * code_bytes +
-                               first % VS_PQ_SLAB_ROWS;
-        shorts both = {0}, odd = {0};
-        for (ptrdiff_t byte = 0; byte < code_bytes; byte++, codes += VS_PQ_SLAB_ROWS) {
-            __builtin_prefetch(codes + 2048);
-            octets pairs = *(const octets *)codes;
-            shorts low = (shorts)pick(table + 32 * byte, pairs & 15);
-            shorts high = (shorts)pick(table + 32 * byte + 16, (octets)((shorts)pairs >> 4) & 15);
-            both += low + high;
-            odd += (low >> 8) + (high >> 8);
+    _Static_assert(VS_PQ_SLAB_ROWS == 2 * 16, "a byte of a slab is as long as its part of a plane");
+    VS_UNROLL
+    for (int q = 0; q < count; q++)
+        sums[q] = (slab_sums){{0}, {0}};
+    for (ptrdiff_t at = 0; at < size; at += VS_PQ_SLAB_ROWS) {
+        __builtin_prefetch(codes + at + 2048);
+        octets pairs = *(const octets *)(codes + at);
+        octets low = pairs & 15, high = (octets)((shorts)pairs >> 4) & 15;
+        VS_UNROLL
+        for (int q = 0; q < count; q++) {
+            shorts both = (shorts)(pick(tables[q] + at, low) + pick(tables[q] + at + 16, high));
+            sums[q].even += both;
+            sums[q].odd += both >> 8;
         }
-        words even = (words)(both - (odd << 8));
-        floats *to = (floats *)(sums + first);
-        to[0] = __builtin_convertvector(even & 0xffff, floats);
-        to[1] = __builtin_convertvector((words)odd & 0xffff, floats);
-        to[2] = __builtin_convertvector(even >> 16 & 0xffff, floats);
-        to[3] = __builtin_convertvector((words)odd >> 16 & 0xffff, floats);
     }
+    VS_UNROLL
+    for (int q = 0; q < count; q++)
+        sums[q].even -= sums[q].odd << 8;
+}
+
+TARGET VS_INLINE floats join(words high, words low, int shift)
+{
+    return __builtin_convertvector(((high & 0xffff) << shift) + (low & 0xffff), floats);
+}
+
+/* Adds the low plane to a slab's sums from the high one, which are `stride` apart. */
+TARGET static void finish_slab(ptrdiff_t size, const uint8_t *slab, const vs_slab_query *query,
+                               const slab_sums *highs, ptrdiff_t stride, float *sums)
+{
+    const uint8_t *table = query->table + size;
+    for (floats *to = (floats *)sums; to < (floats *)(sums + VS_PQ_SLAB_ROWS);
+         to += 4, highs += stride, slab += sizeof(octets)) {
+        slab_sums low;
+        sum_plane(size, slab, 1, &table, &low);
+        to[0] = join((words)highs->even, (words)low.even, query->shift);
+        to[1] = join((words)highs->odd, (words)low.odd, query->shift);
+        to[2] = join((words)highs->even >> 16, (words)low.even >> 16, query->shift);
+        to[3] = join((words)highs->odd >> 16, (words)low.odd >> 16, query->shift);
+    }
+}
+
+TARGET VS_INLINE void look_up_together(ptrdiff_t size, const uint8_t *slabs, int slab_count,
+                                       vs_slab_query *queries, int count)
+{
+    enum {
+        VECTORS = VS_PQ_SLAB_ROWS / sizeof(octets)
+    };
+    const uint8_t *tables[VS_PQ_SLAB_QUERIES];
+    shorts limits[VS_PQ_SLAB_QUERIES];
+    VS_UNROLL
+    for (int q = 0; q < count; q++) {
+        tables[q] = queries[q].table;
+        limits[q] =
+            (uint16_t)VS_MIN(queries[q].limit >> queries[q].shift, UINT16_MAX) - (shorts){0};
+        queries[q].reached = 0;
+    }
+    for (ptrdiff_t slab = 0; slab < slab_count; slab++, slabs += size) {
+        slab_sums highs[VECTORS][VS_PQ_SLAB_QUERIES];
+        words within[VS_PQ_SLAB_QUERIES] = {{0}};
+        VS_UNROLL
+        for (size_t i = 0; i < VECTORS; i++) {
+            slab_sums sums[VS_PQ_SLAB_QUERIES];
+            sum_plane(size, slabs + i * sizeof(octets), count, tables, sums);
+            VS_UNROLL
+            for (int q = 0; q < count; q++) {
+                highs[i][q] = sums[q];
+                within[q] |= (words)((sums[q].even <= limits[q]) | (sums[q].odd <= limits[q]));
+            }
+        }
+        VS_UNROLL
+        for (int q = 0; q < count; q++) {
+            if (!any(within[q]))
+                continue;
+            queries[q].reached |= 1u << slab;
+            finish_slab(size, slabs, &queries[q], &highs[0][q], VS_PQ_SLAB_QUERIES,
+                        queries[q].sums + slab * VS_PQ_SLAB_ROWS);
+        }
+    }
+}
+
+TARGET static void look_up_slabs(int code_bytes, const uint8_t *slabs, int slab_count,
+                                 vs_slab_query *queries, int count)
+{
+    ptrdiff_t size = (ptrdiff_t)VS_PQ_SLAB_ROWS * code_bytes;
+    if (count == VS_PQ_SLAB_QUERIES)
+        look_up_together(size, slabs, slab_count, queries, VS_PQ_SLAB_QUERIES);
+    else if (count >= 2)
+        look_up_together(size, slabs, slab_count, queries, 2);
+    if (count % 2)
+        look_up_together(size, slabs, slab_count, queries + count - 1, 1);
 }
 
 TARGET static bool find_merits(vs_pq_terms terms, float floor, int count, float *sums)
@@ -347,7 +436,7 @@ TARGET static bool find_merits(vs_pq_terms terms, float floor, int count, float 
         below &= merits < floor;
         *(words *)(sums + i) = ((words)merits & sound) | ((words)splat(INFINITY) & ~sound);
     }
-    return lowest_of(~below) != 0;
+    return any(~below);
 }
 
 #define VS_PQ_KERNELS                                                                              \

@@ -20,10 +20,30 @@ typedef struct vs_pq_terms {
     const float *offsets, *gains;
 } vs_pq_terms;
 
-/* A table of bytes stands for floats that are at least `least` + `step` * the sum of its bytes. */
+/* A table for 4-bit codes has two planes of bytes, each [part][entry] for an even number of parts.
+ * A value is `step` times (its high byte << `shift`, plus its low byte), rounded down. So a row's
+ * sum of floats is at least `least` + `step` * its sum, and at most `missed` above that. */
 typedef struct vs_pq_rounding {
-    float least, step;
+    float least, step, missed;
+    int shift;
 } vs_pq_rounding;
+
+static inline size_t vs_pq_plane_bytes(vs_pq pq)
+{
+    return 32 * (size_t)vs_pq_bytes(pq);
+}
+
+/* One query's search of some slabs. A slab gets its rows' sums if one of them is at most `limit`,
+ * and a few others may too. */
+typedef struct vs_slab_query {
+    const uint8_t *table;
+    int shift;
+    uint32_t limit;
+    float *sums;
+    uint32_t reached; /* Output: a bit for each slab that has its sums. */
+} vs_slab_query;
+
+#define VS_PQ_SLAB_QUERIES 4 /* These many share the work of unpacking a slab. */
 
 typedef struct vs_pq_level {
     int lanes; /* The floats in a vector. */
@@ -46,12 +66,11 @@ typedef struct vs_pq_level {
      * Each query's sums are VS_PQ_BLOCK_ROWS after the last one's. */
     void (*multiply)(int dim, const float *queries, int count, const float *panel, float *sums);
     /* For 4-bit codes: each entry's squared distance from the query or, unless `l2`, minus their
-     * product, rounded down to bytes. `table` is scratch. */
+     * product, as the two planes. `table` is scratch. */
     vs_pq_rounding (*tabulate_bytes)(vs_pq pq, bool l2, const float *query, const float *columns,
                                      float *table, uint8_t *bytes);
-    /* Sums each row's values in a table of bytes, which has an even number of parts. */
-    void (*look_up_slabs)(int code_bytes, const uint8_t *table, const uint8_t *slabs, int count,
-                          float *sums);
+    void (*look_up_slabs)(int code_bytes, const uint8_t *slabs, int slab_count,
+                          vs_slab_query *queries, int count);
     /* Replaces sums with merits, and NaN with infinity. Returns whether any reaches `floor`. */
     bool (*find_merits)(vs_pq_terms terms, float floor, int count, float *sums);
 } vs_pq_level;

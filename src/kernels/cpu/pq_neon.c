@@ -20,6 +20,11 @@ VS_INLINE words lower(words a, words b)
     return (words)vminq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
+VS_INLINE bool any(words values)
+{
+    return vmaxvq_u32((uint32x4_t)values) != 0;
+}
+
 VS_INLINE floats widen(const uint8_t *bytes)
 {
     uint8x8_t four = vreinterpret_u8_s32(vdup_n_s32(vs_load_word(bytes)));

@@ -14,6 +14,11 @@ VS_INLINE words lower(words a, words b)
     return (a & (a < b)) | (b & ~(a < b));
 }
 
+VS_INLINE bool any(words values)
+{
+    return (values[0] | values[1] | values[2] | values[3]) != 0;
+}
+
 VS_INLINE floats widen(const uint8_t *bytes)
 {
     return (floats){bytes[0], bytes[1], bytes[2], bytes[3]};

@@ -1,21 +1,24 @@
 /* The CPU's scan of product-quantised codes. A task takes a run of visits (visits.h), and scores
  * each list a block at a time. One of four methods gives each row a sum in float32. The sum gives
  * the row's "merit", which is at least minus its key, and the rows whose merit reaches the query's
- * cutoff are decoded and get their exact keys. docs/internals/product-codes.md derives the bound.
+ * cutoff go to its shortlist (pq_shortlist.h). docs/internals/product-codes.md derives the bound.
  */
 #include "base/checked.h"
+#include "base/type.h"
 #include "kernels/cpu/pass.h"
-#include "kernels/cpu/pq_cpu.h"
+#include "kernels/cpu/pq_shortlist.h"
 #include "kernels/cpu/visits.h"
 
 #define BLOCK_ROWS VS_PQ_BLOCK_ROWS
+#define PADDED_ROWS (BLOCK_ROWS + VS_COMPACT_STEP)
 #define GROUP_FLOATS (48 << 10) /* Of a group's queries, which should stay in the L2 cache. */
 #define MOST_GROUP_QUERIES 96
+#define MOST_SLAB_QUERIES 16
 #define TASKS_PER_THREAD 8
 #define MOST_TASK_VISITS 2048
 
 typedef enum pq_method {
-    BY_SLABS,   /* 4-bit codes: a table of bytes for each visit, looked up by shuffles. */
+    BY_SLABS,   /* 4-bit codes: a table of bytes, looked up by shuffles. */
     BY_TABLE,   /* A table of floats for each query. */
     BY_WEIGHTS, /* 8-bit codes of an even format are multiplied as numbers. */
     BY_PANELS,  /* Many queries: the rows are decoded once, and multiplied by them all. */
@@ -26,24 +29,43 @@ typedef struct pq_worker_layout {
     size_t queries, members, sums, floor, row, table, bytes, panel, end;
 } pq_worker_layout;
 
+/* A query's side of the merits in one list. */
+typedef struct pq_member {
+    vs_pq_terms terms;
+    float doubt;          /* As in vs_merits. */
+    const uint8_t *bytes; /* BY_SLABS: the table. */
+    int shift;
+} pq_member;
+
+/* What the job keeps for each query, which starts as zeros. The query's shortlist follows it, and
+ * then any table of bytes that does not depend on the list. */
+typedef struct pq_query {
+    bool prepared;
+    pq_member member; /* Without residuals, it is the same in every list. */
+    vs_pq_rounding rounding;
+} pq_query;
+
 typedef struct pq_job {
     vs_cpu_batch batch;
     const vs_pq_level *level;
     vs_pq pq;
     const float *entries, *columns;
+    bool own_tables; /* BY_SLABS: each visit has its own table. */
     pq_worker_layout at;
     pq_method method;
+    char *states; /* Each query's pq_query. */
+    size_t state_bytes;
     const vs_visit *visits;
     int64_t count, task_visits, slices;
 } pq_job;
 
-/* A group of queries in one list, on one thread. Only BY_PANELS has more than one. */
+/* A group of queries in one list, on one thread. Only BY_PANELS and BY_SLABS have more than one. */
 typedef struct pq_pass {
     const pq_job *job;
     int worker;
     float *queries, *sums, *floor, *row, *table, *panel;
     uint8_t *bytes;
-    vs_pq_terms *members;
+    pq_member *members;
     const vs_visit *visits;
     int count;
     const float *origin;
@@ -63,23 +85,24 @@ static int most_members(const vs_scan *scan)
 {
     int most =
         VS_MIN(VS_MAX(GROUP_FLOATS / scan->rows->pq.dim, VS_TILE_QUERIES), MOST_GROUP_QUERIES);
-    return (int)VS_MIN(most, scan->queries.rows);
+    return (int)VS_MIN(scan->rows->pq.bits == 4 ? MOST_SLAB_QUERIES : most, scan->queries.rows);
 }
 
 static pq_worker_layout lay_out_worker(const vs_scan *scan)
 {
     vs_pq pq = scan->rows->pq;
-    size_t group = pq.bits == 4 ? 1 : (size_t)most_members(scan), dim = (size_t)pq.dim;
+    size_t group = (size_t)most_members(scan), dim = (size_t)pq.dim;
     pq_worker_layout at = {0};
     at.queries = vs_size_take(&at.end, group, dim * sizeof(float));
-    at.members = vs_size_take(&at.end, group, sizeof(vs_pq_terms));
-    at.sums = vs_size_take(&at.end, group, BLOCK_ROWS * sizeof(float));
-    at.floor = vs_size_take(&at.end, BLOCK_ROWS, sizeof(float));
+    at.members = vs_size_take(&at.end, group, sizeof(pq_member));
+    at.sums = vs_size_take(&at.end, group * PADDED_ROWS, sizeof(float));
+    at.floor = vs_size_take(&at.end, VS_SHORTLIST_MOST, sizeof(float));
     at.row = vs_size_take(&at.end, dim, sizeof(float));
     at.table = vs_size_take(&at.end, (size_t)pq.parts << (pq.even && pq.bits == 8 ? 0 : pq.bits),
                             sizeof(float));
-    at.bytes = vs_size_take(&at.end, pq.bits == 4 ? (size_t)vs_pq_bytes(pq) : 0, 32);
-    at.panel = vs_size_take(&at.end, group > 1 ? dim : 0, VS_PANEL_ROWS * sizeof(float));
+    at.bytes = vs_size_take(&at.end, pq.bits == 4 ? group : 0, 2 * vs_pq_plane_bytes(pq));
+    at.panel =
+        vs_size_take(&at.end, group > 1 && pq.bits != 4 ? dim : 0, VS_PANEL_ROWS * sizeof(float));
     return at;
 }
 
@@ -88,14 +111,50 @@ static size_t batch_bytes(const voisin_device *device, const vs_scan *scan)
     return vs_batch_bytes(device, scan, scan->queries.rows, lay_out_worker(scan).end);
 }
 
+static bool has_own_tables(const vs_rows *rows)
+{
+    return rows->pq.bits == 4 && rows->residual && rows->metric == VOISIN_METRIC_L2;
+}
+
+static size_t table_at(const vs_scan *scan)
+{
+    size_t list = vs_shortlist_bytes(VS_MIN(scan->output.k, scan->rows->stored.rows));
+    return (size_t)vs_round_up((int64_t)(sizeof(pq_query) + list), 64);
+}
+
+static size_t state_bytes(const vs_scan *scan)
+{
+    bool tabled = scan->rows->pq.bits == 4 && !has_own_tables(scan->rows);
+    return table_at(scan) + (tabled ? 2 * vs_pq_plane_bytes(scan->rows->pq) : 0);
+}
+
+static size_t states_bytes(const vs_scan *scan)
+{
+    return vs_size_mul((size_t)scan->queries.rows, state_bytes(scan));
+}
+
 size_t vs_cpu_pq_scan_bytes(const voisin_device *device, const vs_scan *scan)
 {
-    return vs_size_add(batch_bytes(device, scan), vs_visits_bytes(scan));
+    return vs_size_add(vs_size_add(batch_bytes(device, scan), states_bytes(scan)),
+                       vs_visits_bytes(scan));
+}
+
+static pq_query *state_of(const pq_job *job, int64_t query)
+{
+    return (pq_query *)(job->states + (size_t)query * job->state_bytes);
 }
 
 static vs_cpu_query *query_of(const pq_pass *pass, int member)
 {
     return &pass->job->batch.queries[pass->visits[member].query];
+}
+
+static vs_shortlisting shortlist_of(const pq_pass *pass, int64_t query)
+{
+    const vs_cpu_batch *batch = &pass->job->batch;
+    return (vs_shortlisting){batch, &batch->queries[query],
+                             (vs_shortlist *)(state_of(pass->job, query) + 1), pass->row,
+                             .peaks = pass->floor};
 }
 
 static void fill_table(pq_pass *pass, const float *query)
@@ -112,8 +171,25 @@ static void fill_table(pq_pass *pass, const float *query)
     pass->table_start = job->level->dot(query, first, job->pq.dim);
 }
 
-/* Fills in what the method needs for one member, and returns its terms. */
-static vs_pq_terms prepare_member(pq_pass *pass, int member, double origin_norm)
+/* Gives the member a table of bytes, and returns its rounding. */
+static vs_pq_rounding find_bytes(const pq_pass *pass, int member, const float *values,
+                                 pq_member *made)
+{
+    const pq_job *job = pass->job;
+    pq_query *state = state_of(job, pass->visits[member].query);
+    uint8_t *bytes = job->own_tables ? pass->bytes + (size_t)member * 2 * vs_pq_plane_bytes(job->pq)
+                                     : (uint8_t *)state + table_at(job->batch.scan);
+    if (job->own_tables || !state->prepared)
+        state->rounding =
+            job->level->tabulate_bytes(job->pq, job->batch.rows->metric == VOISIN_METRIC_L2, values,
+                                       job->columns, pass->table, bytes);
+    made->bytes = bytes;
+    made->shift = state->rounding.shift;
+    return state->rounding;
+}
+
+/* Fills in what the method needs for one member. */
+static pq_member prepare_member(pq_pass *pass, int member, double origin_norm)
 {
     const pq_job *job = pass->job;
     const vs_cpu_query *own = query_of(pass, member);
@@ -134,75 +210,106 @@ static vs_pq_terms prepare_member(pq_pass *pass, int member, double origin_norm)
     double norm = sqrtf(job->level->dot(query, query, dim)) + 0x1p-60;
     double size = l2 ? (sqrt(-constant) + reach) * (norm + origin_norm + reach)
                      : norm * (origin_norm + reach);
+    double slack = (dim + 32) * 0x1p-21 * size + 0x1p-100, doubt = 2 * slack;
+    pq_member made = {.terms.constant = NAN};
     if (job->method == BY_SLABS) {
-        vs_pq_rounding rounding = job->level->tabulate_bytes(
-            job->pq, l2, l2 ? gap : query, job->columns, pass->table, pass->bytes);
+        vs_pq_rounding rounding = find_bytes(pass, member, l2 ? gap : query, &made);
         constant = (l2 ? 0 : constant) - rounding.least;
         per_sum = -rounding.step;
+        doubt += rounding.missed;
     } else if (job->method != BY_PANELS) {
         if (pass->tabulated != pass->visits->query)
             fill_table(pass, query);
         constant += per_sum * pass->table_start;
     }
-    constant += (dim + 32) * 0x1p-21 * size + 0x1p-100;
-    bool in_range = size < 0x1p100 && own->gain < 0x1p40 && own->gain > 0x1p-40;
-    return (vs_pq_terms){in_range ? (float)(constant * own->gain) : NAN,
-                         .per_sum = in_range ? (float)(per_sum * own->gain) : 0};
+    if (size < 0x1p100 && own->gain < 0x1p40 && own->gain > 0x1p-40)
+        made.terms = (vs_pq_terms){(float)((constant + slack) * own->gain),
+                                   .per_sum = (float)(per_sum * own->gain)};
+    made.doubt = (float)(doubt * own->gain);
+    return made;
 }
 
-static void rerank(pq_pass *pass, vs_cpu_query *query, const pq_block *block, float *merits,
-                   float floor)
+/* BY_SLABS keeps what other visits of the query can use. */
+static void prepare_members(pq_pass *pass)
 {
     const pq_job *job = pass->job;
-    const vs_cpu_batch *batch = &job->batch;
-    uint16_t found[BLOCK_ROWS];
-    int count = batch->level->compact(merits, (int)vs_round_up(block->end, VS_COMPACT_STEP),
-                                      VS_MAX(floor, -FLT_MAX), found);
-    for (int i = 0; i < count; i++)
-        __builtin_prefetch(vs_code_at(&batch->rows->stored, block->rows[found[i]]));
-    for (int i = 0; i < count; i++) {
-        int32_t row = block->rows[found[i]];
-        bool beaten = -merits[found[i]] > vs_query_cutoff(query);
-        merits[found[i]] = -INFINITY;
-        if (beaten || !vs_set_has(batch->allowed, row) || !vs_filter_passes(query->filter, row))
+    pass->origin = vs_row_at(&job->batch.rows->centroids->origins, pass->visits->list);
+    bool residual = job->batch.rows->residual;
+    double norm = residual ? sqrtf(job->level->dot(pass->origin, pass->origin, job->pq.dim)) : 0;
+    for (int member = 0; member < pass->count; member++) {
+        if (job->method != BY_SLABS) {
+            pass->members[member] = prepare_member(pass, member, norm);
             continue;
-        job->level->decode(job->pq, vs_code_at(&batch->rows->stored, row), job->entries,
-                           pass->origin, pass->row);
-        vs_batch_offer(batch, query, row, vs_batch_key_of(batch, query, pass->row, false));
-        pass->counts[VS_COUNT_RERANKED]++;
+        }
+        pq_query *state = state_of(job, pass->visits[member].query);
+        vs_batch_lock(&job->batch, query_of(pass, member));
+        if (residual || !state->prepared)
+            state->member = prepare_member(pass, member, norm);
+        state->prepared = true;
+        pass->members[member] = state->member;
+        vs_batch_unlock(query_of(pass, member));
     }
 }
 
-/* Rounding is monotonic, so no float32 merit within the cutoff is below its rounding. A query with
- * no cutoff takes the block's best rows first. */
-static void offer_block(pq_pass *pass, int member, const pq_block *block)
+/* `merits` has the block's sums, and space to pad them. */
+static void offer_block(pq_pass *pass, int member, pq_block block, float *merits)
 {
-    const vs_cpu_batch *batch = &pass->job->batch;
-    vs_cpu_query *query = query_of(pass, member);
-    float *merits = pass->sums + (ptrdiff_t)member * BLOCK_ROWS;
-    int padded = (int)vs_round_up(block->end, VS_COMPACT_STEP);
-    vs_pq_terms terms = pass->members[member];
-    *(batch->rows->metric == VOISIN_METRIC_L2 ? &terms.offsets : &terms.gains) = block->terms;
-    pass->counts[VS_COUNT_SCREENED] += (uint64_t)(block->end - block->first);
+    const vs_cpu_query *query = query_of(pass, member);
+    vs_pq_terms terms = pass->members[member].terms;
+    *(pass->job->batch.rows->metric == VOISIN_METRIC_L2 ? &terms.offsets : &terms.gains) =
+        block.terms;
     if (!query->finite ||
         !pass->job->level->find_merits(terms, -(float)vs_query_cutoff(query),
-                                       (int)vs_round_up(block->end, VS_PQ_LOOKUP_ROWS), merits))
+                                       (int)vs_round_up(block.end, VS_PQ_LOOKUP_ROWS), merits))
         return;
-    for (int at = 0; at < block->first; at++)
+    for (int at = 0; at < block.first; at++)
         merits[at] = -INFINITY;
-    for (int at = block->end; at < padded; at++)
+    for (int at = block.end; at % VS_COMPACT_STEP; at++)
         merits[at] = -INFINITY;
-    if (vs_query_cutoff(query) == INFINITY && block->end - block->first > batch->kept) {
-        rerank(pass, query, block, merits,
-               batch->level->find_floor(merits, padded, (int)batch->kept, pass->floor));
-        vs_batch_tighten(batch, query);
-    }
-    rerank(pass, query, block, merits, -(float)vs_query_cutoff(query));
+    vs_shortlisting access = shortlist_of(pass, pass->visits[member].query);
+    vs_shortlist_offer(&access, (vs_merits){merits, block.rows, terms.gains, block.end,
+                                            pass->members[member].doubt});
+    pass->counts[VS_COUNT_RERANKED] += access.reranked;
 }
 
 static bool stops(const pq_pass *pass)
 {
     return vs_poller_stops(pass->job->batch.poller, pass->worker);
+}
+
+/* The highest sum whose merit can reach the cutoff, for a row whose gain is within `gains`. */
+static uint32_t limit_of(vs_pq_terms terms, double cutoff, const float gains[2])
+{
+    double limit = (terms.constant + cutoff / gains[cutoff < 0]) / -terms.per_sum;
+    return limit < 0x1p30 ? (uint32_t)VS_MAX(limit, 0) + 1 : UINT32_MAX;
+}
+
+/* The lowest and the highest of a block's gains. Their bits sort as they do, and NaN's are last. */
+static void find_gains(pq_block block, float gains[2])
+{
+    uint32_t low = UINT32_MAX, high = 0;
+    for (int at = block.first; at < block.end; at++) {
+        low = VS_MIN(low, vs_float_bits(block.terms[at]));
+        high = VS_MAX(high, vs_float_bits(block.terms[at]));
+    }
+    gains[1] = vs_float_from_bits(high);
+    gains[0] = isnan(gains[1]) ? NAN : vs_float_from_bits(low);
+}
+
+/* Offers each run of the slabs that have their sums. */
+static void offer_slabs(pq_pass *pass, int member, pq_block block, vs_slab_query query)
+{
+    _Static_assert(VS_COMPACT_STEP <= 2 * VS_PQ_SLAB_ROWS, "padding a run must not reach the next");
+    for (uint32_t slabs = query.reached; slabs;) {
+        int first = __builtin_ctz(slabs), end = __builtin_ctz(slabs + (1u << first));
+        int at = first * VS_PQ_SLAB_ROWS;
+        slabs &= ~0u << end;
+        offer_block(pass, member,
+                    (pq_block){block.rows + at, block.terms ? block.terms + at : NULL,
+                               VS_MAX(block.first - at, 0),
+                               VS_MIN(block.end, end * VS_PQ_SLAB_ROWS) - at},
+                    query.sums + at);
+    }
 }
 
 static void scan_slabs(pq_pass *pass, vs_pq_range range)
@@ -214,9 +321,25 @@ static void scan_slabs(pq_pass *pass, vs_pq_range range)
         pq_block block = {range.rows + at, range.terms ? range.terms + at : NULL,
                           (int)VS_MAX(range.first - at, 0),
                           (int)VS_MIN(range.end - at, BLOCK_ROWS)};
-        job->level->look_up_slabs(bytes, pass->bytes, range.slabs + at * bytes,
-                                  (int)vs_div_up(block.end, VS_PQ_SLAB_ROWS), pass->sums);
-        offer_block(pass, 0, &block);
+        float gains[2] = {1, 1};
+        if (block.terms)
+            find_gains(block, gains);
+        pass->counts[VS_COUNT_SCREENED] += (uint64_t)(pass->count * (block.end - block.first));
+        for (int first = 0; first < pass->count; first += VS_PQ_SLAB_QUERIES) {
+            vs_slab_query queries[VS_PQ_SLAB_QUERIES];
+            int count = VS_MIN(pass->count - first, VS_PQ_SLAB_QUERIES);
+            for (int i = 0; i < count; i++) {
+                const pq_member *own = &pass->members[first + i];
+                queries[i] = (vs_slab_query){
+                    own->bytes, own->shift,
+                    limit_of(own->terms, vs_query_cutoff(query_of(pass, first + i)), gains),
+                    .sums = pass->sums + (ptrdiff_t)i * PADDED_ROWS};
+            }
+            job->level->look_up_slabs(bytes, range.slabs + at * bytes,
+                                      (int)vs_div_up(block.end, VS_PQ_SLAB_ROWS), queries, count);
+            for (int i = 0; i < count; i++)
+                offer_slabs(pass, first + i, block, queries[i]);
+        }
     }
 }
 
@@ -262,8 +385,10 @@ static void scan_gathering(pq_pass *pass, vs_pq_range range)
             job->level->look_up(job->pq, pass->table, codes, padded, pass->sums);
         else
             job->level->weigh(job->pq.dim, pass->table, codes, padded, pass->sums);
+        pass->counts[VS_COUNT_SCREENED] += (uint64_t)(pass->count * count);
         for (int member = 0; member < pass->count && count > 0; member++)
-            offer_block(pass, member, &(pq_block){rows, range.terms ? terms : NULL, 0, count});
+            offer_block(pass, member, (pq_block){rows, range.terms ? terms : NULL, 0, count},
+                        pass->sums + (ptrdiff_t)member * BLOCK_ROWS);
     }
 }
 
@@ -279,22 +404,17 @@ static void scan_slice(pq_pass *pass, int64_t slice)
         range.first += count * slice / job->slices;
         if (range.first == range.end)
             continue;
-        if (!pass->origin) {
-            pass->origin = vs_row_at(&rows->centroids->origins, pass->visits->list);
-            double norm = sqrtf(job->level->dot(pass->origin, pass->origin, job->pq.dim));
-            for (int member = 0; member < pass->count; member++)
-                pass->members[member] = prepare_member(pass, member, norm);
-        }
+        if (!pass->origin)
+            prepare_members(pass);
         (range.slabs ? scan_slabs : scan_gathering)(pass, range);
     }
 }
 
-static void visit_task(void *context, int64_t task, int worker)
+static pq_pass begin_pass(const pq_job *job, int worker)
 {
-    const pq_job *job = context;
     const vs_cpu_batch *batch = &job->batch;
     char *own = batch->workers + (size_t)worker * batch->worker_bytes;
-    pq_pass pass = {
+    return (pq_pass){
         .job = job,
         .worker = worker,
         .queries = (float *)(own + job->at.queries),
@@ -304,11 +424,34 @@ static void visit_task(void *context, int64_t task, int worker)
         .table = (float *)(own + job->at.table),
         .panel = (float *)(own + job->at.panel),
         .bytes = (uint8_t *)(own + job->at.bytes),
-        .members = (vs_pq_terms *)(own + job->at.members),
+        .members = (pq_member *)(own + job->at.members),
         .tabulated = -1,
     };
+}
+
+static void end_pass(const pq_pass *pass)
+{
+    voisin_range counts = pass->job->batch.scan->counts;
+    for (int i = 0; counts.buffer && i < VS_COUNTS; i++)
+        atomic_fetch_add((_Atomic uint64_t *)vs_host_address(counts) + i, pass->counts[i]);
+}
+
+static void conclude_query(void *context, int64_t query, int worker)
+{
+    pq_pass pass = begin_pass(context, worker);
+    vs_shortlisting access = shortlist_of(&pass, query);
+    vs_shortlist_finish(&access);
+    pass.counts[VS_COUNT_RERANKED] = access.reranked;
+    end_pass(&pass);
+}
+
+static void visit_task(void *context, int64_t task, int worker)
+{
+    const pq_job *job = context;
+    pq_pass pass = begin_pass(job, worker);
     int64_t at = task / job->slices * job->task_visits;
-    int group = job->method == BY_PANELS ? most_members(batch->scan) : 1;
+    int group =
+        job->method == BY_PANELS || job->method == BY_SLABS ? most_members(job->batch.scan) : 1;
     for (int64_t end = VS_MIN(at + job->task_visits, job->count); at < end && !stops(&pass);
          at += pass.count) {
         pass.visits = job->visits + at;
@@ -318,9 +461,7 @@ static void visit_task(void *context, int64_t task, int worker)
             pass.count++;
         scan_slice(&pass, task % job->slices);
     }
-    for (int i = 0; batch->scan->counts.buffer && i < VS_COUNTS; i++)
-        atomic_fetch_add((_Atomic uint64_t *)vs_host_address(batch->scan->counts) + i,
-                         pass.counts[i]);
+    end_pass(&pass);
 }
 
 /* Compares the methods' cycles for one query and one row. */
@@ -375,16 +516,23 @@ static int64_t split_visits(pq_job *job)
 voisin_status vs_cpu_pq_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
     char *base = vs_range_address(scratch);
-    vs_visit *visits = (vs_visit *)(base + batch_bytes(stream->device, scan));
+    char *states = base + batch_bytes(stream->device, scan);
+    vs_visit *visits = (vs_visit *)(states + states_bytes(scan));
     pq_job job = {.level = vs_level_of(stream->device)->pq,
                   .pq = scan->rows->pq,
                   .entries = vs_codebook_of(scan->rows, VS_CODEBOOK_ENTRIES),
                   .columns = vs_codebook_of(scan->rows, VS_CODEBOOK_COLUMNS),
                   .at = lay_out_worker(scan),
                   .method = choose_method(scan),
+                  .own_tables = has_own_tables(scan->rows),
+                  .states = states,
+                  .state_bytes = state_bytes(scan),
                   .visits = visits};
     vs_poller poller;
     vs_batch_begin(&job.batch, stream->device, scan, scan->queries.rows, job.at.end, base, &poller);
+    job.batch.conclude = conclude_query;
+    for (int64_t query = 0; query < scan->queries.rows; query++)
+        memset(state_of(&job, query), 0, sizeof(pq_query) + sizeof(vs_shortlist));
     job.count = job.batch.kept > 0 ? list_visits(scan, job.method, visits) : 0;
     return vs_batch_run(&job.batch, job.count > 0 ? split_visits(&job) : 0, visit_task, &job);
 }
