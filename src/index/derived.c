@@ -101,7 +101,8 @@ size_t vs_deriver_size(const vs_deriver *deriver, vs_section section, uint64_t *
     if (!(deriver->metadata->kind->sections >> section & 1))
         return 0;
     if (section == VS_SECTION_SKETCHES)
-        return vs_sketch_bytes(deriver->metadata->dim, deriver->metadata->count);
+        return vs_sketch_bytes(deriver->metadata->metric, deriver->metadata->dim,
+                               deriver->metadata->count);
     return section == VS_SECTION_SCREEN ? deriver->screen_bytes : deriver->segment_bytes;
 }
 
@@ -232,7 +233,8 @@ static voisin_status sketch_batches(vs_deriver *deriver, vs_records batch, uint8
 {
     const vs_metadata *metadata = deriver->metadata;
     size_t header = vs_sketch_header_bytes(metadata->dim), stride = vs_sketch_stride(metadata->dim);
-    uint8_t *scratch = memory + vs_sketch_bytes(metadata->dim, batch.count);
+    uint8_t *scratch =
+        memory + vs_sketch_bytes(deriver->metadata->metric, metadata->dim, batch.count);
     vs_records sample = {0};
     voisin_status status = read_sample(deriver, VS_SKETCH_SAMPLES, &sample);
     if (status == VOISIN_OK) {
@@ -263,7 +265,8 @@ static voisin_status emit_sketches(vs_deriver *deriver)
     VS_TRY(vs_records_create(&batch, deriver->metadata,
                              vs_round_up(vs_records_step(deriver->metadata), 2)));
     uint8_t *memory =
-        vs_alloc_aligned(vs_sketch_bytes(dim, batch.count) + threads * vs_sketch_scratch(dim));
+        vs_alloc_aligned(vs_sketch_bytes(deriver->metadata->metric, dim, batch.count) +
+                         threads * vs_sketch_scratch(dim));
     voisin_status status = memory ? sketch_batches(deriver, batch, memory) : VOISIN_ERROR_MEMORY;
     free(memory);
     free(batch.rows);

@@ -148,7 +148,8 @@ static voisin_status take_rows(vs_member *member, const vs_metadata *metadata,
         return derive_privately(member);
     /* Extending a graph that has all it needs would only make its sections writable. */
     const vs_graph *graph = &draft->rows.graph;
-    bool sketched = graph->sketches || !vs_sketch_bytes(metadata->dim, metadata->count);
+    bool sketched =
+        graph->sketches || !vs_sketch_bytes(metadata->metric, metadata->dim, metadata->count);
     return vs_store_is_linked(draft) && sketched ? VOISIN_OK
                                                  : vs_draft_extend(draft, member->stream);
 }

@@ -251,9 +251,10 @@ static voisin_status check_bits(const vs_metadata *metadata)
     if (metadata->metric != VOISIN_METRIC_HAMMING)
         return bits ? vs_fail(VOISIN_ERROR_INVALID, "rows of bits need the hamming metric")
                     : VOISIN_OK;
-    if (!bits || metadata->kind != &vs_kind_flat)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
-                       "the hamming metric needs the index kind Flat, which keeps each row's bits");
+    if (!bits || metadata->kind->has_lists)
+        return vs_fail(
+            VOISIN_ERROR_UNSUPPORTED,
+            "the hamming metric needs the index kind Flat or Graph<m>, which keep each row's bits");
     if (metadata->dim > VOISIN_MAX_DIM / 8)
         return vs_fail(VOISIN_ERROR_INVALID, "rows of bits may have up to %d", VOISIN_MAX_DIM);
     return VOISIN_OK;

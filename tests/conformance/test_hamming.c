@@ -2,7 +2,7 @@
  * those of a brute force exactly. */
 #include <math.h>
 
-#include "conformance/suite.h"
+#include "conformance/graphs.h"
 
 #define HAMMING VOISIN_METRIC_HAMMING
 
@@ -292,6 +292,63 @@ static void hamming_works_on_several_devices(void **state)
     voisin_device_release(several);
 }
 
+/* The share of the results that are as near as the true k-th. Their distances must be exact. */
+static double graph_recall(voisin_index *index, bit_truth truth, voisin_array queries)
+{
+    results found = search_index(index, queries, 10);
+    bit_result *ranked = allocate((size_t)truth.rows.rows, sizeof *ranked);
+    int64_t near = 0;
+    for (int64_t q = 0; q < queries.rows; q++) {
+        rank_rows(truth, queries, q, ranked);
+        for (int64_t at = q * found.k; at < (q + 1) * found.k; at++) {
+            assert_in_range(found.ids[at], 0, truth.rows.rows - 1);
+            assert_int_equal(truth.ids[found.ids[at]], found.ids[at]);
+            bit_result own;
+            rank_rows((bit_truth){.rows = some_of(truth.rows, found.ids[at], 1)}, queries, q, &own);
+            assert_true(found.distances[at] == (float)own.distance);
+            near += own.distance <= ranked[found.k - 1].distance;
+        }
+    }
+    return (double)near / (double)(queries.rows * found.k);
+}
+
+/* The first add has more rows than are linked at once. Some rows are identical. */
+static void a_graph_of_bits_reaches_its_recall_through_changes_and_files(void **state)
+{
+    (void)state;
+    int64_t count = sized(12000, 900), first = count * 3 / 4;
+    voisin_array rows = random_bits(count + 40, 13, 0, 0), queries = some_of(rows, count, 40);
+    for (int64_t row = 100; row < rows.rows; row++) {
+        memcpy(bits_at(rows, row), bits_at(rows, (int64_t)random_below((uint64_t)row)), 13);
+        for (uint64_t flips = random_below(12); flips > 0; flips--)
+            bits_at(rows, row)[random_below(13)] ^= (uint8_t)(1 << random_below(8));
+    }
+    int64_t *ids = allocate((size_t)count, sizeof *ids);
+    for (int64_t row = 0; row < count; row++)
+        ids[row] = row;
+    bit_truth truth = {some_of(rows, 0, count), .ids = ids};
+    voisin_index *index;
+    assert_ok(voisin_index_create(device, &(voisin_index_params){.dim = 104, "Graph16", HAMMING},
+                                  &index));
+    assert_ok(add(index, some_of(rows, 0, first)));
+    assert_ok(add(index, some_of(rows, first, count - first)));
+    assert_sound_graph(index);
+    assert_true(graph_recall(index, truth, queries) >= 0.93);
+
+    assert_ok(voisin_index_remove(
+        index, &(voisin_remove_params){.ids = voisin_array_i64(ids, count / 3, 1)}, NULL));
+    memset(ids, 0xff, (size_t)(count / 3) * sizeof *ids);
+    assert_sound_graph(index);
+    voisin_device *cpu = open_list("cpu", 0);
+    voisin_index *copies[] = {index, load(cpu, save(index), VOISIN_SPLIT_AUTO),
+                              map(cpu, save(index))};
+    for (size_t i = 0; i < COUNT(copies); i++)
+        assert_true(graph_recall(copies[i], truth, queries) >= 0.93);
+    for (size_t i = 0; i < COUNT(copies); i++)
+        voisin_index_release(copies[i]);
+    voisin_device_release(cpu);
+}
+
 static void hamming_finds_only_the_rows_that_filters_pass(void **state)
 {
     (void)state;
@@ -361,7 +418,7 @@ static void hamming_refuses_what_is_not_packed_bits(void **state)
         assert_fails(VOISIN_ERROR_INVALID, "multiple of 8",
                      voisin_index_create(
                          device, &(voisin_index_params){.dim = dims[i], NULL, HAMMING}, &index));
-    static const char *const specs[] = {"SQfp16", "IVF4,Flat", "Graph16"};
+    static const char *const specs[] = {"SQfp16", "IVF4,Flat", "Graph16,SQfp16"};
     for (size_t i = 0; i < COUNT(specs); i++)
         assert_fails(VOISIN_ERROR_UNSUPPORTED, "needs the index kind Flat",
                      voisin_index_create(
@@ -407,6 +464,7 @@ int run_hamming_tests(void)
         TEST(hamming_is_exact_when_rows_come_farthest_first),
         TEST(hamming_knn_reads_device_rows_in_place_and_takes_batches),
         TEST(a_hamming_index_is_changed_fetched_saved_and_copied),
+        TEST(a_graph_of_bits_reaches_its_recall_through_changes_and_files),
         TEST(hamming_works_on_several_devices),
         TEST(hamming_finds_only_the_rows_that_filters_pass),
         TEST(a_hamming_radius_is_strict_and_finds_every_row),

@@ -292,7 +292,9 @@ def test_binary_indexes_and_their_files_find_the_true_distances(faiss, descripti
         loaded = reader.deserialize_index_binary(writer.serialize_index_binary(index))
         mine, theirs = (loaded, index) if reader is ours else (index, loaded)
         assert type(mine).__name__ == type(theirs).__name__
-        distances, ids = pickle.loads(pickle.dumps(mine)).search(BIT_QUERIES, 9)
+        assert (mine.search(BIT_QUERIES, 9)[0] == true).mean() > 0.8
+        everything = ours.SearchParametersHNSW(efSearch=700) if "BHNSW" in description else None
+        distances, ids = pickle.loads(pickle.dumps(mine)).search(BIT_QUERIES, 9, params=everything)
         np.testing.assert_array_equal(distances, true.astype(np.int32), strict=True)
         assert (theirs.search(BIT_QUERIES, 9)[0] == true).mean() > 0.8
         rows = np.array([mine.reconstruct(id) for id in ids[:, 0]])

@@ -70,10 +70,11 @@ def test_bits_that_are_not_packed_are_refused():
         voisin.Index(5, metric="hamming")
 
 
-def test_a_binary_graph_from_faiss_is_read_as_its_rows():
+def test_a_binary_graph_from_faiss_is_read_with_its_settings():
     faiss, ours = framework("faiss"), framework("voisin.faiss")
     graph = faiss.IndexBinaryHNSW(40, 8)
     graph.add(BITS)
+    graph.hnsw.efSearch = len(BITS)
     content = faiss.serialize_index_binary(graph)
     found = ours.deserialize_index_binary(content).search(BITS[:5], 4)
     assert_array_equal(found, nearest(BITS, BITS[:5], 4))

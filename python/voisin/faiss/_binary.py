@@ -15,6 +15,7 @@ from voisin._frameworks import Array, on_host
 from voisin.faiss import _base, _clustering
 from voisin.faiss._base import METRIC_L2, Fixed, ShapeError, Strict, Vector
 from voisin.faiss._clustering import ClusteringParameters
+from voisin.faiss._hnsw import HasGraph, SearchParametersHNSW, graph_core
 from voisin.faiss._id_table import IdTable
 from voisin.faiss._ivf import DirectMap, InvertedLists
 from voisin.faiss._selectors import IDSelector, SearchParameters, SearchParametersIVF
@@ -154,26 +155,21 @@ class IndexBinaryFlat(IndexBinary):
         return Vector("uint8", self._core.rows().ravel(), read_only=True)
 
 
-class _GraphSettings(Strict):
-    """They are for FAISS's use, in the index's files."""
-
-    efSearch, efConstruction = 16, 40
-
-
-class IndexBinaryHNSW(IndexBinary):
-    """Searches exactly, by a scan. A graph is built only when the index is written for FAISS."""
-
-    hnsw: Any = None
-
+class IndexBinaryHNSW(HasGraph, IndexBinary):
     def __init__(self, d: int, M: int = 32) -> None:
-        self._core = voisin.Index(d, metric="hamming")
-        self._m, self.hnsw = integer("M", M), _GraphSettings()
+        self._core = graph_core(d, M, "Flat", "hamming")
 
     @property
     def storage(self) -> IndexBinaryFlat:
-        flat = IndexBinaryFlat.__new__(IndexBinaryFlat)
-        flat._core = self._core
+        """A flat index with a copy of the rows."""
+        flat = IndexBinaryFlat(self.d)
+        flat.add(self._core.rows())
         return flat
+
+    def _request(self, x: Array, params: SearchParameters | None) -> tuple[Bits, dict[str, Any]]:
+        queries, settings = super()._request(x, params)
+        ef = params.efSearch if isinstance(params, SearchParametersHNSW) else None
+        return queries, {**settings, "ef": ef}
 
 
 class IndexBinaryIVF(IndexBinary):

@@ -1,6 +1,5 @@
 """The files of FAISS's binary indexes."""
 
-import io
 from typing import IO, Any, cast
 
 import numpy as np
@@ -16,14 +15,11 @@ from voisin.faiss._binary import (
     IndexBinaryIDMap,
     IndexBinaryIDMap2,
     IndexBinaryIVF,
-    unpacked,
 )
 from voisin.faiss._fields import Reader, Writer
-from voisin.faiss._hnsw import IndexHNSWSQ
 from voisin.faiss._id_table import IdTable
 from voisin.faiss._index import FAISS_FORMAT, ID_MAP, ID_MAP_2, NO_ID_MAP
 from voisin.faiss._ivf import DirectMap
-from voisin.faiss._quantizers import ScalarQuantizer
 
 _HEADER = "iiq?i"  # After the tag: d, code_size, ntotal, is_trained and the metric.
 _HEADER_BYTES = 25
@@ -35,23 +31,6 @@ _LACKING = {
     b"IBHh": "IndexBinaryHash",
     b"IBHm": "IndexBinaryMultiHash",
 }
-# Five int32 follow these, of which efSearch is the fourth.
-_GRAPH_VECTORS = "<f8", "<i4", "<i4", "<u8", "<i4"
-_FLOAT_HEADER_BYTES = 37
-
-
-def _write_graph(index: IndexBinaryHNSW, out: Writer) -> None:
-    """Builds a graph of the unpacked bits, and copies its part of that index's file."""
-    graph = IndexHNSWSQ(index.d, ScalarQuantizer.QT_fp16, index._m)
-    graph.hnsw.efSearch = index.hnsw.efSearch
-    graph.add(unpacked(index._core.rows()))
-    file = io.BytesIO()
-    graph._write(file)
-    file.seek(_FLOAT_HEADER_BYTES)
-    source = Reader(file.read, "the graph")
-    for dtype in _GRAPH_VECTORS:
-        out.vector(dtype, source.vector(dtype))
-    out.write(bytes(source.take(20)))
 
 
 def _write_lists(index: IndexBinaryIVF, out: Writer) -> None:
@@ -86,27 +65,10 @@ def write(index: IndexBinary, out: Writer) -> None:
     elif isinstance(index, IndexBinaryIVF):
         begin(b"IBwF")
         _write_lists(index, out)
-    elif isinstance(index, IndexBinaryHNSW):
-        begin(b"IBHf")
-        _write_graph(index, out)
-        write(index.storage, out)
     elif isinstance(index, IndexBinary):
         index._core._save(cast(IO[bytes], out), FAISS_FORMAT, NO_ID_MAP, False)
     else:
         raise InvalidTypeError(f"a {type(index).__name__} is not a binary index")
-
-
-def _read_graph(source: Reader, d: int, depth: int) -> IndexBinaryHNSW:
-    """Keeps the settings and the rows, and drops the edges."""
-    widths = [source.vector(dtype) for dtype in _GRAPH_VECTORS][1]
-    if len(widths) < 2 or widths[1] < 2:
-        raise source.damaged("its graph has no level")
-    index = IndexBinaryHNSW(d, int(widths[1]) // 2)
-    index.hnsw.efConstruction, index.hnsw.efSearch = source.fields("8xii4x")
-    storage = read(source, depth)
-    source.expect("the class of its rows", type(storage).__name__, "IndexBinaryFlat")
-    index._core = storage._core
-    return index
 
 
 def _read_sizes(source: Reader, nlist: int) -> list[tuple[int, int]]:
@@ -144,8 +106,6 @@ def _read_lists(source: Reader, d: int, depth: int) -> IndexBinaryIVF:
 def _read_class(tag: bytes, source: Reader, d: int, depth: int) -> IndexBinary:
     if tag == b"IBwF":
         return _read_lists(source, d, depth)
-    if tag == b"IBHf":
-        return _read_graph(source, d, depth)
     mapped = _MAPS[tag].__new__(_MAPS[tag])
     mapped._inner = read(source, depth)
     mapped._table = IdTable(IdTable.checked(source.vector("<i8"), mapped.ntotal))
@@ -156,36 +116,36 @@ def _read_class(tag: bytes, source: Reader, d: int, depth: int) -> IndexBinary:
     return mapped
 
 
-def is_flat(source: Reader) -> bool:
-    """Whether the library reads the file: it is flat, perhaps in an id map, or is Voisin's."""
+def is_simple(source: Reader) -> bool:
+    """Whether the library reads the file: flat or HNSW, perhaps in an id map, or Voisin's."""
     tag = source.peek(4)
     if tag in _MAPS:
         tag = source.peek(_HEADER_BYTES + 4)[_HEADER_BYTES:]
-    return tag in (b"IBxF", b"\x89VOI")
+    return tag in (b"IBxF", b"IBHf", b"\x89VOI")
 
 
-def load_flat(file: Any, mmap: bool = False) -> IndexBinary:
-    flat = IndexBinaryFlat.__new__(IndexBinaryFlat)
-    core = flat._core = voisin.Index.__new__(voisin.Index)
+def load_simple(file: Any, mmap: bool = False) -> IndexBinary:
+    core = voisin.Index.__new__(voisin.Index)
     id_map = core._load(file, open_device("cpu" if mmap else None), mmap=mmap)[0]
     if core.metric != "hamming":
         raise InvalidError("the file does not hold a binary index: open it with read_index")
-    info = core._info()
+    index = object.__new__(IndexBinaryHNSW if core._is_graph else IndexBinaryFlat)
+    index._core, info = core, core._info()
     if id_map not in (ID_MAP, ID_MAP_2) and info.positional and info.next_id == info.rows:
-        return flat
+        return index
     mapped = object.__new__(IndexBinaryIDMap if id_map == ID_MAP else IndexBinaryIDMap2)
-    mapped._inner, mapped._table = flat, IdTable(core.ids())
+    mapped._inner, mapped._table = index, IdTable(core.ids())
     core.remove([], renumber=True)
     return mapped
 
 
 def read(source: Reader, depth: int = 0) -> IndexBinary:
-    if is_flat(source):
-        return load_flat(source)
+    if is_simple(source):
+        return load_simple(source)
     tag = source.fields("4s")[0]
     if tag in _LACKING:
         raise source.refusal(_LACKING[tag])
-    if tag not in (b"IBwF", b"IBHf", *_MAPS) or depth == _MOST_DEPTH:
+    if tag not in (b"IBwF", *_MAPS) or depth == _MOST_DEPTH:
         raise source.damaged(f"it has the tag {tag!r} where a binary index should start")
     d, code_size, ntotal, *_ = source.fields(_HEADER)
     source.expect("the number of bits", d, 8 * code_size)

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 import voisin
+from voisin._arguments import Metric
 from voisin._errors import InvalidTypeError, UnsupportedError
 from voisin.faiss import _base, _codes
 from voisin.faiss._base import METRIC_L2, Fixed, Strict
@@ -46,19 +47,15 @@ class HNSW(Strict):
         return degree // 2 if layer_no else degree
 
 
-def graph_core(d: int, M: int, rows: str, metric: int) -> voisin.Index:
-    core = voisin.Index(d, f"Graph{2 * M},{rows}", _base.metric_name(metric))
+def graph_core(d: int, M: int, rows: str, metric: Metric) -> voisin.Index:
+    core = voisin.Index(d, f"Graph{2 * M},{rows}", metric)
     core.ef = _EF_SEARCH
     return core
 
 
-class IndexHNSW(Index):
-    """The base class of graph indexes. Unlike FAISS's, they can remove rows."""
-
+class HasGraph(Strict):
+    _core: voisin.Index
     _hnsw: HNSW | None = None
-
-    def __init__(self, *_: object) -> None:
-        raise InvalidTypeError("IndexHNSW is abstract: use IndexHNSWFlat or IndexHNSWSQ")
 
     @property
     def hnsw(self) -> HNSW:
@@ -66,6 +63,13 @@ class IndexHNSW(Index):
             self._hnsw = HNSW(self._core)
         self._hnsw._core = self._core
         return self._hnsw
+
+
+class IndexHNSW(HasGraph, Index):
+    """The base class of graph indexes. Unlike FAISS's, they can remove rows."""
+
+    def __init__(self, *_: object) -> None:
+        raise InvalidTypeError("IndexHNSW is abstract: use IndexHNSWFlat or IndexHNSWSQ")
 
     @property
     def storage(self) -> Index:
@@ -91,7 +95,7 @@ class IndexHNSW(Index):
 @cpu_class(r"Graph\d+ ")
 class IndexHNSWFlat(IndexHNSW):
     def __init__(self, d: int, M: int, metric: int = METRIC_L2) -> None:
-        self._core = graph_core(d, M, "Flat", metric)
+        self._core = graph_core(d, M, "Flat", _base.metric_name(metric))
 
 
 @cpu_class(r"Graph\d+,SQfp16 ")
@@ -101,4 +105,4 @@ class IndexHNSWSQ(IndexHNSW):
     def __init__(self, d: int, qtype: int, M: int, metric: int = METRIC_L2) -> None:
         if (codec := _codes.scalar_codec(qtype)) != "SQfp16":
             raise UnsupportedError(f"IndexHNSWSQ is not supported with {codec}, only with QT_fp16")
-        self._core = graph_core(d, M, "SQfp16", metric)
+        self._core = graph_core(d, M, "SQfp16", _base.metric_name(metric))

@@ -231,9 +231,9 @@ def write_index_binary(index: IndexBinary, f: File | IOWriter) -> None:
 def read_index_binary(f: File | IOReader, io_flags: int = 0) -> IndexBinary:
     mmap = _wants_mapping(io_flags)
     with _reading(f) as source:
-        if not _is_regular(f) or not _binary_files.is_flat(source):
+        if not _is_regular(f) or not _binary_files.is_simple(source):
             return _binary_files.read(source)
-    return _binary_files.load_flat(f, mmap)
+    return _binary_files.load_simple(f, mmap)
 
 
 def serialize_index_binary(index: IndexBinary) -> NDArray[np.uint8]:

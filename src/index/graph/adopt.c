@@ -138,7 +138,8 @@ voisin_status vs_graph_map(vs_store *draft, voisin_stream *stream,
     take_section(graph, &graph->edges, &sections[VS_SECTION_EDGES]);
     take_section(graph, &graph->marks, &sections[VS_SECTION_MARKS]);
     voisin_buffer **sketches = &sections[VS_SECTION_SKETCHES];
-    if (*sketches && (*sketches)->size == vs_sketch_bytes(draft->rows.stored.cols, count)) {
+    if (*sketches &&
+        (*sketches)->size == vs_sketch_bytes(draft->rows.metric, draft->rows.stored.cols, count)) {
         take_section(graph, &graph->sketches, sketches);
         graph->sketched = graph->fitted = count;
     }

@@ -3,6 +3,7 @@
  * Among the rows that are in the graph already, a CPU finds them by walking, and a GPU by its scan.
  * Among the new rows, which in a build are all the rows, nothing is walked. They are divided into
  * "tiles" of a few hundred by k-means, and the tiles are searched as the lists of an IVF index are.
+ * Bits have no such lists, so they come a few thousand at a time, and those are scanned.
  */
 #include "base/alloc.h"
 #include "cluster/assigner.h"
@@ -60,6 +61,7 @@ static voisin_status close_search(candidate_search *s, voisin_status status)
     status = vs_stream_finish(stream, status);
     voisin_buffer_release(s->queries.buffer, stream);
     voisin_buffer_release(s->scratch, stream);
+    voisin_buffer_release(s->request.among.buffer, stream);
     vs_linker_give_back(s->linker, s->found);
     return status;
 }
@@ -142,6 +144,16 @@ static voisin_status link_batch_to_old(candidate_search *s, const int32_t *rows,
     return vs_linker_each(s->linker, count, choose_edges, s, &(vs_progress){0});
 }
 
+/* Frees `words`. */
+static voisin_status upload_set(vs_linker *linker, uint32_t *words, voisin_range *set)
+{
+    voisin_status status = vs_buffer_pooled(linker->stream, set->size, &set->buffer);
+    if (status == VOISIN_OK)
+        status = vs_stream_finish(linker->stream, voisin_buffer_write(linker->stream, *set, words));
+    free(words);
+    return status;
+}
+
 /* Makes the set of the graph's live heads on the store's device. */
 static voisin_status list_old_heads(vs_linker *linker, voisin_range *set)
 {
@@ -162,11 +174,7 @@ static voisin_status list_old_heads(vs_linker *linker, voisin_range *set)
         if (copy >= 0)
             words[copy / 32] &= ~(1u << copy % 32);
     }
-    voisin_status status = vs_buffer_pooled(linker->stream, set->size, &set->buffer);
-    if (status == VOISIN_OK)
-        status = vs_stream_finish(linker->stream, voisin_buffer_write(linker->stream, *set, words));
-    free(words);
-    return status;
+    return upload_set(linker, words, set);
 }
 
 voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *count,
@@ -175,7 +183,10 @@ voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *co
     const vs_graph *graph = linker->graph;
     const vs_kernels *kernels = vs_kernels_of(linker->stream->device);
     int64_t k = candidate_count(graph), total = *count;
-    candidate_search s = {linker, *linker->store, .request = {.k = k, .scanner = &kernels->scan}};
+    candidate_search s = {
+        linker, *linker->store,
+        .request = {.k = k,
+                    .scanner = vs_flat_scanner(linker->stream->device, &linker->store->rows)}};
     s.among.rows.ids = (voisin_array){0};
     /* Many queries share the cost of a scan, so it has to be a larger one for a walk to pay. */
     int64_t ef = WALK_EFFORT * k;
@@ -192,7 +203,6 @@ voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *co
         status = link_batch_to_old(&s, heads + done, some, &part);
     }
     status = close_search(&s, status);
-    voisin_buffer_release(s.request.among.buffer, linker->stream);
     *count = 0;
     for (int64_t i = 0; i < total; i++)
         if (!vs_is_copy(graph, heads[i]))
@@ -301,6 +311,32 @@ static voisin_status make_lists(candidate_search *s, tiling *t, int32_t *heads, 
     return vs_segments_extend(&s->among, stream, &vs_kernels_of(stream->device)->lists);
 }
 
+/* Makes a set of some of the `total` rows from `first` on, on the store's device. */
+static voisin_status list_rows(vs_linker *linker, const int32_t *rows, int64_t count, int64_t first,
+                               int64_t total, voisin_range *set)
+{
+    set->size = vs_set_bytes(total);
+    uint32_t *words = vs_calloc(set->size, 1);
+    if (!words)
+        return VOISIN_ERROR_MEMORY;
+    for (int64_t i = 0; i < count; i++)
+        words[(rows[i] - first) / 32] |= 1u << (rows[i] - first) % 32;
+    return upload_set(linker, words, set);
+}
+
+static voisin_status link_in_batches(candidate_search *s, const int32_t *heads, int64_t count,
+                                     const vs_progress *progress)
+{
+    for (int64_t done = 0; done < count; done += s->queries.rows) {
+        int64_t some = VS_MIN(s->queries.rows, count - done);
+        vs_progress finding = vs_progress_part(progress, 2 * done, some, 2 * count),
+                    choosing = vs_progress_part(progress, 2 * done + some, some, 2 * count);
+        VS_TRY(find_candidates(s, heads + done, some, &finding));
+        VS_TRY(vs_linker_each(s->linker, some, choose_edges, s, &choosing));
+    }
+    return VOISIN_OK;
+}
+
 static voisin_status link_by_tiles(candidate_search *s, tiling *t, int32_t *heads, int64_t count,
                                    const vs_progress *progress)
 {
@@ -309,14 +345,21 @@ static voisin_status link_by_tiles(candidate_search *s, tiling *t, int32_t *head
     VS_TRY(find_tiles(s->linker, heads, count, t));
     VS_TRY(open_search(s, count));
     VS_TRY(make_lists(s, t, heads, count, &labelling));
-    for (int64_t done = 0; done < count; done += s->queries.rows) {
-        int64_t some = VS_MIN(s->queries.rows, count - done);
-        vs_progress finding = vs_progress_part(&linking, 2 * done, some, 2 * count),
-                    choosing = vs_progress_part(&linking, 2 * done + some, some, 2 * count);
-        VS_TRY(find_candidates(s, heads + done, some, &finding));
-        VS_TRY(vs_linker_each(s->linker, some, choose_edges, s, &choosing));
-    }
-    return VOISIN_OK;
+    return link_in_batches(s, heads, count, &linking);
+}
+
+static voisin_status link_by_scan(candidate_search *s, const int32_t *heads, int64_t count,
+                                  const vs_progress *progress)
+{
+    const vs_store *store = s->linker->store;
+    voisin_array rows =
+        vs_array_slice(store->rows.stored, s->first, s->linker->rows.stored.rows - s->first);
+    s->among = vs_store_empty(store->rows.metric, store->codec, rows.cols, NULL);
+    vs_store_borrow(&s->among, rows);
+    s->request.scanner = vs_flat_scanner(s->linker->stream->device, &store->rows);
+    VS_TRY(list_rows(s->linker, heads, count, s->first, rows.rows, &s->request.among));
+    VS_TRY(open_search(s, count));
+    return link_in_batches(s, heads, count, progress);
 }
 
 voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
@@ -338,7 +381,9 @@ voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
     while (count > PROBES * tile_rows && (t.tiles + 1) * tile_rows <= count &&
            t.tiles * t.tiles < PROBES * count)
         t.tiles++;
-    voisin_status status = close_search(&s, link_by_tiles(&s, &t, heads, count, progress));
+    voisin_status status = close_search(&s, store->rows.metric == VOISIN_METRIC_HAMMING
+                                                ? link_by_scan(&s, heads, count, progress)
+                                                : link_by_tiles(&s, &t, heads, count, progress));
     vs_store_clear(&s.among, linker->stream);
     vs_store_clear(&t.centroids, linker->stream);
     voisin_buffer_release(t.means.buffer, linker->stream);

@@ -7,6 +7,9 @@
 #include "base/float_mode.h"
 #include "index/graph/linker.h"
 
+#define FEWEST_PART_ROWS 8192
+#define MOST_PARTS 1024
+
 typedef struct hash_job {
     const voisin_array *rows;
     int64_t first;
@@ -226,12 +229,28 @@ static voisin_status link_rows(vs_linker *linker, const vs_progress *progress)
     return vs_reach_all(linker, first, end);
 }
 
+/* New rows of bits find one another by a scan, so they are linked in parts. */
+static voisin_status link_bits(vs_linker *linker, const vs_progress *progress)
+{
+    int64_t first = linker->graph->count, end = linker->rows.stored.rows;
+    int64_t step = VS_MAX(FEWEST_PART_ROWS, end / MOST_PARTS);
+    if (end - first > step)
+        VS_TRY(vs_linker_load_from(linker, 0));
+    for (int64_t done = first; done < end; done += step) {
+        int64_t some = VS_MIN(step, end - done);
+        vs_progress part = vs_progress_part(progress, done - first, some, end - first);
+        linker->rows.stored.rows = done + some;
+        VS_TRY(link_rows(linker, &part));
+    }
+    return VOISIN_OK;
+}
+
 /* Brings the sketches up to date. Their centre is fitted anew each time the rows have doubled. */
 static voisin_status sketch_rows(vs_store *draft, voisin_stream *stream)
 {
     vs_graph *graph = &draft->rows.graph;
     int64_t dim = draft->rows.stored.cols, count = draft->rows.stored.rows;
-    size_t bytes = vs_sketch_bytes(dim, draft->rows.capacity);
+    size_t bytes = vs_sketch_bytes(draft->rows.metric, dim, draft->rows.capacity);
     if (!bytes || !vs_kernels_of(stream->device)->walk.run)
         return VOISIN_OK;
     size_t threads = (size_t)vs_pool_threads(vs_cpu_pool(stream->device));
@@ -256,7 +275,7 @@ static voisin_status sketch_rows(vs_store *draft, voisin_stream *stream)
             graph->fitted = count;
         }
         vs_sketch_rows(stream->device, &draft->rows, graph->sketched, header,
-                       header + vs_sketch_bytes(dim, graph->sketched), scratch);
+                       header + vs_sketch_bytes(draft->rows.metric, dim, graph->sketched), scratch);
         graph->sketched = count;
     }
     free(scratch);
@@ -278,7 +297,8 @@ voisin_status vs_graph_extend(vs_store *draft, voisin_stream *stream, size_t scr
     if (status == VOISIN_OK)
         status = vs_graph_reserve(draft, linker.host, graph, draft->rows.capacity);
     if (status == VOISIN_OK && graph->count < rows)
-        status = link_rows(&linker, progress);
+        status = (draft->rows.metric == VOISIN_METRIC_HAMMING ? link_bits : link_rows)(&linker,
+                                                                                       progress);
     vs_linker_close(&linker);
     return status == VOISIN_OK ? sketch_rows(draft, stream) : status;
 }

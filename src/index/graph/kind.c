@@ -30,7 +30,7 @@ static void plan(vs_request *request, const vs_store *store, const vs_metadata *
     request->walk.ef =
         kernels->walk.run ? choose_ef(store, metadata, request->nprobe, request->recall, request->k)
                           : 0;
-    request->scanner = request->walk.ef ? &kernels->walk : &kernels->scan;
+    request->scanner = request->walk.ef ? &kernels->walk : vs_flat_scanner(device, &store->rows);
 }
 
 /* After a compaction, the store itself gets its sketches, or a new graph if it had too few rows

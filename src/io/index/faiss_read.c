@@ -328,6 +328,15 @@ static voisin_status read_ivf(vs_faiss_parser *in, const char *tag)
     return vs_faiss_read_lists(in);
 }
 
+static voisin_status check_storage(const vs_metadata *metadata, faiss_header storage)
+{
+    if (storage.dim != metadata->dim || storage.count != metadata->count)
+        return vs_damaged("its graph is %" PRId64 " x %" PRId64 ", and its rows %" PRId64
+                          " x %" PRId64,
+                          metadata->count, metadata->dim, storage.count, storage.dim);
+    return VOISIN_OK;
+}
+
 /* The graph is followed by a flat index of the rows. IndexHNSWCagra has settings of its own first.
  */
 static voisin_status read_hnsw(vs_faiss_parser *in, const char *tag)
@@ -343,39 +352,32 @@ static voisin_status read_hnsw(vs_faiss_parser *in, const char *tag)
         return vs_faiss_refuse_class("storage", inner);
     faiss_header storage;
     VS_TRY(read_header(in->source, &storage));
-    if (storage.dim != metadata->dim || storage.count != metadata->count)
-        return vs_damaged("its graph is %" PRId64 " x %" PRId64 ", and its rows %" PRId64
-                          " x %" PRId64,
-                          metadata->count, metadata->dim, storage.count, storage.dim);
+    VS_TRY(check_storage(metadata, storage));
     /* FAISS searches by the metric of the rows, which some programs set apart from the graph's. */
     in->metadata->metric = storage.metric;
     return read_flat(in, !is_flat(inner));
 }
 
-/* An IndexBinaryHNSW is five arrays and five settings of its graph, and then a flat index. */
-static voisin_status skip_binary_graph(vs_source *source)
+/* What follows the graph of an IndexBinaryHNSW. */
+static voisin_status read_binary_storage(const vs_faiss_parser *in)
 {
-    static const size_t widths[] = {sizeof(double), 4, 4, 8, 4};
-    for (size_t i = 0; i < VS_COUNT(widths); i++)
-        VS_TRY(skip_vector(source, widths[i]));
     char tag[VS_TAG_BYTES];
-    VS_TRY(vs_source_skip(source, 5 * sizeof(int32_t)));
-    VS_TRY(vs_source_bytes(source, tag, sizeof tag));
-    return vs_faiss_is(tag, "IBxF") ? VOISIN_OK : vs_faiss_refuse_class("storage", tag);
+    faiss_header storage;
+    VS_TRY(vs_source_bytes(in->source, tag, sizeof tag));
+    if (!vs_faiss_is(tag, "IBxF"))
+        return vs_faiss_refuse_class("storage", tag);
+    VS_TRY(read_binary_header(in->source, &storage));
+    return check_storage(in->metadata, storage);
 }
 
 static voisin_status read_binary(vs_faiss_parser *in, bool graph, bool mapped)
 {
     faiss_header index;
     VS_TRY(read_binary_header(in->source, &index));
-    if (graph) {
-        VS_TRY(skip_binary_graph(in->source));
-        VS_TRY(read_binary_header(in->source, &index));
-    }
     *in->metadata = (vs_metadata){
         .dim = index.dim,
         .metric = index.metric,
-        .kind = &vs_kind_flat,
+        .kind = graph ? &vs_kind_graph : &vs_kind_flat,
         .codec = vs_codec_flat(VOISIN_TYPE_U8),
         .trained = true,
         .positional = !mapped || index.count == 0,
@@ -383,6 +385,10 @@ static voisin_status read_binary(vs_faiss_parser *in, bool graph, bool mapped)
         .next_id = index.count,
     };
     in->stated = index.count;
+    if (graph) {
+        VS_TRY(vs_faiss_read_graph(in->source, in->metadata, &in->edges));
+        VS_TRY(read_binary_storage(in));
+    }
     VS_TRY(read_flat(in, false));
     return vs_faiss_flush_rows(in);
 }

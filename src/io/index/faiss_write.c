@@ -524,7 +524,11 @@ static voisin_status write_index(vs_saving *saving)
 {
     if (saving->metadata.kind->has_graph) {
         bool quantized = saving->metadata.codec->faiss_quantizer >= 0;
-        write_header(&saving->sink, quantized ? "IHNs" : "IHNf", &saving->metadata);
+        write_header(&saving->sink,
+                     is_binary(&saving->metadata) ? "IBHf"
+                     : quantized                  ? "IHNs"
+                                                  : "IHNf",
+                     &saving->metadata);
         VS_TRY(vs_faiss_write_graph(saving));
     }
     if (!vs_shows_lists(&saving->metadata))

@@ -55,8 +55,8 @@ static inline size_t vs_sketch_stride(int64_t dim)
 
 size_t vs_sketch_header_bytes(int64_t dim);
 
-/* 0 for rows that are too short to gain from sketches. */
-size_t vs_sketch_bytes(int64_t dim, int64_t capacity);
+/* 0 for bits, and for rows that are too short to gain from sketches. */
+size_t vs_sketch_bytes(voisin_metric metric, int64_t dim, int64_t capacity);
 
 /* Each thread that encodes rows or a query needs this much scratch, aligned to 64 bytes. */
 size_t vs_sketch_scratch(int64_t dim);
@@ -104,6 +104,10 @@ typedef struct vs_graph_kernels {
      * one for each that it scores: a processor drops most of a long burst of prefetches. */
     void (*score)(const vs_sketch_query *query, const int32_t *rows, int count,
                   const int32_t *coming, int coming_count, float *scores);
+    /* The same for rows of bits, which are their own sketches. The query's `depth` counts bytes. */
+    void (*score_bits)(const vs_sketch_query *query, const int32_t *rows, int count,
+                       const int32_t *coming, int coming_count, float *scores);
+    int32_t (*hamming)(const uint8_t *a, const uint8_t *b, size_t bytes);
     /* Applies the Walsh-Hadamard transform, without scaling, to a power of two of values that is at
      * least 64. `spare` has space for as many. */
     void (*hadamard)(float *values, float *spare, int64_t count);

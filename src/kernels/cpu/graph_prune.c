@@ -6,7 +6,8 @@
  * Each candidate is held as its distance from the row and its direction, which is a unit vector in
  * int16. So the choice is as precise in a tight cluster as in a wide one. For ip and cosine,
  * distances and directions are between the rows brought to unit length. For ip the order is still
- * that of the inner products, so that edges lead to the rows that a search is after. */
+ * that of the inner products, so that edges lead to the rows that a search is after. Rows of bits
+ * need no directions: a Hamming distance is a squared distance, and is quick to count. */
 #include "kernels/cpu/exact.h"
 #include "kernels/cpu/graph.h"
 
@@ -100,12 +101,26 @@ static double precise_norm(const vs_pruner *pruner, vs_row row)
     return sqrt(square);
 }
 
+static bool has_bits(const vs_pruner *pruner)
+{
+    return pruner->rows->metric == VOISIN_METRIC_HAMMING;
+}
+
+static double hamming(const vs_pruner *pruner, int32_t a, int32_t b)
+{
+    const voisin_array *stored = &pruner->rows->stored;
+    return pruner->kernels->hamming(vs_row_at(stored, a), vs_row_at(stored, b),
+                                    (size_t)pruner->dim);
+}
+
 void vs_pruner_begin(vs_pruner *pruner, int32_t row)
 {
     vs_row stored = vs_row_of(pruner->rows, row);
     bool l2 = pruner->rows->metric == VOISIN_METRIC_L2;
     pruner->row = row;
     pruner->count = 0;
+    if (has_bits(pruner))
+        return;
     pruner->precise = stored.f64;
     if (!stored.f64) {
         const float *values = vs_row_read(stored, 0, pruner->dim, pruner->decoded);
@@ -147,6 +162,13 @@ static void measure(const vs_pruner *pruner, edge_candidate *candidate, int16_t 
 {
     const vs_graph_kernels *kernels = pruner->kernels;
     voisin_metric metric = pruner->rows->metric;
+    candidate->gap = INFINITY;
+    candidate->compared = 0;
+    candidate->chosen = false;
+    if (has_bits(pruner)) {
+        candidate->key = candidate->length = sqrt(hamming(pruner, pruner->row, candidate->row));
+        return;
+    }
     vs_row other = vs_row_of(pruner->rows, candidate->row);
     float square = 0, own_square = 1, gain = ONE;
     if (!pruner->precise) {
@@ -169,9 +191,6 @@ static void measure(const vs_pruner *pruner, edge_candidate *candidate, int16_t 
     candidate->key = candidate->length;
     if (metric == VOISIN_METRIC_IP)
         candidate->key = norm * (candidate->length * candidate->length / 2 - 1);
-    candidate->gap = INFINITY;
-    candidate->compared = 0;
-    candidate->chosen = false;
 }
 
 double vs_pruner_length(const vs_pruner *pruner, int32_t other)
@@ -207,6 +226,17 @@ static int sort_candidates(const vs_pruner *pruner)
     return count;
 }
 
+/* The squared distance between two candidates. */
+static inline double gap_between(const vs_pruner *pruner, const edge_candidate *one,
+                                 const edge_candidate *other)
+{
+    if (has_bits(pruner))
+        return hamming(pruner, one->row, other->row);
+    double a = one->length, b = other->length, cosine = 1 / ((double)ONE * ONE);
+    cosine *= pruner->kernels->product(one->direction, other->direction, pruner->depth);
+    return a * a + b * (b - 2 * a * cosine);
+}
+
 static bool is_shadowed(const vs_pruner *pruner, edge_candidate *candidate, int chosen,
                         double limit)
 {
@@ -215,9 +245,7 @@ static bool is_shadowed(const vs_pruner *pruner, edge_candidate *candidate, int 
         const edge_candidate *other = pruner->chosen[candidate->compared++];
         if (other->place > candidate->place)
             continue;
-        double b = other->length, cosine = 1 / ((double)ONE * ONE);
-        cosine *= pruner->kernels->product(candidate->direction, other->direction, pruner->depth);
-        double gap = a * a + b * (b - 2 * a * cosine);
+        double gap = gap_between(pruner, candidate, other);
         candidate->gap = VS_MIN(candidate->gap, gap);
     }
     return candidate->gap < least;

@@ -2,6 +2,7 @@
  * instruction set. The other kernels are plain loops, with their sums in a fixed order, which the
  * compiler vectorises for each level. */
 #include "kernels/cpu/graph.h"
+#include "kernels/cpu/hamming.h"
 
 #define SUMS 32
 #define BLOCK_BYTES (VS_SKETCH_BLOCK / 2)
@@ -92,6 +93,20 @@ VS_INLINE int32_t product(const int16_t *a, const int16_t *b, int64_t depth)
     return sum;
 }
 
+VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int count,
+                          const int32_t *coming, int coming_count, float *restrict scores)
+{
+    size_t bytes = (size_t)query->depth;
+    for (int i = 0; i < VS_MAX(count, coming_count); i++) {
+        if (i < coming_count)
+            fetch_sketch(query, coming[i]);
+        if (i < count)
+            scores[i] =
+                (float)vs_count_words((const uint8_t *)query->codes,
+                                      query->sketches + (size_t)rows[i] * query->stride, 0, bytes);
+    }
+}
+
 /* Defines the table `name`, around a function `multiply` of a query's codes and one sketch. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define DEFINE_KERNELS(name, TARGET, multiply)                                                     \
@@ -107,6 +122,16 @@ VS_INLINE int32_t product(const int16_t *a, const int16_t *b, int64_t depth)
             const uint8_t *sketch = query->sketches + (size_t)rows[i] * query->stride;             \
             scores[i] = score_of(query, sketch, multiply(query->codes, sketch, query->depth));     \
         }                                                                                          \
+    }                                                                                              \
+    TARGET static void name##_score_bits(const vs_sketch_query *query, const int32_t *rows,        \
+                                         int count, const int32_t *coming, int coming_count,       \
+                                         float *restrict scores)                                   \
+    {                                                                                              \
+        score_bits(query, rows, count, coming, coming_count, scores);                              \
+    }                                                                                              \
+    TARGET static int32_t name##_hamming(const uint8_t *a, const uint8_t *b, size_t bytes)         \
+    {                                                                                              \
+        return vs_count_words(a, b, 0, bytes);                                                     \
     }                                                                                              \
     TARGET static void name##_hadamard(float *values, float *spare, int64_t count)                 \
     {                                                                                              \
@@ -129,8 +154,9 @@ VS_INLINE int32_t product(const int16_t *a, const int16_t *b, int64_t depth)
     {                                                                                              \
         return product(a, b, depth);                                                               \
     }                                                                                              \
-    static const vs_graph_kernels name = {name##_score,    name##_hadamard, name##_dot,            \
-                                          name##_subtract, name##_round,    name##_product}
+    static const vs_graph_kernels name = {name##_score,    name##_score_bits, name##_hamming,      \
+                                          name##_hadamard, name##_dot,        name##_subtract,     \
+                                          name##_round,    name##_product}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 VS_INLINE int32_t multiply_reference(const int8_t *codes, const uint8_t *sketch, int64_t depth)
@@ -149,8 +175,8 @@ DEFINE_KERNELS(reference, , multiply_reference);
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2")))
-#define AVX512 __attribute__((target("avx2,avx512f,avx512vnni")))
+#define AVX2 __attribute__((target("avx2,popcnt")))
+#define AVX512 __attribute__((target("avx2,popcnt,avx512f,avx512vnni")))
 
 /* Four products of at most 15 * 127 cannot saturate 16 bits. */
 AVX2 VS_INLINE int32_t multiply_avx2(const int8_t *codes, const uint8_t *sketch, int64_t depth)

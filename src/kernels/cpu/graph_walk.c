@@ -43,6 +43,7 @@ typedef struct graph_walk {
     vs_cpu_query *query;
     int64_t ef;
     bool filtered, exact;
+    const uint8_t *bits;    /* For hamming: the query. */
     vs_sketch_query sketch; /* Unless `exact`. */
     int32_t absent;         /* A row that the walk does not enter, or -1. */
 
@@ -155,6 +156,9 @@ static inline void insert(graph_walk *walk, int32_t row, double key)
 
 static double exact_key(const graph_walk *walk, int32_t row)
 {
+    const voisin_array *stored = &walk->batch->rows->stored;
+    if (walk->bits)
+        return walk->kernels->hamming(walk->bits, vs_row_at(stored, row), (size_t)stored->cols);
     return vs_batch_key(walk->batch, walk->query, row, walk->decoded);
 }
 
@@ -196,8 +200,8 @@ static inline void score(graph_walk *walk, const walk_step *step, const walk_ste
     float scores[VOISIN_MAX_DEGREE];
     uint8_t good[VOISIN_MAX_DEGREE + 1];
     int count = 0;
-    walk->kernels->score(&walk->sketch, step->rows, step->count, coming->rows, coming->count,
-                         scores);
+    (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
+        &walk->sketch, step->rows, step->count, coming->rows, coming->count, scores);
     for (int i = 0; i < step->count; i++) {
         good[count] = (uint8_t)i;
         count += scores[i] <= walk->cutoff;
@@ -325,6 +329,18 @@ static bool rerank(graph_walk *walk)
     return walk->exact || done < size || errors <= spread;
 }
 
+static vs_sketch_query sketch_query(const graph_walk *walk)
+{
+    const vs_rows *rows = walk->batch->rows;
+    if (walk->bits)
+        return (vs_sketch_query){rows->stored.data, rows->stored.stride, rows->stored.cols,
+                                 (const int8_t *)walk->bits, .slope = 1};
+    vs_row values = {.values = walk->query->values};
+    if (!walk->query->values)
+        values = (vs_row){.values = walk->query->doubles, .f64 = true};
+    return vs_sketch_query_of(walk->batch->level, rows, values, walk->sketch_scratch);
+}
+
 /* Returns whether the query has its results. */
 static bool search(graph_walk *walk)
 {
@@ -332,11 +348,8 @@ static bool search(graph_walk *walk)
     vs_cpu_query *query = walk->query;
     vs_top_k no_results = query->top_k;
     walk_step best = {0};
-    if (rows->graph.sketches) {
-        vs_row values = {.values = query->values};
-        if (!query->values)
-            values = (vs_row){.values = query->doubles, .f64 = true};
-        walk->sketch = vs_sketch_query_of(walk->batch->level, rows, values, walk->sketch_scratch);
+    if (rows->graph.sketches || walk->bits) {
+        walk->sketch = sketch_query(walk);
         walk->exact = false;
         clear_pool(walk);
         start_from(walk, rows->graph.entries->address, rows->graph.entry_count);
@@ -384,6 +397,8 @@ static void walk_task(void *context, int64_t task, int worker)
         one = vs_batch_part(&job->batch, q, 1, worker);
         vs_batch_prepare(&one);
         walk.query = one.queries;
+        if (scan->rows->metric == VOISIN_METRIC_HAMMING)
+            walk.bits = vs_row_at(&scan->queries, q);
         walk.absent = scan->walk.absent ? scan->walk.absent[q] : -1;
         job->unfinished[q] = walk.query->finite && !search(&walk);
         vs_batch_write(&one);
@@ -405,7 +420,7 @@ size_t vs_cpu_walk_bytes(const voisin_device *device, const vs_scan *scan)
 {
     int threads = vs_pool_threads(vs_cpu_pool(device));
     size_t walks = scan->walk.ef ? vs_batch_bytes(device, scan, threads, lay_out(scan).end) : 0;
-    size_t flat = vs_cpu_scan_bytes(device, scan);
+    size_t flat = vs_flat_scanner(device, scan->rows)->bytes(device, scan);
     return vs_size_add(flags_bytes(scan), VS_MAX(walks, flat));
 }
 
@@ -424,8 +439,9 @@ voisin_status vs_cpu_walk(voisin_stream *stream, const vs_scan *scan, voisin_ran
 {
     voisin_range rest = {scratch.buffer, scratch.offset + flags_bytes(scan),
                          scratch.size - flags_bytes(scan)};
+    vs_scan_entry *flat = vs_flat_scanner(stream->device, scan->rows)->run;
     if (!scan->walk.ef)
-        return vs_cpu_scan(stream, scan, rest);
+        return flat(stream, scan, rest);
     /* Without the screen, the queries are not quantised for it. */
     vs_rows bare = *scan->rows;
     bare.screen = NULL;
@@ -443,7 +459,7 @@ voisin_status vs_cpu_walk(voisin_stream *stream, const vs_scan *scan, voisin_ran
             end++;
         vs_scan part = scan_part(scan, first, end - first);
         if (end > first)
-            VS_TRY(vs_cpu_scan(stream, &part, rest));
+            VS_TRY(flat(stream, &part, rest));
     }
     return VOISIN_OK;
 }

@@ -3,9 +3,37 @@
 #ifndef VS_KERNELS_CPU_HAMMING_H
 #define VS_KERNELS_CPU_HAMMING_H
 
+#include <string.h>
+
 #include "kernels/cpu/level.h"
 
 #define VS_BIT_BLOCK_ROWS 64
+
+VS_INLINE int32_t vs_count_word(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes)
+{
+    uint64_t q = 0, x = 0;
+    memcpy(&q, query + at, bytes);
+    memcpy(&x, row + at, bytes);
+    return __builtin_popcountll(q ^ x);
+}
+
+/* The differences from byte `at` on. */
+VS_INLINE int32_t vs_count_words(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes)
+{
+    int32_t sum = 0;
+    for (; at + 32 <= bytes; at += 32)
+        sum += vs_count_word(query, row, at, 8) + vs_count_word(query, row, at + 8, 8) +
+               vs_count_word(query, row, at + 16, 8) + vs_count_word(query, row, at + 24, 8);
+    for (; at + 8 <= bytes; at += 8)
+        sum += vs_count_word(query, row, at, 8);
+    if (at + 4 <= bytes) {
+        sum += vs_count_word(query, row, at, 4);
+        at += 4;
+    }
+    for (; at < bytes; at++)
+        sum += vs_count_word(query, row, at, 1);
+    return sum;
+}
 
 /* From 1 to VS_BIT_BLOCK_ROWS stored rows, with any alignment. */
 typedef struct vs_bit_rows {

@@ -7,32 +7,6 @@
 
 #define ROWS VS_BIT_BLOCK_ROWS
 
-VS_INLINE int32_t count_word(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes)
-{
-    uint64_t q = 0, x = 0;
-    memcpy(&q, query + at, bytes);
-    memcpy(&x, row + at, bytes);
-    return __builtin_popcountll(q ^ x);
-}
-
-/* The differences from byte `at` on. */
-VS_INLINE int32_t count_words(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes)
-{
-    int32_t sum = 0;
-    for (; at + 32 <= bytes; at += 32)
-        sum += count_word(query, row, at, 8) + count_word(query, row, at + 8, 8) +
-               count_word(query, row, at + 16, 8) + count_word(query, row, at + 24, 8);
-    for (; at + 8 <= bytes; at += 8)
-        sum += count_word(query, row, at, 8);
-    if (at + 4 <= bytes) {
-        sum += count_word(query, row, at, 4);
-        at += 4;
-    }
-    for (; at < bytes; at++)
-        sum += count_word(query, row, at, 1);
-    return sum;
-}
-
 typedef int32_t row_counter(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes);
 
 VS_INLINE int32_t count_rows_of(row_counter *count, const uint8_t *restrict query, vs_bit_rows rows,
@@ -69,7 +43,7 @@ VS_INLINE int32_t count_rows(row_counter *count, const uint8_t *query, const vs_
 
 static int32_t rows_reference(const uint8_t *query, const vs_bit_rows *rows, int32_t *distances)
 {
-    return count_rows_of(count_words, query, *rows, rows->bytes, distances);
+    return count_rows_of(vs_count_words, query, *rows, rows->bytes, distances);
 }
 
 static const vs_bit_kernels reference = {rows_reference, NULL, INT32_MAX, false};
@@ -85,7 +59,7 @@ static const vs_bit_kernels reference = {rows_reference, NULL, INT32_MAX, false}
 
 AVX2 static int32_t rows_avx2(const uint8_t *query, const vs_bit_rows *rows, int32_t *distances)
 {
-    return count_rows(count_words, query, rows, distances);
+    return count_rows(vs_count_words, query, rows, distances);
 }
 
 /* A byte shuffle looks up the bits that are set in each half byte. A byte holds the sum of 63. */
@@ -126,7 +100,7 @@ AVX512 VS_INLINE int32_t count_avx512(const uint8_t *query, const uint8_t *row, 
                                       size_t bytes)
 {
     if (bytes <= 32)
-        return count_words(query, row, at, bytes);
+        return vs_count_words(query, row, at, bytes);
     __m512i sum = _mm512_setzero_si512();
     for (; at + 64 <= bytes; at += 64)
         sum += _mm512_popcnt_epi64(_mm512_loadu_si512(query + at) ^ _mm512_loadu_si512(row + at));
@@ -188,7 +162,7 @@ VS_INLINE int32_t count_neon(const uint8_t *query, const uint8_t *row, size_t at
     uint16x8_t sum = vdupq_n_u16(0);
     for (; at + 16 <= bytes; at += 16)
         sum = vpadalq_u8(sum, vcntq_u8(vld1q_u8(query + at) ^ vld1q_u8(row + at)));
-    return (int32_t)vaddlvq_u16(sum) + count_words(query, row, at, bytes);
+    return (int32_t)vaddlvq_u16(sum) + vs_count_words(query, row, at, bytes);
 }
 
 static int32_t rows_neon(const uint8_t *query, const vs_bit_rows *rows, int32_t *distances)

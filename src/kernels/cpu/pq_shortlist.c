@@ -65,9 +65,10 @@ static void rerank(vs_shortlisting *access)
         if (stored->residual)
             __builtin_prefetch(labels + rows[i]);
     }
+    const float *merits = merits_of(access);
     double key = 0;
     for (int i = 0; i < count; i++) {
-        if (i == 0 || !are_alike(stored, rows[i], rows[i - 1])) {
+        if (i == 0 || merits[i] != merits[i - 1] || !are_alike(stored, rows[i], rows[i - 1])) {
             const float *origin =
                 stored->residual ? vs_row_at(&stored->centroids->origins, labels[rows[i]]) : NULL;
             access->batch->level->pq->decode(stored->pq, vs_code_at(&stored->stored, rows[i]),

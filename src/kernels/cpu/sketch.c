@@ -35,9 +35,9 @@ size_t vs_sketch_header_bytes(int64_t dim)
     return 64 + (size_t)vs_sketch_depth(dim) * (sizeof(double) + ROUNDS * sizeof(float));
 }
 
-size_t vs_sketch_bytes(int64_t dim, int64_t capacity)
+size_t vs_sketch_bytes(voisin_metric metric, int64_t dim, int64_t capacity)
 {
-    if (dim < FEWEST_DIMENSIONS)
+    if (dim < FEWEST_DIMENSIONS || metric == VOISIN_METRIC_HAMMING)
         return 0;
     return vs_sketch_header_bytes(dim) + (size_t)capacity * vs_sketch_stride(dim);
 }

@@ -1,0 +1,33 @@
+"""Files that were saved once, and that every later release must open whole."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import voisin
+
+FOLDER = Path(__file__).parents[1] / "io/fixtures/version_2"
+
+
+def rows_of(dim):
+    row, column = np.ogrid[:200, :dim]
+    return (row * row * 7 + column * 91 + row * column * 13) % 251
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_graph_of_bits_keeps_its_rows_and_walks(mmap):
+    index, rows = voisin.load(FOLDER / "graph_bits.voisin", "cpu", mmap=mmap), rows_of(3)
+    assert (index.spec, index.metric, index.ef) == ("Graph4", "hamming", 8)
+    assert_array_equal(index.rows(), rows)
+    counts = voisin.Counts()
+    assert (index.search(rows.astype(np.uint8), 1, counts=counts)[0] == 0).mean() > 0.8
+    assert counts.screened < 200 * 100
+
+
+def test_an_auto_index_keeps_its_aim_and_can_grow():
+    index, rows = voisin.load(FOLDER / "auto.voisin", "cpu"), rows_of(5).astype(np.float32)
+    assert (index.spec, index.recall) == ("Auto", 0.9)
+    index.add(rows[40:])
+    assert_array_equal(index.rows(), rows)
