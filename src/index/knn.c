@@ -13,6 +13,8 @@
 /* Rows that must be copied are taken this much at a time, so that a mapped file of bytes does not
  * become four times its size in float32. Larger parts are no faster. */
 #define PART_BYTES ((int64_t)4 << 30)
+#define CACHED_BYTES ((int64_t)8 << 20)
+#define FEW_QUERIES 2
 #define FEWEST_PART_ROWS 256
 
 /* The search of one cloud as a store. */
@@ -137,6 +139,12 @@ static voisin_status search(const knn_call *call)
     if (!can_borrow(call->metric, call->base) || call->spreads)
         step = PART_BYTES / (int64_t)voisin_type_size(stored_type(call->metric, call->base)) /
                call->base.array.cols;
+    /* A CPU checks the rows and then scans them. With few queries both are as slow as its memory,
+     * unless a part stays in the cache between them. */
+    int64_t cached = CACHED_BYTES / (int64_t)call->base.array.stride + FEWEST_PART_ROWS;
+    if (call->stream->device->info.kind == VOISIN_DEVICE_CPU && total > 4 * cached &&
+        call->request.queries.array.rows <= FEW_QUERIES && call->request.k <= cached / 64)
+        step = VS_MIN(step, cached);
     if (total > step)
         return search_in_parts(call, step);
     voisin_status status = search_part(call, call->request, 0, total);

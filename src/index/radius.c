@@ -25,6 +25,7 @@
 /* The first batches are small, since each finds a better k for the next. */
 #define FIRST_QUERIES 32
 #define BATCH_GROWTH 8
+#define MOST_FORESEEN ((int64_t)1 << 24)
 #define FIRST_K 32
 #define FEWEST_K 8
 #define K_GROWTH 8
@@ -224,6 +225,11 @@ static voisin_status search_all(radius_search *s, const vs_progress *progress)
         VS_TRY(search_batch(s, first, count, k, &part));
         k = s->adapts ? fitting_k(s->runs, count) : k;
         most_next = BATCH_GROWTH * count;
+        /* Space for what the next queries are likely to find saves growing the list in steps. */
+        int64_t next = VS_MIN(most_next, total - first - count);
+        int64_t likely = s->all.count + next * (s->all.count / (first + count)) * 9 / 8;
+        if (!s->all.on_device && likely <= MOST_FORESEEN)
+            VS_TRY(vs_result_list_reserve(&s->all, likely));
     }
     return VOISIN_OK;
 }

@@ -104,7 +104,7 @@ static const vs_codec sq_fp16 = {
 #define GRID_ENTRY(title, number, bits, rotates, ...)                                              \
     {                                                                                              \
         .name = (title), .saved_as = (number), .faiss_quantizer = VS_FAISS_LACKS,                  \
-        .type = VOISIN_TYPE_I32, .grid = {0, (bits), (rotates)}, .encode = vs_grid_encode,         \
+        .type = VOISIN_TYPE_I32, .grid = {0, (bits), (rotates), false}, .encode = vs_grid_encode,  \
         .decode = vs_grid_decode,                                                                  \
         .sections = VS_HAS(CODES) | ((number) > 255 ? VS_HAS(WHOLE) : 0), __VA_ARGS__              \
     }

@@ -259,6 +259,15 @@ static void an_estimate_never_passes_the_key_and_comes_close_to_it(void **state)
         double key = data_key(metric, pair, row.row, dim),
                least = vs_least_key(metric, &row, norm, dim);
         assert_true(least <= key);
+        float sums[4], squares[4];
+        vs_estimates both = {metric == VOISIN_METRIC_L2, dim, pair, (const char *)pair,
+                             (size_t)dim * sizeof *pair, 2,   sums, .squares = squares};
+        level->estimate_rows(&both);
+        vs_estimate second = {.sum = sums[1], .square = both.l2 ? 0 : squares[1]};
+        assert_true(vs_least_key(metric, &second, norm, dim) <= key);
+        least = fmin(least, vs_least_key(metric, &second, norm, dim));
+        if (both.l2)
+            assert_true(isfinite(sums[1]) ? both.least == 0 : isnan(both.least));
         double size = metric == VOISIN_METRIC_COSINE ? 1 : 4 * (double)dim;
         if (kind == DATA_NORMAL)
             assert_true(least > key - size * (double)dim * 0x1p-22);

@@ -229,9 +229,14 @@ class Index(Strict):
         limits, distances, ids = core.search_radius(x, radius, nprobe, allow, ef=ef)
         starts = on_host(limits, "limits")
         found = [np.require(on_host(a, "results"), requirements="W") for a in (distances, ids)]
-        positional = core._info().positional
+        info = core._info()
+        positional = info.positional
         for first, end in _ordering.blocks(starts):
             run = slice(starts[first], starts[end])
+            is_dense = end == first + 1 and 8 * (run.stop - run.start) > info.rows
+            if is_dense and positional and not info.lists:
+                _ordering.sort_dense(found[0][run], found[1][run], info.next_id)
+                continue
             queries = np.repeat(np.arange(end - first), np.diff(starts[first : end + 1]))
             positions = found[1][run] if positional else core._positions(found[1][run])
             groups = self._scan_groups(x[first:end], nprobe, queries, positions)

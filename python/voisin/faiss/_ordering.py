@@ -18,6 +18,14 @@ def blocks(starts: NDArray[Any]) -> Iterator[tuple[int, int]]:
         first = end
 
 
+def sort_dense(distances: NDArray[Any], positions: NDArray[Any], rows: int) -> None:
+    """Sorts one query's results in place, by positions that are a large share of the rows."""
+    scattered, found = np.empty(rows, distances.dtype), np.zeros(rows, bool)
+    scattered[positions], found[positions] = distances, True
+    positions[:] = np.flatnonzero(found)
+    scattered.take(positions, out=distances, mode="clip")
+
+
 def stable_order(groups: NDArray[Any], positions: NDArray[Any]) -> NDArray[Any]:
     """The order by group and then by position. Sorting one packed word is ten times as fast as
     `lexsort`."""

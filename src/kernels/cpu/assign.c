@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/exact.h"
+#include "kernels/cpu/quad.h"
 
 /* Keeping a centroid's score among the best two costs about as much as this many dimensions. */
 #define DIMS_PER_SCORE 6
@@ -85,18 +86,52 @@ static void round_centroids(void *context, int64_t task, int worker)
     }
 }
 
-/* The last point is repeated to fill the block. */
-static void transpose(const assign_job *job, int64_t first, int64_t count, float *restrict columns)
+static void transpose(const assign_job *job, const int64_t *rows, float *restrict columns)
 {
-    for (int64_t i = 0; i < VS_NEAREST_POINTS; i++) {
-        vs_reals point = reals_at(&job->assign->points, first + VS_MIN(i, count - 1));
-        if (job->f64)
-            for (int64_t j = 0; j < job->dim; j++)
-                columns[j * VS_NEAREST_POINTS + i] = (float)(vs_real_at(point, j) - job->centre[j]);
-        else
-            for (int64_t j = 0; j < job->dim; j++)
-                columns[j * VS_NEAREST_POINTS + i] = ((const float *)point.values)[j];
+    const voisin_array *points = &job->assign->points;
+    int64_t dim = job->dim, whole = job->f64 ? 0 : dim & -4;
+    for (int64_t first = 0; first < VS_NEAREST_POINTS; first += 4) {
+        const float *values[4];
+        VS_UNROLL
+        for (int i = 0; i < 4; i++)
+            values[i] = vs_row_at(points, rows[first + i]);
+        for (int64_t j = 0; j < whole; j += 4) {
+            quad square[4];
+            __builtin_prefetch(
+                (const void *)((uintptr_t)(values[0] + 4 * j) + VS_NEAREST_POINTS * points->stride),
+                0, 2);
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                memcpy(&square[i], values[i] + j, sizeof *square);
+            transpose_quads(square);
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                memcpy(columns + (j + i) * VS_NEAREST_POINTS + first, &square[i], sizeof *square);
+        }
     }
+    for (int64_t j = whole; j < dim; j++)
+        for (int64_t i = 0; i < VS_NEAREST_POINTS; i++)
+            columns[j * VS_NEAREST_POINTS + i] =
+                (float)(vs_real_at(reals_at(points, rows[i]), j) - job->centre[j]);
+}
+
+VS_INLINE bool have_equal_values(vs_reals one, vs_reals other, int64_t dim)
+{
+    int differ = 0;
+    for (int64_t j = 0; j < dim; j++)
+        differ |= vs_real_at(one, j) != vs_real_at(other, j);
+    return !differ;
+}
+
+/* Zeros of either sign are equal. */
+static inline bool are_identical(const voisin_array *points, int64_t a, int64_t b)
+{
+    vs_reals one = reals_at(points, a), other = reals_at(points, b);
+    if (vs_real_at(one, 0) != vs_real_at(other, 0))
+        return false;
+    return one.f64
+               ? have_equal_values(vs_doubles(one.values), vs_doubles(other.values), points->cols)
+               : have_equal_values(vs_floats(one.values), vs_floats(other.values), points->cols);
 }
 
 static bool is_proven(const assign_job *job, const vs_nearest *found, int64_t i)
@@ -147,22 +182,34 @@ static void assign_task(void *context, int64_t task, int worker)
                         .centroids = job->centroids,
                         .columns = columns};
     int64_t end = VS_MIN((task + 1) * job->task_points, points->rows);
-    int64_t doubted = -1; /* The last point that was not proven. Its duplicates are not either. */
-    for (int64_t first = task * job->task_points; first < end; first += VS_NEAREST_POINTS) {
-        int64_t count = VS_MIN(end - first, VS_NEAREST_POINTS);
-        transpose(job, first, count, columns);
-        job->level->nearest(&found);
-        for (int64_t i = 0, row = first; i < count; i++, row++) {
-            if (is_proven(job, &found, i)) {
-                labels[row] = found.labels[i];
-            } else if (doubted >= 0 && memcmp(vs_row_at(points, row), vs_row_at(points, doubted),
-                                              vs_array_row_bytes(points)) == 0) {
-                labels[row] = labels[doubted];
-            } else {
-                labels[row] = 0;
-                lowest_key(job, row, &labels[row], found.count, doubles);
-                doubted = row;
+    /* A point that was not proven, or that the next one repeated. Its duplicates get its label. */
+    int64_t common = -1;
+    for (int64_t next = task * job->task_points; next < end;) {
+        int64_t rows[VS_NEAREST_POINTS], count = 0;
+        for (; next < end && count < VS_NEAREST_POINTS; next++) {
+            if (common < 0 || !are_identical(points, next, common)) {
+                rows[count++] = next;
+                continue;
             }
+            labels[next] = labels[common];
+            if (distances)
+                distances[next] = distances[common];
+        }
+        if (count == 0)
+            break;
+        for (int64_t i = count; i < VS_NEAREST_POINTS; i++)
+            rows[i] = rows[0];
+        transpose(job, rows, columns);
+        job->level->nearest(&found);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t row = rows[i];
+            bool proven = is_proven(job, &found, i),
+                 repeated = i > 0 && found.best[i] == found.best[i - 1] &&
+                            are_identical(points, row, rows[i - 1]);
+            labels[row] = proven ? found.labels[i] : repeated ? labels[rows[i - 1]] : 0;
+            if (!proven && !repeated)
+                lowest_key(job, row, &labels[row], found.count, doubles);
+            common = repeated || !proven ? row : common;
             if (distances) {
                 double key = lowest_key(job, row, &labels[row], labels[row] + 1, doubles);
                 distances[row] = found.l2 ? key : 0 - key;

@@ -177,33 +177,14 @@ vs_cpu_batch vs_batch_part(const vs_cpu_batch *batch, int64_t first, int64_t cou
     return part;
 }
 
-void vs_batch_lock(const vs_cpu_batch *batch, vs_cpu_query *query)
+void vs_query_lock(vs_cpu_query *query)
 {
-    for (int tries = 1;
-         batch->shared && (atomic_load_explicit(&query->busy, memory_order_relaxed) ||
-                           atomic_exchange_explicit(&query->busy, true, memory_order_acquire));
+    for (int tries = 1; (atomic_load_explicit(&query->busy, memory_order_relaxed) ||
+                         atomic_exchange_explicit(&query->busy, true, memory_order_acquire));
          tries = tries % SPINS + 1) {
         if (tries == SPINS)
             vs_thread_yield();
     }
-}
-
-void vs_batch_unlock(vs_cpu_query *query)
-{
-    atomic_store_explicit(&query->cutoff, query->top_k.cutoff, memory_order_relaxed);
-    atomic_store_explicit(&query->busy, false, memory_order_release);
-}
-
-bool vs_batch_offer(const vs_cpu_batch *batch, vs_cpu_query *query, int64_t row, double key)
-{
-    if (key > vs_query_cutoff(query) || row == query->self || !vs_key_is_sound(key))
-        return false;
-    int64_t id = vs_id_of(batch->rows, row);
-    vs_batch_lock(batch, query);
-    int64_t count = query->top_k.count;
-    bool taken = vs_top_k_offer(&query->top_k, key, id) || query->top_k.count > count;
-    vs_batch_unlock(query);
-    return taken;
 }
 
 void vs_batch_tighten(const vs_cpu_batch *batch, vs_cpu_query *query)
@@ -217,18 +198,22 @@ void vs_batch_tighten(const vs_cpu_batch *batch, vs_cpu_query *query)
 void vs_write_results(const vs_scan *scan, int64_t q, const vs_top_k *top_k)
 {
     bool ascends = vs_metric_of(scan->rows->metric)->sign > 0;
-    for (int64_t i = 0; i < scan->output.k; i++) {
-        vs_result result = i < top_k->count ? top_k->list[i] : (vs_result){INFINITY, -1};
-        vs_epilogue_apply(&scan->output.epilogue, &result.id, &result.key);
+    const vs_output output = scan->output;
+    void *ids = output.ids.type ? vs_row_at(&output.ids, q) : NULL;
+    void *distances = output.distances.type ? vs_row_at(&output.distances, q) : NULL;
+    const vs_result *list = top_k->list;
+    for (int64_t i = 0, count = top_k->count; i < output.k; i++) {
+        vs_result result = i < count ? list[i] : (vs_result){INFINITY, -1};
+        vs_epilogue_apply(&output.epilogue, &result.id, &result.key);
         double distance = ascends ? result.key : 0 - result.key; /* Never -0. */
-        if (scan->output.ids.type == VOISIN_TYPE_I64)
-            ((int64_t *)vs_row_at(&scan->output.ids, q))[i] = result.id;
-        else if (scan->output.ids.type == VOISIN_TYPE_I32)
-            ((int32_t *)vs_row_at(&scan->output.ids, q))[i] = (int32_t)result.id;
-        if (scan->output.distances.type == VOISIN_TYPE_F32)
-            ((float *)vs_row_at(&scan->output.distances, q))[i] = (float)distance;
-        else if (scan->output.distances.type == VOISIN_TYPE_F64)
-            ((double *)vs_row_at(&scan->output.distances, q))[i] = distance;
+        if (output.ids.type == VOISIN_TYPE_I64)
+            ((int64_t *)ids)[i] = result.id;
+        else if (output.ids.type == VOISIN_TYPE_I32)
+            ((int32_t *)ids)[i] = (int32_t)result.id;
+        if (output.distances.type == VOISIN_TYPE_F32)
+            ((float *)distances)[i] = (float)distance;
+        else if (output.distances.type == VOISIN_TYPE_F64)
+            ((double *)distances)[i] = distance;
     }
 }
 

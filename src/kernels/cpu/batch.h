@@ -98,19 +98,41 @@ static inline bool vs_key_is_sound(double key)
     return fabs(key) < 0x1p500;
 }
 
-/* A thread may use a query's `top_k` between these two calls. */
-void vs_batch_lock(const vs_cpu_batch *batch, vs_cpu_query *query);
-void vs_batch_unlock(vs_cpu_query *query);
-
-/* Offers a row to a query's top k, and returns whether the row entered. */
-bool vs_batch_offer(const vs_cpu_batch *batch, vs_cpu_query *query, int64_t row, double key);
-
-/* Lowers a query's cutoff to the key of its k-th best row so far, if it has k rows. */
-void vs_batch_tighten(const vs_cpu_batch *batch, vs_cpu_query *query);
-
 static inline double vs_query_cutoff(const vs_cpu_query *query)
 {
     return atomic_load_explicit(&query->cutoff, memory_order_relaxed);
 }
+
+void vs_query_lock(vs_cpu_query *query);
+
+/* A thread may use a query's `top_k` between these two calls. */
+static inline void vs_batch_lock(const vs_cpu_batch *batch, vs_cpu_query *query)
+{
+    if (batch->shared)
+        vs_query_lock(query);
+}
+
+static inline void vs_batch_unlock(vs_cpu_query *query)
+{
+    atomic_store_explicit(&query->cutoff, query->top_k.cutoff, memory_order_relaxed);
+    atomic_store_explicit(&query->busy, false, memory_order_release);
+}
+
+/* Offers a row to a query's top k, and returns whether the row entered. */
+static inline bool vs_batch_offer(const vs_cpu_batch *batch, vs_cpu_query *query, int64_t row,
+                                  double key)
+{
+    if (key > vs_query_cutoff(query) || row == query->self || !vs_key_is_sound(key))
+        return false;
+    int64_t id = vs_id_of(batch->rows, row);
+    vs_batch_lock(batch, query);
+    int64_t count = query->top_k.count;
+    bool taken = vs_top_k_offer(&query->top_k, key, id) || query->top_k.count > count;
+    vs_batch_unlock(query);
+    return taken;
+}
+
+/* Lowers a query's cutoff to the key of its k-th best row so far, if it has k rows. */
+void vs_batch_tighten(const vs_cpu_batch *batch, vs_cpu_query *query);
 
 #endif

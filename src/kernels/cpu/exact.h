@@ -138,6 +138,15 @@ VS_INLINE double vs_least_key(voisin_metric metric, const vs_estimate *row, doub
     return row->square > 0x1p-90 && norm > 0 ? -(row->sum + lost) / size - 2 * slack : -INFINITY;
 }
 
+VS_INLINE bool vs_check_finite(const float *values, int64_t count)
+{
+    /* Adding 1 to the exponent carries into the sign only if the exponent is all ones. */
+    uint32_t carries = 0;
+    _Pragma("GCC unroll 4") for (int64_t j = 0; j < count; j++) carries |=
+        ((uint32_t)vs_load_word(values + j) & INT32_MAX) + ((uint32_t)1 << 23);
+    return carries >> 31 == 0;
+}
+
 /* The number of doubles in one panel of a vs_short_rows. */
 VS_INLINE int64_t vs_column_cells(voisin_metric metric, int64_t dim)
 {

@@ -5,11 +5,10 @@
 #define VS_KERNELS_CPU_FLOATS_H
 
 #include "base/checked.h"
-#include "kernels/cpu/level.h"
+#include "kernels/cpu/quad.h"
 
 typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t words __attribute__((vector_size(LANES * sizeof(float))));
-typedef float quad __attribute__((vector_size(VS_STEP * sizeof(float))));
 
 TARGET VS_INLINE floats higher(floats a, floats b);
 /* a * b + sum, fused if the level can. */

@@ -1,6 +1,6 @@
-/* The `estimate`, `find_floor` and `compact` kernels, which select the rows to score exactly, and
- * the `exact_f64` kernel. level.h specifies them. Each SIMD level includes this file, and so
- * compiles them for its own vector width. */
+/* The `estimate`, `estimate_rows`, `find_floor` and `compact` kernels, which select the rows to
+ * score exactly, and `exact_f64` and `all_finite`. level.h specifies them. Each SIMD level includes
+ * this file, and so compiles them for its own vector width. */
 #ifndef VS_KERNELS_CPU_FLOATS_SELECT_H
 #define VS_KERNELS_CPU_FLOATS_SELECT_H
 
@@ -9,11 +9,18 @@
 #include "kernels/cpu/exact.h"
 #include "kernels/cpu/floats.h"
 
+#define FETCH_BYTES 1024
+
 TARGET static double exact_f64(voisin_metric metric, const double *query, const void *row, bool f64,
                                int64_t dim)
 {
     return f64 ? VS_BY_METRIC(vs_exact_long, metric, vs_doubles(query), vs_doubles(row), dim)
                : VS_BY_METRIC(vs_exact_long, metric, vs_doubles(query), vs_floats(row), dim);
+}
+
+TARGET static bool all_finite(const float *values, int64_t count)
+{
+    return vs_check_finite(values, count);
 }
 
 TARGET VS_INLINE void add_terms(bool l2, floats query, floats row, floats *sum, floats *square)
@@ -49,6 +56,78 @@ TARGET static void estimate(bool l2, int64_t dim, int count, vs_estimate *pairs)
         estimate_as(true, dim, &pairs[i]);
     for (int i = 0; !l2 && i < count; i++)
         estimate_as(false, dim, &pairs[i]);
+}
+
+/* The totals of four vectors. */
+TARGET VS_INLINE quad fold_four(const floats all[4])
+{
+    quad parts[4];
+    VS_UNROLL
+    for (int i = 0; i < 4; i++)
+        parts[i] = fold_steps(all[i]);
+    transpose_quads(parts);
+    return (parts[0] + parts[1]) + (parts[2] + parts[3]);
+}
+
+/* Takes four rows at a time, and repeats the last row to fill up. Each lane sums at most an eighth
+ * of a row's terms. */
+TARGET VS_INLINE void estimate_rows_as(bool l2, vs_estimates *task)
+{
+    enum {
+        RUNS = LANES < 8 ? 2 : 1
+    };
+    const float *query = task->query;
+    int64_t dim = task->dim, last = dim - LANES;
+    quad least = INFINITY - (quad){0}, flaws = {0};
+    for (int first = 0; first < task->count; first += 4) {
+        const float *rows[4];
+        floats sums[RUNS][4] = {0}, lengths[RUNS][4] = {0};
+        VS_UNROLL
+        for (int i = 0; i < 4; i++)
+            rows[i] = (const float *)(task->rows +
+                                      (size_t)VS_MIN(first + i, task->count - 1) * task->stride);
+        int64_t j = 0;
+        for (; j + (int64_t)(RUNS - 1) * LANES <= last; j += (int64_t)RUNS * LANES) {
+            __builtin_prefetch(
+                (const void *)((uintptr_t)(rows[0] + 4 * j) + 4 * task->stride + FETCH_BYTES));
+            __builtin_prefetch(
+                (const void *)((uintptr_t)(rows[0] + 4 * j) + 4 * task->stride + FETCH_BYTES + 64));
+            VS_UNROLL
+            for (int64_t i = 0; i < 4 * (int64_t)RUNS; i++)
+                add_terms(l2, load(query + j + i / 4 * LANES),
+                          load(rows[i % 4] + j + i / 4 * LANES), &sums[i / 4][i % 4],
+                          &lengths[i / 4][i % 4]);
+        }
+        for (; j < dim; j += LANES) {
+            int64_t at = VS_MIN(j, last);
+            int fresh = (int)(LANES - (j - at));
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                add_terms(l2, keep_last(load(query + at), fresh),
+                          keep_last(load(rows[i] + at), fresh), &sums[0][i], &lengths[0][i]);
+        }
+        quad sum = fold_four(sums[0]), square = fold_four(lengths[0]);
+        if (RUNS > 1) {
+            sum += fold_four(sums[RUNS - 1]);
+            square += fold_four(lengths[RUNS - 1]);
+        }
+        memcpy(task->sums + first, &sum, sizeof sum);
+        if (!l2)
+            memcpy(task->squares + first, &square, sizeof square);
+        quad_words lower = sum < least;
+        least = (quad)(((quad_words)sum & lower) | ((quad_words)least & ~lower));
+        flaws += sum * 0;
+    }
+    task->least = VS_MIN(VS_MIN(least[0], least[1]), VS_MIN(least[2], least[3])) +
+                  ((flaws[0] + flaws[1]) + (flaws[2] + flaws[3]));
+}
+
+TARGET static void estimate_rows(vs_estimates *task)
+{
+    if (task->l2)
+        estimate_rows_as(true, task);
+    else
+        estimate_rows_as(false, task);
 }
 
 /* find_floor splits the values into GROUPS_PER_VALUE groups for each wanted value, so that a group

@@ -116,6 +116,16 @@ static void add_point(const vs_average *average, int64_t row, double *sum)
         add_values(vs_doubles(vs_row_at(points, row)), points->cols, unit, weight, sum);
 }
 
+/* Four float32 points of weight 1, with the same roundings as one at a time. */
+static void add_four(const voisin_array *points, const int32_t *rows, double *restrict sum)
+{
+    const float *a = vs_row_at(points, rows[0]), *b = vs_row_at(points, rows[1]);
+    const float *c = vs_row_at(points, rows[2]), *d = vs_row_at(points, rows[3]);
+    for (int64_t j = 0; j < points->cols; j++)
+        sum[j] = sum[j] + a[j] + b[j] + c[j] + d[j];
+    sum[points->cols] += 4;
+}
+
 static void write_mean(const average_job *job, int64_t group, const double *sum)
 {
     const voisin_array *means = &job->average->means;
@@ -138,6 +148,8 @@ static void sum_chunk(const average_job *job, int64_t chunk)
 {
     const voisin_array *points = &job->average->points;
     size_t bytes = vs_array_row_bytes(points);
+    bool plain = points->type == VOISIN_TYPE_F32 && !job->average->weights.data &&
+                 job->average->metric != VOISIN_METRIC_COSINE;
     int64_t first = chunk * CHUNK_POINTS, end = VS_MIN(first + CHUNK_POINTS, job->count);
     for (int64_t position = first, group = group_at(job, first); position < end; group++) {
         int64_t begins = job->offsets[group], ends = job->offsets[group + 1];
@@ -145,6 +157,12 @@ static void sum_chunk(const average_job *job, int64_t chunk)
             continue;
         double *sum = sum_of(job, chunk, begins >= first);
         memset(sum, 0, (size_t)(points->cols + 1) * sizeof *sum);
+        for (; plain && position + 4 <= VS_MIN(ends, end); position += 4) {
+            for (int64_t at = position + FETCH_AHEAD;
+                 at < VS_MIN(position + FETCH_AHEAD + 4, job->count); at++)
+                vs_row_fetch(points, job->order[at], bytes);
+            add_four(points, job->order + position, sum);
+        }
         for (; position < VS_MIN(ends, end); position++) {
             if (position + FETCH_AHEAD < job->count)
                 vs_row_fetch(points, job->order[position + FETCH_AHEAD], bytes);

@@ -134,6 +134,20 @@ typedef struct vs_estimate {
  * through more than dim / 8 + 12 roundings, which vs_least_key relies on. */
 typedef void vs_estimate_kernel(bool l2, int64_t dim, int count, vs_estimate *pairs);
 
+/* The same estimates, for one query and some evenly spaced rows. */
+typedef struct vs_estimates {
+    bool l2;
+    int64_t dim;
+    const float *query;
+    const char *rows;
+    size_t stride;
+    int count;
+    float *sums, *squares; /* Outputs, with space for a multiple of 4. l2 has no squares. */
+    float least;           /* Output for l2: the least sum, or NaN if any is not finite. */
+} vs_estimates;
+
+typedef void vs_estimates_kernel(vs_estimates *task);
+
 #define VS_NEAREST_POINTS 32
 #define VS_NEAREST_CENTROIDS 4
 
@@ -190,7 +204,9 @@ typedef struct vs_level {
     vs_screen_kernel *screen;
     vs_floor_kernel *find_floor;
     vs_compact_kernel *compact;
+    bool (*all_finite)(const float *values, int64_t count);
     vs_estimate_kernel *estimate;
+    vs_estimates_kernel *estimate_rows;
     vs_nearest_kernel *nearest;
     vs_filter_short_kernel *filter_short;
     vs_exact_kernel *exact;

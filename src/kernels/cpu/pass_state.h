@@ -81,7 +81,15 @@ typedef struct vs_cpu_pass {
 } vs_cpu_pass;
 
 /* Recomputes a member's margin if its cutoff has changed. */
-void vs_update_margin(vs_cpu_pass *pass, int member);
+static inline void vs_update_margin(vs_cpu_pass *pass, int member)
+{
+    const vs_cpu_query *query = pass->queries[member];
+    double cutoff = vs_query_cutoff(query);
+    if (pass->batch->rows->screen && cutoff != pass->cutoffs[member]) {
+        pass->cutoffs[member] = cutoff;
+        pass->bounds[member].margin = vs_query_margin(&query->quantised, cutoff);
+    }
+}
 
 /* The positions of a block that a member's float32 estimates cannot rule out. The pass must be
  * `estimable`, and its rows need no decoding. */

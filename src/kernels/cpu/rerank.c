@@ -9,16 +9,6 @@
 /* The cap on a pass's `misses` and `ties`, so that both reflect only recent survivors. */
 #define HISTORY 64
 
-void vs_update_margin(vs_cpu_pass *pass, int member)
-{
-    const vs_cpu_query *query = pass->queries[member];
-    double cutoff = vs_query_cutoff(query);
-    if (pass->batch->rows->screen && cutoff != pass->cutoffs[member]) {
-        pass->cutoffs[member] = cutoff;
-        pass->bounds[member].margin = vs_query_margin(&query->quantised, cutoff);
-    }
-}
-
 /* A stored row's values. If the row has to be decoded, they last only until the next call. */
 static inline vs_reals read_row(const vs_cpu_pass *pass, vs_row row)
 {
@@ -62,15 +52,25 @@ static void filter_queue(vs_cpu_pass *pass)
     pass->queued = left;
 }
 
-VS_INLINE vs_block_set within_cutoff(voisin_metric metric, const vs_estimate *pairs, int count,
-                                     const vs_cpu_query *query, int64_t dim)
+VS_INLINE vs_block_set within_cutoff(voisin_metric metric, const vs_estimates *found,
+                                     const vs_cpu_query *query)
 {
     vs_block_set within = {0};
     double cutoff = vs_query_cutoff(query);
-    for (int i = 0; i < count; i++)
-        if (vs_least_key(metric, &pairs[i], query->norm, dim) <= cutoff)
+    for (int i = 0; i < found->count; i++) {
+        vs_estimate one = {.sum = found->sums[i],
+                           .square = metric == VOISIN_METRIC_L2 ? 0 : found->squares[i]};
+        if (vs_least_key(metric, &one, query->norm, found->dim) <= cutoff)
             vs_block_set_flip(&within, i);
+    }
     return within;
+}
+
+/* For l2 the bound rises with the sum, unless that is not finite. */
+static bool all_beyond(const vs_estimates *found, const vs_cpu_query *query)
+{
+    return found->l2 && vs_least_key(VOISIN_METRIC_L2, &(vs_estimate){.sum = found->least}, 0,
+                                     found->dim) > vs_query_cutoff(query);
 }
 
 vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_row_block *block)
@@ -78,16 +78,18 @@ vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_ro
     const vs_cpu_batch *batch = pass->batch;
     const vs_cpu_query *query = pass->queries[member];
     voisin_metric metric = batch->rows->metric;
-    const voisin_array stored = batch->rows->stored;
-    vs_estimate pairs[VS_BLOCK_ROWS];
-    for (int i = 0; i < block->count; i++) {
-        pairs[i].query = query->values;
-        pairs[i].row = vs_code_at(&stored, vs_block_row(block, i));
-        if (member == 0)
-            vs_row_fetch(&stored, vs_block_row(block, i), pass->row_bytes);
-    }
-    batch->level->estimate(metric == VOISIN_METRIC_L2, batch->dim, block->count, pairs);
-    return VS_BY_METRIC(within_cutoff, metric, pairs, block->count, query, batch->dim);
+    float sums[VS_BLOCK_ROWS], squares[VS_BLOCK_ROWS];
+    vs_estimates found = {metric == VOISIN_METRIC_L2,
+                          batch->dim,
+                          query->values,
+                          vs_row_at(&batch->rows->stored, block->first),
+                          batch->rows->stored.stride,
+                          block->count,
+                          sums,
+                          .squares = squares};
+    batch->level->estimate_rows(&found);
+    return all_beyond(&found, query) ? (vs_block_set){0}
+                                     : VS_BY_METRIC(within_cutoff, metric, &found, query);
 }
 
 void vs_rerank_queue(vs_cpu_pass *pass)

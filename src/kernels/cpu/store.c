@@ -6,11 +6,13 @@
 #include "base/checked.h"
 #include "base/type.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/exact.h"
 
 /* A row that is only checked is converted this many elements at a time, on the stack. */
 #define PIECE 128
 
 typedef struct store_job {
+    const vs_level *level;
     const voisin_array *from, *to;
     _Atomic uint32_t *first_bad, *first_rounded; /* `first_rounded` may be NULL. */
     int64_t number;
@@ -19,11 +21,7 @@ typedef struct store_job {
 
 bool vs_all_finite(const float *values, int64_t count)
 {
-    /* Adding 1 to the exponent carries into the sign only if the exponent is all ones. */
-    uint32_t carries = 0;
-    _Pragma("GCC unroll 4") for (int64_t j = 0; j < count; j++) carries |=
-        ((uint32_t)vs_load_word(values + j) & INT32_MAX) + ((uint32_t)1 << 23);
-    return carries >> 31 == 0;
+    return vs_check_finite(values, count);
 }
 
 static bool convert(voisin_type type, const void *from, int64_t count, float *restrict to)
@@ -121,7 +119,7 @@ static void store_task(void *context, int64_t task, int worker)
     const voisin_array *from = job->from;
     if (from->type == VOISIN_TYPE_F32 && from->stride == vs_array_row_bytes(from) &&
         (!job->to || job->to->type == VOISIN_TYPE_NONE) &&
-        vs_all_finite(vs_row_at(from, first), (end - first) * from->cols))
+        job->level->all_finite(vs_row_at(from, first), (end - first) * from->cols))
         return;
     for (int64_t row = first; row < end; row++) {
         if (!store_row(job, row))
@@ -137,7 +135,8 @@ voisin_status vs_cpu_store(voisin_stream *stream, const voisin_array *from, cons
     _Atomic uint32_t *words = vs_range_address(first_bad);
     bool compares = first_bad.size > sizeof *words && from->type == VOISIN_TYPE_F64;
     store_job job = {
-        from, to, words, compares ? words + 1 : NULL, number, 8 * vs_task_items(from->cols)};
+        vs_level_of(stream->device),  from, to, words, compares ? words + 1 : NULL, number,
+        8 * vs_task_items(from->cols)};
     vs_pool_run(vs_cpu_pool(stream->device), vs_div_up(from->rows, job.task_rows), store_task,
                 &job);
     return VOISIN_OK;
