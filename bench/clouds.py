@@ -65,7 +65,7 @@ def on_device(x: Rows, device: str) -> tuple[Any, Callable[[], object]]:
         return x, lambda: None
     import torch
 
-    return torch.from_numpy(x).to(device), lambda: torch.cuda.synchronize(device)
+    return torch.from_numpy(x).to(device), torch.cuda.current_stream(device).synchronize
 
 
 def on_host(x: Any) -> Any:

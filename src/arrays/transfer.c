@@ -169,6 +169,37 @@ static voisin_status refuse_row(voisin_type type, int64_t row)
                    type == VOISIN_TYPE_F64 ? ", or a value too large for float32" : "");
 }
 
+voisin_status vs_queued_check_begin(voisin_stream *stream, vs_operand rows, int64_t number,
+                                    vs_queued_check *check)
+{
+    *check = (vs_queued_check){.type = rows.array.type, .number = number};
+    VS_TRY(vs_flags_open(stream, 1, &check->flag));
+    VS_TRY(queue_store(stream, rows, &(voisin_array){0}, check->flag));
+    VS_TRY(voisin_event_create(stream->device, NULL, &check->done));
+    return voisin_event_record(check->done, stream);
+}
+
+/* The flag is read on another stream, which waits for the check alone. */
+voisin_status vs_queued_check_end(voisin_stream *stream, vs_queued_check *check,
+                                  voisin_status status)
+{
+    voisin_stream *reader = NULL;
+    uint32_t bad = VS_NO_BAD_ROW;
+    if (status == VOISIN_OK)
+        status = voisin_stream_create(stream->device, &reader);
+    if (status == VOISIN_OK)
+        status = voisin_stream_wait(reader, check->done);
+    if (status == VOISIN_OK)
+        status = voisin_buffer_read(reader, &bad, check->flag);
+    if (reader)
+        status = vs_stream_finish(reader, status);
+    voisin_stream_release(reader);
+    voisin_event_release(check->done);
+    voisin_buffer_release(check->flag.buffer, stream);
+    VS_TRY(status);
+    return bad == VS_NO_BAD_ROW ? VOISIN_OK : refuse_row(check->type, check->number + bad);
+}
+
 voisin_status vs_rows_store(voisin_stream *stream, vs_operand from, const voisin_array *to,
                             int64_t number)
 {

@@ -52,6 +52,21 @@ voisin_status vs_indices_create(voisin_stream *stream, const int32_t *indices, i
 voisin_status vs_rows_store(voisin_stream *stream, vs_operand from, const voisin_array *to,
                             int64_t number);
 
+/* The same check, of rows on a GPU, in two halves. The second does not wait for the work that was
+ * queued between them. It must be called even if the first failed, and passes on a failed `status`.
+ */
+typedef struct vs_queued_check {
+    voisin_type type;
+    int64_t number;
+    voisin_range flag;
+    voisin_event *done;
+} vs_queued_check;
+
+voisin_status vs_queued_check_begin(voisin_stream *stream, vs_operand rows, int64_t number,
+                                    vs_queued_check *check);
+voisin_status vs_queued_check_end(voisin_stream *stream, vs_queued_check *check,
+                                  voisin_status status);
+
 /* Queues the same conversion, and accepts rows that are not finite. */
 voisin_status vs_rows_convert(voisin_stream *stream, vs_operand from, const voisin_array *to);
 

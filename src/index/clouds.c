@@ -184,7 +184,7 @@ static voisin_status run_job(const vs_cloud_job *job, voisin_stream *stream, boo
 voisin_status vs_clouds_run(voisin_device *device, const vs_cloud_job *job)
 {
     bool enqueues = only_enqueues(device, job);
-    bool never_waits = enqueues && job->unchecked && vs_kernels_of(device)->clouds->checks_offsets;
+    bool never_waits = enqueues && job->unchecked && vs_kernels_of(device)->clouds->takes_any_input;
     VS_TRY(never_waits ? vs_device_owns(device, job->stream->device, "the stream")
                        : vs_stream_check(device, job->stream));
     voisin_stream *stream = NULL;
@@ -251,6 +251,8 @@ voisin_status vs_stage_clouds(vs_staging *staging, const vs_cloud_batch *batch, 
         return VOISIN_OK;
     if (!points.on_host && points.array.type == clouds->points.type) {
         clouds->points = points.array;
+        if (check && vs_kernels_of(staging->stream->device)->clouds->takes_any_input)
+            return vs_queued_check_begin(staging->stream, points, number, &staging->check);
         return check ? vs_rows_store(staging->stream, points, &(voisin_array){0}, number)
                      : VOISIN_OK;
     }
@@ -277,5 +279,6 @@ voisin_status vs_staging_end(vs_staging *staging, voisin_status status)
 {
     while (staging->count)
         voisin_buffer_release(staging->buffers[--staging->count], staging->stream);
-    return status;
+    return staging->check.type ? vs_queued_check_end(staging->stream, &staging->check, status)
+                               : status;
 }

@@ -3,7 +3,7 @@
 #ifndef VS_INDEX_CLOUDS_H
 #define VS_INDEX_CLOUDS_H
 
-#include "arrays/operand.h"
+#include "arrays/transfer.h"
 #include "base/progress.h"
 #include "kernels/clouds.h"
 
@@ -59,6 +59,7 @@ typedef struct vs_staging {
     voisin_stream *stream;
     voisin_buffer *buffers[8];
     int count;
+    vs_queued_check check; /* If it has a type, it has begun. */
 } vs_staging;
 
 voisin_status vs_stage_array(vs_staging *staging, voisin_type type, int64_t rows, int64_t cols,
@@ -68,8 +69,8 @@ voisin_status vs_stage_scratch(vs_staging *staging, size_t bytes, voisin_range *
 /* Gives a column of int64 to the device, packed. */
 voisin_status vs_stage_column(vs_staging *staging, vs_operand column, voisin_array *out);
 
-/* Gives memory to `clouds`, which came from vs_clouds_shape. With `check`, it waits, and fails
- * unless every point is finite. */
+/* Gives memory to `clouds`, which came from vs_clouds_shape. With `check`, it or
+ * vs_staging_end waits, and fails unless every point is finite. */
 voisin_status vs_stage_clouds(vs_staging *staging, const vs_cloud_batch *batch, vs_cloud_part part,
                               bool check, vs_clouds *clouds);
 
@@ -78,7 +79,7 @@ voisin_status vs_stage_clouds(vs_staging *staging, const vs_cloud_batch *batch, 
 voisin_status vs_stage_output(vs_staging *staging, vs_operand output, voisin_array *out);
 voisin_status vs_stage_deliver(vs_staging *staging, vs_operand output, voisin_array staged);
 
-/* Releases the buffers, and returns `status`. */
+/* Releases the buffers, ends any check, and returns `status` unless that check fails. */
 voisin_status vs_staging_end(vs_staging *staging, voisin_status status);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct vs_clouds {
     /* count + 1 packed int64, which rise from 0 to the number of points. Absent: every cloud has
      * `largest` points. */
     voisin_array offsets;
-    /* Only if the table has `checks_offsets`: nobody has read the offsets, so they may hold
+    /* Only if the table has `takes_any_input`: nobody has read the offsets, so they may hold
      * anything. If they are bad, every id is to be -1, and every distance NaN. */
     bool unread;
 } vs_clouds;
@@ -51,7 +51,9 @@ typedef struct vs_cloud_kernels {
     /* An `unchecked` search that does not pay is far slower than a store's. So the caller should
      * check its points after all, and bring it here only if some are not finite. */
     bool prefers_checks;
-    bool checks_offsets; /* It takes `unread` offsets. */
+    /* It takes `unread` offsets, and points that are not finite are harmless to any of its entries.
+     */
+    bool takes_any_input;
     /* Whether `search` beats searching the clouds one at a time, with the scans and trees of
      * kernels.h. It looks only at shapes and types. */
     bool (*search_pays)(const voisin_device *device, const vs_cloud_search *search);

@@ -389,7 +389,7 @@ static voisin_status search_clouds(voisin_stream *stream, const vs_cloud_search 
 }
 
 const vs_cloud_kernels vs_cuda_clouds = {
-    .checks_offsets = true,
+    .takes_any_input = true,
     .search_pays = search_pays,
     .search_bytes = search_bytes,
     .search = search_clouds,

@@ -115,7 +115,8 @@ void vs_int8_quantise_queries(const vs_int8_block *block)
 {
     const vs_vulkan_round *round = &block->round;
     struct vs_vulkan_quantise_args args = {
-        .from = {round->records + (vs_u64)VS_QUERY_AT * VS_QUAD_BYTES, round->record_bytes},
+        .from = {round->records + (vs_u64)VS_QUERY_AT * VS_QUAD_BYTES,
+                 .stride = round->record_bytes},
         .to = round->records + (vs_u64)block->query_at * VS_QUAD_BYTES,
         .to_stride = round->record_bytes,
         .bad = round->records + VS_WORD_BAD * sizeof(vs_u32),

@@ -63,13 +63,23 @@ KERNEL __launch_bounds__(VS_THREADS) vs_merge(const vs_cuda_batch_args args)
     int pending = count_pending(args), slices = pending ? count_slices(args, pending) : 1;
     for (int item = blockIdx.x; item < pending && slices > 1; item += gridDim.x) {
         Results results(args, pending_query(args, item));
+        /* Each round's entry is loaded during the round before. */
+        Entry next;
+        int spare; /* Above 0 if the entry is in its list. */
+        auto load = [&](int64_t first) {
+            int64_t rank = (first + threadIdx.x) / slices;
+            size_t slot = (size_t)item * slices + (first + threadIdx.x) % slices;
+            next = ((Entry *)args.slots)[slot * args.slot_capacity +
+                                         min(rank, (int64_t)args.slot_capacity - 1)];
+            spare = args.slot_counts[slot] - rank;
+        };
+        load(0);
         int rejected = 0;
         for (int64_t first = 0; first < (int64_t)slices * args.keep && rejected < slices;
              first += VS_THREADS) {
-            int64_t rank = (first + threadIdx.x) / slices;
-            size_t slot = (size_t)item * slices + (first + threadIdx.x) % slices;
-            bool there = rank < args.slot_counts[slot];
-            Entry entry = there ? ((Entry *)args.slots)[slot * args.slot_capacity + rank] : Entry{};
+            Entry entry = next;
+            bool there = spare > 0;
+            load(first + VS_THREADS);
             rejected = results.offer(there, entry, true) ? 0 : rejected + VS_THREADS;
         }
         results.write();
