@@ -158,7 +158,9 @@ def decode(index):
     error = ((codes[:, -1] & 0xFFF) << 19).view("<f4")
     origins = index["centroids"][index["labels"]].astype(np.float64)
     if index["metric"] == 2 or (index["metric"] == 1 and code_format not in PLAIN):
-        origins *= (1 if code_format in PLAIN else offset) / np.linalg.norm(origins, axis=1, keepdims=True)
+        origins *= (1 if code_format in PLAIN else offset) / np.linalg.norm(
+            origins, axis=1, keepdims=True
+        )
     back = np.eye(dim) if code_format in (SQ8, *PLAIN) else rotation(dim).T
     return origins + scale * levels @ back, error
 

@@ -119,7 +119,9 @@ def test_each_library_estimates_the_same_from_the_others_rabitq_file(faiss, desc
             by_id = [np.argsort(each[query, :kept]) for each in (ids, own_ids)]
             np.testing.assert_array_equal(own_ids[query, by_id[1]], ids[query, by_id[0]])
             estimates = expected[query, by_id[0]]
-            np.testing.assert_allclose(found[query, by_id[1]], estimates, atol=0.04 * estimates.std())
+            np.testing.assert_allclose(
+                found[query, by_id[1]], estimates, atol=0.04 * estimates.std()
+            )
         nearest = theirs.search(QUERIES, 5)[1]
         assert (own_ids[:, :8, None] == nearest[:, None]).any(1).mean() > 0.95
 
@@ -205,7 +207,9 @@ def test_a_codebook_moves_between_indexes(faiss):
     np.testing.assert_array_equal(mine.pq.decode(codes), theirs.pq.decode(codes))
 
 
-@pytest.mark.parametrize("description", ["IVF5,PQ4x4", "SQ6", "RR12,IVF5,PQ4x4", "RaBitQ", "IVF5,RaBitQ4"])
+@pytest.mark.parametrize(
+    "description", ["IVF5,PQ4x4", "SQ6", "RR12,IVF5,PQ4x4", "RaBitQ", "IVF5,RaBitQ4"]
+)
 def test_merging_keeps_the_codes(description):
     whole = filled(ours, description)
     halves = [ours.clone_index(whole) for _ in range(2)]

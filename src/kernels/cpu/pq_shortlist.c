@@ -60,8 +60,9 @@ static void rerank(vs_shortlisting *access)
     const int32_t *rows = rows_of(access), *labels = stored->labels.data;
     int count = access->list->count;
     for (int i = 0; i < count; i++) {
-        __builtin_prefetch(vs_code_at(&stored->stored, rows[i]));
-        __builtin_prefetch((const char *)vs_code_at(&stored->stored, rows[i] + 1) - 1);
+        const char *code = vs_code_at(&stored->stored, rows[i]);
+        __builtin_prefetch(code);
+        __builtin_prefetch(code + stored->stored.stride - 1);
         if (stored->residual)
             __builtin_prefetch(labels + rows[i]);
     }
