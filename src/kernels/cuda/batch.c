@@ -122,7 +122,9 @@ void vs_launch_finish(vs_cuda_launches *launches, const vs_cuda_batch_args *args
 {
     if (suits_warps(args) && (args->rank || !args->filters))
         vs_launch_threads(launches, VS_FINISH_EASY, 32 * (int64_t)args->count, args);
-    vs_launch(launches, VS_FINISH, args->count, 1, vs_cuda_list_bytes(args), args);
+    bool few = args->count <= launches->stream->device->info.units;
+    vs_launch(launches, few ? VS_FINISH_FEW : VS_FINISH, args->count, 1, vs_cuda_list_bytes(args),
+              args);
 }
 
 void vs_launch_sort_crowded(vs_cuda_launches *launches, const vs_cuda_list_args *args)

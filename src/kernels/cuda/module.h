@@ -19,6 +19,7 @@
     X(VS_THRESHOLD, vs_threshold, VS_THREADS, false)                                               \
     X(VS_THRESHOLD_BY_WARP, vs_threshold_by_warp, VS_THREADS, false)                               \
     X(VS_FINISH_EASY, vs_finish_easy, VS_THREADS, false)                                           \
+    X(VS_FINISH_FEW, vs_finish_few, VS_THREADS, false)                                             \
     X(VS_FINISH, vs_finish, VS_THREADS, false)                                                     \
     X(VS_COUNT_PAIRS, vs_count_pairs, VS_THREADS, false)                                           \
     X(VS_SORT_CROWDED, vs_sort_crowded, VS_THREADS, false)                                         \

@@ -170,7 +170,7 @@ INLINE float take_certain(const Candidates<Block> &candidates, Results &results)
 
 /* Reranks the candidates of the block's query that reach its proven threshold, and writes the
  * results. If the candidates may lack a result, leaves the query for later. */
-KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish(const vs_cuda_batch_args args)
+INLINE void finish_query(const vs_cuda_batch_args &args)
 {
     int query = blockIdx.x;
     if (args.queries[query].finished)
@@ -197,6 +197,18 @@ KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish(const vs_cuda_batch_args args)
         results.offer(row >= 0, {0, row}, false);
     }
     results.write();
+}
+
+KERNEL __launch_bounds__(VS_THREADS, 4) vs_finish(const vs_cuda_batch_args args)
+{
+    finish_query(args);
+}
+
+/* For a batch whose blocks each have a multiprocessor to themselves, and so need spill no
+ * registers. */
+KERNEL __launch_bounds__(VS_THREADS, 1) vs_finish_few(const vs_cuda_batch_args args)
+{
+    finish_query(args);
 }
 
 /* Adds each query's pairs to the scan's counts. It repeats the decisions of vs_finish, so that a
