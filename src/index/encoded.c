@@ -96,7 +96,7 @@ static voisin_status export_rabitq(const voisin_index *index, voisin_stream *str
                                : VOISIN_ERROR_MEMORY;
     status = status == VOISIN_OK ? read_origins(index, stream, &origins)
                                  : vs_stream_finish(stream, status);
-    for (int64_t i = 0; i < reading.count && status == VOISIN_OK; i++)
+    for (int64_t i = 0; lists && i < reading.count && status == VOISIN_OK; i++)
         vs_rabitq_export(vs_rabitq_of(&index->metadata), vs_row_at(&origins, lists[i]),
                          vs_row_at(&reading.rows.array, i), vs_row_at(&codes, i));
     free(origins.data);

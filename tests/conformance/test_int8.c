@@ -93,7 +93,7 @@ static void cuda_keeps_int8_only_where_it_leaves_few_rows(void **state)
         assert_true(results_equal(
             ask(index, (voisin_search_params){queries, .k = 10, .counts = &counts}),
             search_rows(device, (voisin_knn_params){.base = rows, .queries = queries, .k = 10})));
-        assert_true(counts.fallback == 0 && (tight || counts.reranked < 300 * 80));
+        assert_true(counts.fallback == 0 && (tight || counts.reranked < (int64_t)300 * 80));
         voisin_index_release(index);
         free_since(mark);
     }
