@@ -64,6 +64,7 @@ typedef struct voisin_index_params {
      *     RaBitQ4           1, 2, 4 or 8 bits for each dimension. Distances are estimates
      *     SQ8               like RaBitQ8, but the rows are not rotated first
      *     PQ32, PQ32x4      product quantisation: 32 parts of 8 bits, or of 1 to 7
+     *     PlainRaBitQ4      FAISS's form of RaBitQ4, which does not rotate the rows
      *     IVF1024,RaBitQ4   such codes in lists
      *     RaBitQ4,Refine(Flat)   such codes, and whole rows to rerank from: Flat or SQfp16
      *     Graph32           a graph with up to 32 edges a row, which a CPU walks. A GPU scans
