@@ -67,6 +67,14 @@ static inline bool discard_bytes(void *user, const void *bytes, size_t size)
     return true;
 }
 
+/* `rows`, or for a hamming index their bytes as packed bits. */
+static inline voisin_array as_rows_of(const voisin_index_info *info, voisin_array rows)
+{
+    return info->metric == VOISIN_METRIC_HAMMING
+               ? voisin_array_of(VOISIN_TYPE_U8, rows.data, rows.rows, info->dim / 8)
+               : rows;
+}
+
 /* Leaves the last search's results in `ids`. */
 static inline void search_every_way(voisin_index *index, voisin_array queries, int64_t *ids)
 {
@@ -110,13 +118,13 @@ static inline void use_every_way(voisin_index *index, voisin_device *on)
         return;
     for (int64_t i = 0; i < USE_QUERIES * info.dim; i++)
         values[i] = (float)((7 * (i / info.dim) + 3 * (i % info.dim)) % 23 - 11) / 4;
-    voisin_array queries = voisin_array_f32(values, USE_QUERIES, info.dim);
+    voisin_array queries = as_rows_of(&info, voisin_array_f32(values, USE_QUERIES, info.dim));
     search_every_way(index, queries, ids);
 
     voisin_array found = voisin_array_i64(ids, 3, 1);
-    require_harmless(voisin_index_fetch(
-        index,
-        &(voisin_fetch_params){.ids = found, .out_rows = voisin_array_f64(fetched, 3, info.dim)}));
+    voisin_array rows = as_rows_of(&info, voisin_array_f64(fetched, 3, info.dim));
+    require_harmless(
+        voisin_index_fetch(index, &(voisin_fetch_params){.ids = found, .out_rows = rows}));
     uint64_t sum = 0;
     voisin_save_params saving = {.writer = {discard_bytes, &sum}};
     bool native_only = info.metric == VOISIN_METRIC_COSINE || has_codes(&info);

@@ -65,7 +65,7 @@ static void search(voisin_index *index, int64_t ids[QUERIES * K])
     if (!info.trained)
         return;
     voisin_search_params params = {
-        .queries = voisin_array_f32(values, QUERIES, info.dim),
+        .queries = as_rows_of(&info, voisin_array_f32(values, QUERIES, info.dim)),
         .k = K,
         .out_ids = voisin_array_i64(ids, QUERIES, K),
     };
