@@ -97,8 +97,9 @@ static voisin_status export_rabitq(const voisin_index *index, voisin_stream *str
     status = status == VOISIN_OK ? read_origins(index, stream, &origins)
                                  : vs_stream_finish(stream, status);
     for (int64_t i = 0; lists && i < reading.count && status == VOISIN_OK; i++)
-        vs_rabitq_export(vs_rabitq_of(&index->metadata), vs_row_at(&origins, lists[i]),
-                         vs_row_at(&reading.rows.array, i), vs_row_at(&codes, i));
+        if (!vs_rabitq_export(vs_rabitq_of(&index->metadata), vs_row_at(&origins, lists[i]),
+                              vs_row_at(&reading.rows.array, i), vs_row_at(&codes, i)))
+            status = vs_fail(VOISIN_ERROR_UNSUPPORTED, VS_RABITQ_TOO_LONG);
     free(origins.data);
     free(lists);
     free(reading.rows.array.data);

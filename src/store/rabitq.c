@@ -46,6 +46,26 @@ static double square_of(const float *origin, int dim)
     return sum;
 }
 
+/* `first` is a code's first factor. Returns false if a factor is out of range. */
+static bool import_factors(vs_rabitq format, const float *origin, const uint8_t *first,
+                           uint32_t factors[2])
+{
+    int dim = format.grid.dim, dropped = VS_MAX(format.bits - format.grid.bits, 0);
+    double offset = get_factor(first), scale = get_factor(first + FACTOR) / sqrt(dim);
+    if (format.bits > 1) {
+        const uint8_t *last = first + 3 * FACTOR + extra_bytes(format);
+        offset = get_factor(last);
+        scale = get_factor(last + FACTOR) * (1 << dropped) / (format.l2 ? -4 : 2);
+    } else if (!format.l2) {
+        offset = -(offset + square_of(origin, dim)) / 2;
+    }
+    if (!(scale >= 0 && scale <= VS_GRID_LARGEST && fabs(offset) <= 0x1p120))
+        return false;
+    factors[0] = vs_float_bits((float)offset);
+    factors[1] = vs_grid_pack(fabsf((float)scale), 0);
+    return true;
+}
+
 bool vs_rabitq_import(vs_rabitq format, const float *origin, const uint8_t *code, uint32_t *row)
 {
     int dim = format.grid.dim, bits = format.grid.bits, extra = format.bits - 1;
@@ -60,22 +80,10 @@ bool vs_rabitq_import(vs_rabitq format, const float *origin, const uint8_t *code
                 (uint32_t)(rest[at / 8] | rest[at / 8 + 1] << 8) >> at % 8 & ((1u << extra) - 1);
         row[j * bits / 32] |= ((value >> dropped) + centring) << vs_grid_shift(bits, j);
     }
-    double offset = get_factor(first), scale = get_factor(first + FACTOR) / sqrt(dim);
-    if (extra) {
-        const uint8_t *last = rest + extra_bytes(format);
-        offset = get_factor(last);
-        scale = get_factor(last + FACTOR) * (1 << dropped) / (format.l2 ? -4 : 2);
-    } else if (!format.l2) {
-        offset = -(offset + square_of(origin, dim)) / 2;
-    }
-    if (!(scale >= 0 && scale <= VS_GRID_LARGEST && fabs(offset) <= 0x1p120))
-        return false;
-    row[words] = vs_float_bits((float)offset);
-    row[words + 1] = vs_grid_pack(fabsf((float)scale), 0);
-    return true;
+    return import_factors(format, origin, first, row + words);
 }
 
-void vs_rabitq_export(vs_rabitq format, const float *origin, const uint32_t *row, uint8_t *code)
+bool vs_rabitq_export(vs_rabitq format, const float *origin, const uint32_t *row, uint8_t *code)
 {
     int dim = format.grid.dim, bits = format.bits, extra = bits - 1, top = (1 << bits) - 1;
     uint8_t *first = code + vs_rabitq_sign_bytes(format);
@@ -98,11 +106,14 @@ void vs_rabitq_export(vs_rabitq format, const float *origin, const uint32_t *row
     double signs = scale * sqrt(dim) * squares / sum;
     put_factor(first, format.l2 ? offset : -2 * offset - square_of(origin, dim));
     put_factor(first + FACTOR, signs);
-    if (!extra)
-        return;
-    double variance = (signs * signs - LEAST_FIT * scale * scale * squares) / VS_MAX(dim - 1, 1);
-    uint8_t *last = first + 3 * FACTOR + extra_bytes(format);
-    put_factor(first + 2 * FACTOR, (format.l2 ? 2 : 1) * DEVIATIONS * sqrt(variance));
-    put_factor(last, offset);
-    put_factor(last + FACTOR, scale * (format.l2 ? -4 : 2));
+    if (extra) {
+        double variance =
+            (signs * signs - LEAST_FIT * scale * scale * squares) / VS_MAX(dim - 1, 1);
+        uint8_t *last = first + 3 * FACTOR + extra_bytes(format);
+        put_factor(first + 2 * FACTOR, (format.l2 ? 2 : 1) * DEVIATIONS * sqrt(variance));
+        put_factor(last, offset);
+        put_factor(last + FACTOR, scale * (format.l2 ? -4 : 2));
+    }
+    uint32_t again[2];
+    return import_factors(format, origin, first, again);
 }

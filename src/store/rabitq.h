@@ -21,12 +21,14 @@ static inline size_t vs_rabitq_sign_bytes(vs_rabitq format)
     return ((size_t)format.grid.dim + 7) / 8;
 }
 
+#define VS_RABITQ_TOO_LONG "a row is too long for the float32 factors of FAISS's RaBitQ codes"
+
 size_t vs_rabitq_bytes(vs_rabitq format);
 
 /* `origin` is the centroid of the row's list. Returns false if a factor is out of range. */
 bool vs_rabitq_import(vs_rabitq format, const float *origin, const uint8_t *code, uint32_t *row);
 
-/* The format's bits are those of its grid. */
-void vs_rabitq_export(vs_rabitq format, const float *origin, const uint32_t *row, uint8_t *code);
+/* The format's bits are those of its grid. Returns false if importing the code would fail. */
+bool vs_rabitq_export(vs_rabitq format, const float *origin, const uint32_t *row, uint8_t *code);
 
 #endif

@@ -374,3 +374,13 @@ def test_a_damaged_file_is_refused_or_works(description):
 def test_what_cannot_be_served_is_refused_with_its_cause(action, cause):
     with pytest.raises(RuntimeError, match=cause):
         action()
+
+
+def test_codes_that_faiss_cannot_hold_are_refused_and_leave_no_file(tmp_path):
+    rows = np.full((50, DIM), 1e19, np.float32)
+    index = voisin.Index(DIM, "PlainRaBitQ1", "ip")
+    index.train(rows)
+    index.add(rows)
+    with pytest.raises(voisin.UnsupportedError, match="too long for the float32 factors"):
+        index.save(tmp_path / "index.faiss", format="faiss")
+    assert not list(tmp_path.iterdir())

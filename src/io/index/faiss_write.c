@@ -98,16 +98,17 @@ static int64_t code_bytes(const vs_metadata *metadata)
                                                  : vs_row_bytes(metadata));
 }
 
-/* Row `number` of some stored rows of a list, as FAISS's code. */
-static const uint8_t *code_of(const vs_saving *saving, int64_t list, const void *rows,
-                              int64_t number)
+/* Row `number` of some stored rows of a list, as FAISS's code. A failure goes to the sink. */
+static const uint8_t *code_of(vs_saving *saving, int64_t list, const void *rows, int64_t number)
 {
     const vs_metadata *metadata = &saving->metadata;
     const void *row = (const char *)rows + (size_t)number * vs_row_bytes(metadata);
     if (!saving->code)
         return row;
-    vs_rabitq_export(vs_rabitq_of(metadata),
-                     (const float *)saving->centroids + list * metadata->dim, row, saving->code);
+    const float *origin = (const float *)saving->centroids + list * metadata->dim;
+    if (!vs_rabitq_export(vs_rabitq_of(metadata), origin, row, saving->code) &&
+        saving->sink.status == VOISIN_OK)
+        saving->sink.status = vs_fail(VOISIN_ERROR_UNSUPPORTED, VS_RABITQ_TOO_LONG);
     return saving->code;
 }
 
