@@ -72,8 +72,9 @@ static void search(voisin_index *index, int64_t ids[QUERIES * K])
     require(voisin_index_search(index, &params) == VOISIN_OK);
 
     /* Every row is in some list. */
-    params.nprobe = info.lists;
-    params.ef = info.count;
+    bool automatic = strcmp(info.spec, "Auto") == 0;
+    params.nprobe = automatic ? 0 : info.lists;
+    params.ef = automatic ? 0 : info.count;
     int64_t all[QUERIES * K];
     params.out_ids.data = all;
     require(voisin_index_search(index, &params) == VOISIN_OK);
