@@ -313,10 +313,7 @@ class IndexBinaryIDMap(IndexBinary):
                 "remove_ids is not supported in a map around an IndexBinaryIVF, which takes ids "
                 "itself"
             )
-        gone = self._table.mask(x)
-        count = self._inner.remove_ids(np.flatnonzero(gone))
-        self._table.keep(~gone)
-        return count
+        return self._table.remove(x, self._inner.remove_ids)
 
     def reset(self) -> None:
         self._inner.reset()

@@ -402,10 +402,7 @@ class TableIDMap(Composite, IndexIDMap):
                 "remove_ids is not supported in an IndexIDMap around this index. An IVF index "
                 "takes ids itself, and needs no map"
             )
-        gone = self._table.mask(x)
-        count = self.index.remove_ids(np.flatnonzero(gone))
-        self._table.keep(~gone)
-        return count
+        return self._table.remove(x, self.index.remove_ids)
 
     def reset(self) -> None:
         super().reset()

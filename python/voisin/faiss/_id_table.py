@@ -1,6 +1,7 @@
 """The ids of an id map whose index has no core to keep them in."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,13 @@ class IdTable:
 
     def extend(self, ids: NDArray[np.int64]) -> None:
         self._set([*self._pieces, ids])
+
+    def remove(self, x: Array | IDSelector, remove_rows: Callable[[Array], int]) -> int:
+        """Removes these ids, once `remove_rows` has removed the rows at their positions."""
+        gone = self.mask(x)
+        count = remove_rows(np.flatnonzero(gone))
+        self.keep(~gone)
+        return count
 
     def keep(self, mask: NDArray[np.bool_]) -> None:
         self._set([self.ids[mask]])
