@@ -10,6 +10,9 @@
 #define MOST_KEEP 1024
 /* Queries are walked in blocks, whose records take up to this many quads. */
 #define MOST_BLOCK_QUADS ((int64_t)1 << 23)
+/* Each block waits for its slowest walk, which takes about as long as allocating this many quads.
+ */
+#define BLOCK_COST_QUADS ((int64_t)1 << 21)
 
 #define KEY_STEPS ((int64_t)VS_POINT_DIM + 1)
 /* The work of one distance. A turn computes one for each point of a leaf, and two for each step. */
@@ -137,7 +140,11 @@ static vulkan_walk_plan make_plan(const voisin_device *device, const vs_scan *sc
     int64_t most =
         VS_MIN(budget.work / plan.turn_work / USUAL_TURNS, plan.turns_in_all / FEWEST_TURNS);
     most = VS_MIN(most - most % VS_GROUP_THREADS, MOST_BLOCK_QUADS / (plan.keep + 1));
-    plan.block = VS_MIN(scan->queries.rows, most);
+    int64_t queries = scan->queries.rows, blocks = vs_div_up(queries, most);
+    /* This number of blocks minimises the sum of those two costs. */
+    while (blocks * (blocks + 1) * BLOCK_COST_QUADS < queries * (plan.keep + 1))
+        blocks++;
+    plan.block = blocks > 1 ? vs_div_up(queries, blocks) : queries;
 
     /* The sort uses the records as its spare buffer, before they are cleared. */
     vs_size_take(&plan.bytes, (size_t)plan.block, VS_MAX(plan.record_bytes, point_bytes(true)));

@@ -285,17 +285,21 @@ void vs_allocator_give_back(vs_vulkan_gpu *gpu, vs_piece *piece)
         absorb_next(piece->before);
 }
 
+/* The host's blocks have an allowance of their own. Otherwise one full-size block on the device and
+ * a small one on the host would push each other out at every call. */
 void vs_allocator_trim(vs_vulkan_gpu *gpu, size_t allowed)
 {
+    size_t on_host = allowed;
     for (vs_memory_block **link = &gpu->blocks, *block; (block = *link);) {
         bool idle = block->free_list && block->free_list->size == block->size;
-        if (idle && block->size > allowed) {
+        size_t *left = block->flags & VS_BUFFER_HOST_VISIBLE ? &on_host : &allowed;
+        if (idle && block->size > *left) {
             *link = block->next;
             free(block->free_list);
             destroy_block(gpu, block);
             continue;
         }
-        allowed -= idle ? block->size : 0;
+        *left -= idle ? block->size : 0;
         link = &block->next;
     }
 }

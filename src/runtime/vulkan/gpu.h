@@ -167,7 +167,8 @@ VkResult vs_allocation_create(vs_vulkan_gpu *gpu, uint32_t type, size_t size, co
                               VkDeviceMemory *out);
 void vs_allocation_free(vs_vulkan_gpu *gpu, uint32_t type, size_t size, VkDeviceMemory memory);
 void vs_allocator_give_back(vs_vulkan_gpu *gpu, vs_piece *piece);
-/* Frees empty blocks, but keeps up to `allowed` bytes of them. */
+/* Frees empty blocks, but keeps up to `allowed` bytes of the device's, and as many of the host's.
+ */
 void vs_allocator_trim(vs_vulkan_gpu *gpu, size_t allowed);
 size_t vs_allocator_free_bytes(const vs_vulkan_gpu *gpu, uint32_t heap);
 

@@ -110,6 +110,17 @@ static void a_pool_makes_few_allocations_and_keeps_little(void)
     voisin_device_release(device);
 }
 
+static void idle_blocks_on_the_host_and_the_device_are_both_kept(void)
+{
+    voisin_device *device = open_target((voisin_device_params){0});
+    voisin_buffer *large = buffer_of(device, 64 * MIB, VOISIN_BUFFER_POOLED);
+    voisin_buffer *small = buffer_of(device, 4, HOST_FLAGS | VOISIN_BUFFER_POOLED);
+    voisin_buffer_release(large, NULL);
+    voisin_buffer_release(small, NULL);
+    assert_int_equal(stats_of(device).allocations, 2);
+    voisin_device_release(device);
+}
+
 static void the_limit_on_allocations_binds_dedicated_buffers_alone(void)
 {
     unsetenv("VOISIN_VULKAN_LIMITS"); /* It would override the disguise. */
@@ -218,6 +229,7 @@ const guest_test allocator_tests[] = {
     TEST(every_vulkan_flag_is_honoured_or_refused, ON_VULKAN),
     TEST(random_buffers_never_overlap_and_their_memory_returns, ON_VULKAN),
     TEST(a_pool_makes_few_allocations_and_keeps_little, ON_VULKAN),
+    TEST(idle_blocks_on_the_host_and_the_device_are_both_kept, ON_VULKAN),
     TEST(the_limit_on_allocations_binds_dedicated_buffers_alone, ON_VULKAN),
     TEST(idle_and_retired_memory_give_way_on_a_full_heap, ON_VULKAN),
     TEST(a_budget_bounds_what_the_pool_holds_too, ON_VULKAN),
