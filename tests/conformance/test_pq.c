@@ -88,6 +88,29 @@ static void pq_is_exact_for_rows_and_queries_of_any_scale(void **state)
     }
 }
 
+/* Entries of small integers make many keys tie, and half of the rows are one of two. */
+static void pq_is_exact_where_rows_and_keys_tie(void **state)
+{
+    (void)state;
+    require_pq();
+    table book = table_normal(16, 20, 0, 1), all = table_normal(sized(3000, 400), 20, 0, 1);
+    for (int64_t i = 0; i < all.rows * all.dim; i++)
+        all.values[i] = round(all.values[i]);
+    for (int64_t i = 0; i < book.rows * book.dim; i++)
+        book.values[i] = book.values[i] > 0;
+    for (int64_t row = 2; row < all.rows; row += 2)
+        memcpy(row_at(all, row), row_at(all, row % 3 == 0), (size_t)all.dim * sizeof(double));
+    FOR_EACH_METRIC (metric) {
+        voisin_index_params params = {.dim = all.dim, .spec = "PQ10x4", .metric = metric};
+        voisin_index *index = NULL;
+        assert_ok(voisin_index_create(device, &params, &index));
+        assert_ok(voisin_index_train(index, &(voisin_train_params){.codebook = as_f32(book)}));
+        assert_ok(add(index, as_f32(all)));
+        check_like_flat(index, metric, table_slice(all, 0, sized(20, 4)), 10);
+        voisin_index_release(index);
+    }
+}
+
 static void pq_encodes_each_part_as_its_nearest_entry(void **state)
 {
     (void)state;
@@ -229,6 +252,7 @@ int run_pq_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(pq_gives_the_bits_of_a_flat_search_of_its_decoded_rows),
         TEST(pq_is_exact_for_rows_and_queries_of_any_scale),
+        TEST(pq_is_exact_where_rows_and_keys_tie),
         TEST(pq_encodes_each_part_as_its_nearest_entry),
         HOST_TEST(pq_training_comes_near_the_best_codebook),
         HOST_TEST(pq_survives_files_copies_removal_and_filters),

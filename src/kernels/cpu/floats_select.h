@@ -136,6 +136,19 @@ TARGET static void estimate_rows(vs_estimates *task)
 #define GROUPS_PER_VALUE 4
 #define BISECTIONS 24
 
+/* The nearest value to `limit` among those that reach it, or among those that do not. */
+TARGET VS_INLINE float nearest_to(float limit, bool reaching, const float *values, int count)
+{
+    float sign = reaching ? -1 : 1;
+    floats none = -INFINITY - (floats){0}, most = none;
+    for (int i = 0; i < count; i += LANES) {
+        floats value = load(values + i);
+        words counts = reaching ? value >= limit : value < limit;
+        most = higher(most, (floats)(((words)(sign * value) & counts) | ((words)none & ~counts)));
+    }
+    return sign * highest(most);
+}
+
 TARGET static float find_floor(const float *values, int count, int wanted, float *peaks)
 {
     enum {
@@ -164,15 +177,21 @@ TARGET static float find_floor(const float *values, int count, int wanted, float
     float high = highest(top), low = -highest(bottom);
     if (wanted == 1)
         return high;
-    for (int turn = 0; turn < BISECTIONS; turn++) {
+    int above_low = -1, above_high = -1;
+    for (int turn = 0; turn < BISECTIONS && low < high; turn++) {
         float middle = low / 2 + high / 2;
         int above = 0;
         for (int i = 0; i < groups; i++)
             above += peaks[i] >= middle;
         if (above >= wanted && above <= wanted + wanted / 8)
             return middle;
+        /* If values tie, no count may suit, and halving would only creep up on them. */
+        if (above == above_low || above == above_high)
+            middle = nearest_to(middle, above >= wanted, peaks, groups);
         low = above >= wanted ? middle : low;
         high = above >= wanted ? high : middle;
+        above_low = above >= wanted ? above : above_low;
+        above_high = above >= wanted ? above_high : above;
     }
     return low;
 }

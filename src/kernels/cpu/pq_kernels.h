@@ -309,18 +309,24 @@ TARGET static vs_pq_rounding tabulate_bytes(vs_pq pq, bool l2, const float *quer
     while (4 << shift <= top + 1)
         shift++;
     bool usable = range > 0x1p-100f && range < INFINITY;
-    float inverse = usable ? (float)(top << shift) / range : 0;
+    /* A whole number of high steps to the unit leaves a table of integers no low plane. */
+    float scale = usable ? (float)top / range : 0;
+    scale = scale >= 8 && scale < 0x1p20f ? (float)(int32_t)scale : scale;
+    float inverse = scale * (float)(1 << shift);
     size_t plane = vs_pq_plane_bytes(pq), count = usable ? 16 * (size_t)pq.parts : 0;
     uint8_t *restrict high = bytes, *restrict low = bytes + plane;
+    int32_t all = 0;
     for (size_t i = 0; i < count; i++) {
         int32_t steps = (int32_t)(table[i] * inverse);
+        all |= steps;
         high[i] = (uint8_t)(steps >> shift);
         low[i] = (uint8_t)(steps & ((1 << shift) - 1));
     }
     memset(high + count, 0, plane - count);
     memset(low + count, 0, plane - count);
-    float step = usable ? range / (float)(top << shift) : 0;
-    return (vs_pq_rounding){least[0], step, (usable ? step : range) * (float)pq.parts, shift};
+    float step = usable ? 1 / inverse : 0, missed = (usable ? step : range) * (float)pq.parts;
+    return all % (1 << shift) ? (vs_pq_rounding){least[0], step, missed, shift}
+                              : (vs_pq_rounding){least[0], step * (float)(1 << shift), missed, 0};
 }
 
 /* The sums of a vector of rows. Two adjacent rows share 16 bits while they are summed. */
@@ -364,7 +370,7 @@ TARGET static void finish_slab(ptrdiff_t size, const uint8_t *slab, const vs_sla
     for (floats *to = (floats *)sums; to < (floats *)(sums + VS_PQ_SLAB_ROWS);
          to += 4, highs += stride, slab += sizeof(octets)) {
         slab_sums low;
-        sum_plane(size, slab, 1, &table, &low);
+        sum_plane(query->shift ? size : 0, slab, 1, &table, &low);
         to[0] = join((words)highs->even, (words)low.even, query->shift);
         to[1] = join((words)highs->odd, (words)low.odd, query->shift);
         to[2] = join((words)highs->even >> 16, (words)low.even >> 16, query->shift);

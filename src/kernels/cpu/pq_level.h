@@ -22,7 +22,8 @@ typedef struct vs_pq_terms {
 
 /* A table for 4-bit codes has two planes of bytes, each [part][entry] for an even number of parts.
  * A value is `step` times (its high byte << `shift`, plus its low byte), rounded down. So a row's
- * sum of floats is at least `least` + `step` * its sum, and at most `missed` above that. */
+ * sum of floats is at least `least` + `step` * its sum, and at most `missed` above that. If `shift`
+ * is 0, the low plane is all zeros. */
 typedef struct vs_pq_rounding {
     float least, step, missed;
     int shift;

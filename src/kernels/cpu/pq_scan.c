@@ -297,10 +297,10 @@ static void find_gains(pq_block block, float gains[2])
 }
 
 /* Offers each run of the slabs that have their sums. */
-static void offer_slabs(pq_pass *pass, int member, pq_block block, vs_slab_query query)
+static void offer_slabs(pq_pass *pass, int member, pq_block block, const vs_slab_query *query)
 {
     _Static_assert(VS_COMPACT_STEP <= 2 * VS_PQ_SLAB_ROWS, "padding a run must not reach the next");
-    for (uint32_t slabs = query.reached; slabs;) {
+    for (uint32_t slabs = query->reached; slabs;) {
         int first = __builtin_ctz(slabs), end = __builtin_ctz(slabs + (1u << first));
         int at = first * VS_PQ_SLAB_ROWS;
         slabs &= ~0u << end;
@@ -308,7 +308,7 @@ static void offer_slabs(pq_pass *pass, int member, pq_block block, vs_slab_query
                     (pq_block){block.rows + at, block.terms ? block.terms + at : NULL,
                                VS_MAX(block.first - at, 0),
                                VS_MIN(block.end, end * VS_PQ_SLAB_ROWS) - at},
-                    query.sums + at);
+                    query->sums + at);
     }
 }
 
@@ -338,7 +338,7 @@ static void scan_slabs(pq_pass *pass, vs_pq_range range)
             job->level->look_up_slabs(bytes, range.slabs + at * bytes,
                                       (int)vs_div_up(block.end, VS_PQ_SLAB_ROWS), queries, count);
             for (int i = 0; i < count; i++)
-                offer_slabs(pass, first + i, block, queries[i]);
+                offer_slabs(pass, first + i, block, &queries[i]);
         }
     }
 }

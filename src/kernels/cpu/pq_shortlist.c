@@ -45,12 +45,23 @@ static void prune(const vs_shortlisting *access)
 }
 
 /* Whether two rows decode to the same values. Thousands may, and no merit can tell them apart. */
-static bool are_alike(const vs_rows *rows, int32_t one, int32_t other)
+static inline bool are_alike(const vs_rows *rows, int32_t one, int32_t other)
 {
     const int32_t *labels = rows->labels.data;
-    return memcmp(vs_code_at(&rows->stored, one), vs_code_at(&rows->stored, other),
-                  (size_t)vs_pq_bytes(rows->pq)) == 0 &&
-           (!rows->residual || labels[one] == labels[other]);
+    const char *a = vs_code_at(&rows->stored, one), *b = vs_code_at(&rows->stored, other);
+    int bytes = vs_pq_bytes(rows->pq), at = 0;
+    bool same = !rows->residual || labels[one] == labels[other];
+    for (; at + 8 <= bytes; at += 8)
+        same &= memcmp(a + at, b + at, 8) == 0;
+    for (; at < bytes; at++)
+        same &= a[at] == b[at];
+    return same;
+}
+
+static inline void offer(const vs_shortlisting *access, double key, int32_t row)
+{
+    if (vs_key_is_sound(key))
+        vs_top_k_offer(&access->query->top_k, key, vs_id_of(access->batch->rows, row));
 }
 
 static void rerank(vs_shortlisting *access)
@@ -67,9 +78,12 @@ static void rerank(vs_shortlisting *access)
             __builtin_prefetch(labels + rows[i]);
     }
     const float *merits = merits_of(access);
+    vs_shortlist emptied = {0};
     double key = 0;
     for (int i = 0; i < count; i++) {
-        if (i == 0 || merits[i] != merits[i - 1] || !are_alike(stored, rows[i], rows[i - 1])) {
+        if (i > 0 && merits[i] == merits[i - 1] && are_alike(stored, rows[i], rows[i - 1])) {
+            emptied = (vs_shortlist){.crowded = true, rows[i], merits[i], key};
+        } else {
             const float *origin =
                 stored->residual ? vs_row_at(&stored->centroids->origins, labels[rows[i]]) : NULL;
             access->batch->level->pq->decode(stored->pq, vs_code_at(&stored->stored, rows[i]),
@@ -77,10 +91,9 @@ static void rerank(vs_shortlisting *access)
             key = vs_batch_key_of(access->batch, access->query, access->row, false);
             access->reranked++;
         }
-        if (vs_key_is_sound(key))
-            vs_top_k_offer(&access->query->top_k, key, vs_id_of(stored, rows[i]));
+        offer(access, key, rows[i]);
     }
-    *access->list = (vs_shortlist){0};
+    *access->list = emptied;
 }
 
 /* Takes the block's rows whose merits reach `floor`. */
@@ -100,6 +113,10 @@ static void take(vs_shortlisting *access, vs_merits block, float floor)
         if (row == query->self || !vs_set_has(batch->allowed, row) ||
             !vs_filter_passes(query->filter, row))
             continue;
+        if (list->crowded && merit == list->twin_merit && are_alike(batch->rows, row, list->twin)) {
+            offer(access, list->twin_key, row);
+            continue;
+        }
         float doubt = block.gains ? block.doubt * block.gains[found[i]] : block.doubt;
         list->doubt = VS_MAX(list->doubt, merit < INFINITY && doubt >= 0 ? doubt : INFINITY);
         merits_of(access)[list->count] = merit;

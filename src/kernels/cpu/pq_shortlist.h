@@ -12,6 +12,11 @@
 typedef struct vs_shortlist {
     int count, fresh; /* `fresh` of the rows have come since it was last pruned. */
     float doubt;      /* The most by which a merit is above minus its row's key. */
+    /* If `crowded`, a row that was last reranked together with one that is alike. */
+    bool crowded;
+    int32_t twin;
+    float twin_merit;
+    double twin_key;
     /* The merits of vs_shortlist_capacity rows follow, and then their row numbers. */
 } vs_shortlist;
 
