@@ -23,10 +23,12 @@ typedef struct voisin_export_params {
     /* The rows at positions `first` to `first + count - 1`. The oldest row is at 0, and removed
      * rows have no position. */
     int64_t first, count;
-    voisin_array out_rows;      /* float32 or float64, count x dim. Any output may be absent. */
-    voisin_array out_ids;       /* int64, count x 1. */
-    voisin_array out_lists;     /* int64, count x 1: each row's list, in an IVF index. */
-    voisin_array out_centroids; /* float32 or float64, lists x dim, of a trained IVF index. */
+    voisin_array out_rows;  /* float32 or float64, count x dim. Any output may be absent. */
+    voisin_array out_ids;   /* int64, count x 1. */
+    voisin_array out_lists; /* int64, count x 1: each row's list, in an IVF index. */
+    /* float32 or float64, lists x dim, of a trained IVF index. Without IVF, "PlainRaBitQ" has one:
+     * its centre. */
+    voisin_array out_centroids;
     /* Optional: gets the number of rows in the index at that moment, for a caller whose other
      * threads may change it. Positions past the last row are then no error, and are not written. */
     int64_t *out_total;

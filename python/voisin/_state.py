@@ -324,6 +324,14 @@ class IndexState:
         """A copy on the host of a trained IVF index's centroids."""
         return self._export(3, 0, 0)
 
+    def _centre(self) -> NDArray[np.float32]:
+        """Of a trained PlainRaBitQ index without lists, as one row."""
+        centre = np.empty((1, self._dim), np.float32)
+        _native.index_export(
+            self._handle.native, 0, 0, None, None, None, _native.numpy_view(centre)
+        )
+        return centre
+
     def codebook(self) -> NDArray[np.float32]:
         """A copy on the host of a trained PQ index's codebook. It has a row for each value of a
         code, which is that entry of every part, side by side."""

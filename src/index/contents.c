@@ -146,8 +146,9 @@ static voisin_status check_export(const voisin_index *index, const voisin_export
                        "cannot export %" PRId64 " rows from position %" PRId64
                        ": the index has %" PRId64,
                        params->count, params->first, metadata->count);
-    if (!vs_shows_lists(metadata) &&
-        !(vs_array_absent(&params->out_lists) && vs_array_absent(&params->out_centroids)))
+    bool has_centre = metadata->kind == &vs_kind_centred && metadata->codec->grid.plain;
+    if (!vs_shows_lists(metadata) && !(vs_array_absent(&params->out_lists) &&
+                                       (has_centre || vs_array_absent(&params->out_centroids))))
         return vs_fail(VOISIN_ERROR_INVALID, "only an IVF index has lists and centroids");
     if (!vs_array_absent(&params->out_centroids))
         VS_TRY(vs_index_ready(index, "export centroids"));

@@ -89,19 +89,11 @@ def empty_like(core: voisin.Index, **changes: Any) -> voisin.Index:
     return voisin.Index(core.dim, **{**settings, **changes})
 
 
-def centre_of(core: voisin.Index) -> NDArray[np.float32]:
-    """Of a trained RaBitQ core without lists. A code of zeros decodes to it."""
-    decoder = core.copy()
-    decoder.reset()
-    decoder._add_codes(np.zeros((1, code_size(core)), np.uint8), None, np.zeros(1, np.int64))
-    return np.asarray(decoder.rows(), np.float32)
-
-
 def trained_like(core: voisin.Index, **changes: Any) -> voisin.Index:
     """An empty core with the same training."""
     made = empty_like(core, **changes)
     if is_rabitq(core) and core.trained and not core.lists:
-        made.train(centre_of(core))
+        made.train(core._centre())
     centroids = core.centroids() if core.lists and core.trained else None
     codebook = core.codebook() if has_codebook(core) and core.trained else None
     if centroids is not None or codebook is not None:

@@ -352,7 +352,7 @@ class Index(Strict):
         if (
             _codes.is_rabitq(ours)
             and not ours.lists
-            and not np.array_equal(_codes.centre_of(ours), _codes.centre_of(theirs))
+            and not np.array_equal(ours._centre(), theirs._centre())
         ):
             raise InvalidError("cannot merge indexes whose centres differ")
         if _codes.has_codebook(ours) and not (
