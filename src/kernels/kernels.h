@@ -572,9 +572,10 @@ typedef struct vs_kernels {
     vs_draw_sizer *draw_bytes;
     vs_draw_entry *draw;
 
-    const struct vs_cloud_kernels *clouds; /* kernels/clouds.h specifies these. */
-    const struct vs_grid_kernels *grid;    /* And kernels/grid.h these. NULL: it has none. */
-    const struct vs_pq_kernels *pq;        /* Likewise kernels/pq.h. They need `grid` too. */
+    const struct vs_cloud_kernels *clouds;    /* kernels/clouds.h specifies these. */
+    const struct vs_grid_kernels *grid;       /* And kernels/grid.h these. NULL: it has none. */
+    const struct vs_pq_kernels *pq;           /* Likewise kernels/pq.h. They need `grid` too. */
+    const struct vs_linking_kernels *linking; /* And kernels/linking.h. NULL: the host links. */
 } vs_kernels;
 
 /* What each back end exports to kernels/device.c. */

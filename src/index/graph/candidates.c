@@ -10,13 +10,12 @@
 #include "cluster/sample.h"
 #include "index/graph/linker.h"
 #include "index/ivf.h"
+#include "kernels/linking.h"
 #include "runtime/stream.h"
 #include "search/segments.h"
 
 #define FEWEST_CANDIDATES 32
-#define FAR_CANDIDATES 4
 #define WALK_EFFORT 2 /* A walk's ef, for each candidate. */
-#define TILE_ROWS 256
 #define PROBES 16
 #define TRAINING_ROWS 32 /* For each tile. */
 #define TRAINING_ROUNDS 4
@@ -32,7 +31,8 @@ typedef struct candidate_search {
     voisin_buffer *scratch;
     const int32_t *rows;
     int32_t *found;
-    const int32_t *by_tile; /* Optional: all the new heads, of which `rows` is a run. */
+    voisin_array found_on_device; /* Takes the place of `found`, if the device chooses the edges. */
+    const int32_t *by_tile;       /* Optional: all the new heads, of which `rows` is a run. */
     int64_t total;
 } candidate_search;
 
@@ -60,6 +60,7 @@ static voisin_status close_search(candidate_search *s, voisin_status status)
     voisin_stream *stream = s->linker->stream;
     status = vs_stream_finish(stream, status);
     voisin_buffer_release(s->queries.buffer, stream);
+    voisin_buffer_release(s->found_on_device.buffer, stream);
     voisin_buffer_release(s->scratch, stream);
     voisin_buffer_release(s->request.among.buffer, stream);
     vs_linker_give_back(s->linker, s->found);
@@ -81,6 +82,8 @@ static voisin_status find_candidates(candidate_search *s, const int32_t *rows, i
     request.queries = vs_operand_own(vs_array_slice(s->queries, 0, count));
     request.ids =
         vs_operand_host(linker->stream->device, VOISIN_TYPE_I32, s->found, count, request.k);
+    if (linker->device_edges.type)
+        request.ids = vs_operand_own(vs_array_slice(s->found_on_device, 0, count));
     request.progress = *progress;
     s->rows = rows;
     VS_TRY(read_rows(linker, rows, 0, request.queries.array));
@@ -99,13 +102,9 @@ static void choose_edges(void *context, int64_t item, vs_pruner *pruner)
     vs_pruner_begin(pruner, row);
     for (int64_t i = 0; i < s->request.k && found[i] >= 0; i++)
         vs_pruner_offer(pruner, (int32_t)(s->first + found[i]), false);
-    /* A few rows from anywhere in its tile become long edges, if the row has edges to spare. In few
-     * dimensions it has, and there a walk needs them to cross the gaps between surfaces. */
-    for (uint32_t i = 0; s->by_tile && i < FAR_CANDIDATES; i++) {
-        int64_t span = VS_MIN(TILE_ROWS, s->total), place = s->rows + item - s->by_tile;
-        int64_t first = VS_MIN(VS_MAX(place - span / 2, 0), s->total - span);
-        vs_pruner_offer(pruner, s->by_tile[first + vs_draw_hash(i, (uint32_t)row) % span], false);
-    }
+    for (uint32_t i = 0; s->by_tile && i < VS_FAR_CANDIDATES; i++)
+        vs_pruner_offer(
+            pruner, vs_far_candidate(s->by_tile, s->total, s->rows + item - s->by_tile, i), false);
     for (int i = 0, count = vs_edge_count(graph, row); i < count; i++)
         vs_pruner_offer(pruner, edges[i], false);
     vs_pruner_end(pruner, edges);
@@ -332,7 +331,9 @@ static voisin_status link_in_batches(candidate_search *s, const int32_t *heads, 
         vs_progress finding = vs_progress_part(progress, 2 * done, some, 2 * count),
                     choosing = vs_progress_part(progress, 2 * done + some, some, 2 * count);
         VS_TRY(find_candidates(s, heads + done, some, &finding));
-        VS_TRY(vs_linker_each(s->linker, some, choose_edges, s, &choosing));
+        VS_TRY(s->linker->device_edges.type
+                   ? vs_device_choose(s->linker, done, vs_array_slice(s->found_on_device, 0, some))
+                   : vs_linker_each(s->linker, some, choose_edges, s, &choosing));
     }
     return VOISIN_OK;
 }
@@ -345,6 +346,13 @@ static voisin_status link_by_tiles(candidate_search *s, tiling *t, int32_t *head
     VS_TRY(find_tiles(s->linker, heads, count, t));
     VS_TRY(open_search(s, count));
     VS_TRY(make_lists(s, t, heads, count, &labelling));
+    if (vs_device_links(s->linker)) {
+        VS_TRY(vs_array_create(s->linker->stream, VOISIN_TYPE_I32, s->queries.rows, s->request.k,
+                               &s->found_on_device));
+        VS_TRY(vs_device_edges_create(s->linker, heads, count));
+    }
+    if (vs_device_links(s->linker) && !s->linker->device_edges.type)
+        VS_TRY(vs_linker_load_from(s->linker, 0));
     return link_in_batches(s, heads, count, &linking);
 }
 
@@ -377,7 +385,7 @@ voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
     /* Beyond some millions of rows, tiles grow, so that routing costs no more than searching them.
      */
     tiling t = {1, .centroids = s.among};
-    int64_t tile_rows = VS_MAX(TILE_ROWS, s.request.k);
+    int64_t tile_rows = VS_MAX(VS_TILE_ROWS, s.request.k);
     while (count > PROBES * tile_rows && (t.tiles + 1) * tile_rows <= count &&
            t.tiles * t.tiles < PROBES * count)
         t.tiles++;

@@ -8,9 +8,15 @@
  * lies beyond them. So each island gets an entry of its own, unless it is so small that its rows
  * have many long edges. */
 #include "index/graph/linker.h"
+#include "kernels/linking.h"
 
 #define GAP 2
 #define FEWEST_ISLANDERS 8
+
+#define MOST_ROUNDS 32
+#define LEAST_GAIN 128 /* Rounds end once they cover ever fewer rows, and under one in this many.  \
+                        */
+#define RUN_ROWS 128
 
 #define NOT_MET (-1)
 #define COVERED (-2) /* Short edges lead from the row to an entry. */
@@ -39,6 +45,8 @@ typedef struct island_search {
     int64_t count;
     double limit; /* The longest edge that the search follows. */
     voisin_status status;
+    uint8_t *rounds; /* For each row, the round in which it was covered, or 0. */
+    uint8_t round;
 } island_search;
 
 static int32_t *state_of(const island_search *s, int32_t row)
@@ -56,6 +64,23 @@ static bool is_covered(const island_search *s, int32_t row)
     return row < s->first || *state_of(s, row) == COVERED;
 }
 
+static double known_length(const vs_linker *linker, int64_t row, int64_t edge)
+{
+    uint64_t bits = (uint64_t)linker->lengths[row * linker->graph->degree + edge]
+                    << VS_LENGTH_SHIFT;
+    double length;
+    memcpy(&length, &bits, sizeof length);
+    return length;
+}
+
+/* The pruner has begun with the row, unless a GPU has given the lengths. */
+static double length_of(const island_search *s, int32_t row, int64_t edge)
+{
+    if (s->linker->lengths)
+        return known_length(s->linker, row, edge);
+    return vs_pruner_length(s->pruner, number_of(s, vs_edges_of(s->linker->graph, row)[edge]));
+}
+
 /* Follows the short edges of the rows that are met, breadth first. Returns a row that points to a
  * covered one, or -1 if there is none. */
 static int32_t explore(island_search *s)
@@ -66,13 +91,13 @@ static int32_t explore(island_search *s)
         const int32_t *edges = vs_edges_of(graph, row);
         if (*edges >= 0 && is_covered(s, *edges))
             return row;
-        vs_pruner_begin(s->pruner, number_of(s, row));
+        if (!s->linker->lengths)
+            vs_pruner_begin(s->pruner, number_of(s, row));
         for (int64_t i = 0; i < graph->degree && edges[i] >= 0; i++) {
             bool covered = is_covered(s, edges[i]);
             if (i > 0 && !covered && *state_of(s, edges[i]) != NOT_MET)
                 continue;
-            double length =
-                s->limit < INFINITY ? vs_pruner_length(s->pruner, number_of(s, edges[i])) : 0;
+            double length = s->limit < INFINITY ? length_of(s, row, i) : 0;
             s->limit = VS_MAX(s->limit, i == 0 ? GAP * length : 0);
             if (length > s->limit)
                 break;
@@ -121,11 +146,57 @@ static void cover_all(void *context, int64_t item, vs_pruner *pruner)
     island_search *s = context;
     const vs_graph *graph = s->linker->graph;
     s->pruner = pruner;
-    for (int32_t row = (int32_t)s->first; row < s->end; row++)
-        *state_of(s, row) = vs_marks_of(graph)[row] >= VS_ENTRY ? COVERED : NOT_MET;
     for (int32_t row = (int32_t)s->first; row < s->end && s->status == VOISIN_OK; row++)
         if (*state_of(s, row) != COVERED && !vs_is_copy(graph, row))
             s->status = cover(s, row);
+}
+
+static void cover_run(void *context, int64_t item, vs_pruner *pruner)
+{
+    (void)pruner;
+    island_search *s = context;
+    int64_t covered = 0;
+    for (int64_t row = item * RUN_ROWS; row < VS_MIN((item + 1) * RUN_ROWS, s->end); row++) {
+        const int32_t *edges = vs_edges_of(s->linker->graph, row);
+        if (s->rounds[row] || *edges < 0)
+            continue;
+        double limit = GAP * known_length(s->linker, row, 0);
+        for (int64_t i = 0; i < s->linker->graph->degree && edges[i] >= 0 &&
+                            known_length(s->linker, row, i) <= limit;
+             i++) {
+            uint8_t round = __atomic_load_n(&s->rounds[edges[i]], __ATOMIC_RELAXED);
+            if (round && round < s->round) {
+                __atomic_store_n(&s->rounds[row], s->round, __ATOMIC_RELAXED);
+                *state_of(s, (int32_t)row) = COVERED;
+                covered++;
+                break;
+            }
+        }
+    }
+    if (covered)
+        __atomic_fetch_add(&s->count, covered, __ATOMIC_RELAXED);
+}
+
+/* Where a GPU has given the edges' lengths, most rows are covered on several threads. Each round
+ * covers the rows that have a short edge to those of earlier rounds. */
+static voisin_status cover_in_rounds(island_search *s)
+{
+    vs_linker *linker = s->linker;
+    s->rounds = vs_linker_take(linker, s->end, sizeof *s->rounds);
+    if (!s->rounds)
+        return VOISIN_ERROR_MEMORY;
+    for (int32_t row = 0; row < s->end; row++)
+        s->rounds[row] = *state_of(s, row) == COVERED;
+    for (s->round = 2; s->round <= MOST_ROUNDS; s->round++) {
+        int64_t before = s->count;
+        s->count = 0;
+        VS_TRY(
+            vs_linker_each(linker, vs_div_up(s->end, RUN_ROWS), cover_run, s, &(vs_progress){0}));
+        if (s->count <= VS_MIN(before, s->end / LEAST_GAIN))
+            break;
+    }
+    vs_linker_give_back(linker, s->rounds);
+    return VOISIN_OK;
 }
 
 /* Islands that grow by small adds are found each time that the rows pass a power of two. */
@@ -134,13 +205,18 @@ voisin_status vs_choose_entries(vs_linker *linker, int64_t first, int64_t end)
     sample_entries(linker->graph, first, end);
     if ((first ^ end) > first) {
         first = 0;
-        VS_TRY(vs_linker_load_from(linker, 0));
+        if (!linker->lengths)
+            VS_TRY(vs_linker_load_from(linker, 0));
     }
     island_search s = {linker, .first = first, .end = end,
                        .states = vs_linker_take(linker, end - first, 2 * sizeof(int32_t))};
     if (!s.states)
         return VOISIN_ERROR_MEMORY;
     s.met = s.states + end - first;
+    for (int32_t row = (int32_t)first; row < end; row++)
+        *state_of(&s, row) = vs_marks_of(linker->graph)[row] >= VS_ENTRY ? COVERED : NOT_MET;
+    if (linker->lengths)
+        VS_TRY(cover_in_rounds(&s));
     VS_TRY(vs_linker_each(linker, 1, cover_all, &s, &(vs_progress){0}));
     vs_linker_give_back(linker, s.states);
     return s.status;

@@ -10,62 +10,6 @@
 #define FEWEST_PART_ROWS 8192
 #define MOST_PARTS 1024
 
-typedef struct hash_job {
-    const voisin_array *rows;
-    int64_t first;
-    uint32_t *hashes;
-} hash_job;
-
-static void hash_row(void *context, int64_t item, vs_pruner *pruner)
-{
-    (void)pruner;
-    const hash_job *job = context;
-    const char *bytes = vs_code_at(job->rows, job->first + item);
-    uint64_t hash = 0;
-    for (size_t size = vs_array_row_bytes(job->rows), at = 0; at < size; at += sizeof hash) {
-        uint64_t word = 0;
-        if (at + sizeof word <= size)
-            memcpy(&word, bytes + at, sizeof word);
-        else
-            memcpy(&word, bytes + at, size - at);
-        hash = ((hash ^ hash >> 32) + word) * 0x9e3779b97f4a7c15u;
-    }
-    job->hashes[item] = (uint32_t)((hash ^ hash >> 29) * 0xd1342543de82ef95u >> 32);
-}
-
-/* Gives the new rows no edges, and chains each that repeats an earlier one. Lists the others. */
-static voisin_status find_heads(vs_linker *linker, int32_t *heads, int64_t *count)
-{
-    const vs_graph *graph = linker->graph;
-    int64_t first = graph->count, rows = linker->rows.stored.rows - first;
-    /* The hash table has the last row so far of each chain. */
-    uint64_t slots = 2 * (uint64_t)rows;
-    int32_t *table = vs_linker_take(linker, 3 * rows, sizeof *table);
-    if (!table)
-        return VOISIN_ERROR_MEMORY;
-    hash_job job = {&linker->rows.stored, first, (uint32_t *)table + slots};
-    VS_TRY(vs_linker_each(linker, rows, hash_row, &job, &(vs_progress){0}));
-    memset(table, 0xff, slots * sizeof *table);
-    memset(vs_edges_of(graph, first), 0xff, (size_t)(rows * graph->degree) * sizeof(int32_t));
-    memset(vs_marks_of(graph) + first, 0, (size_t)rows * sizeof(uint32_t));
-    for (int32_t row = (int32_t)first; row < first + rows; row++) {
-        uint32_t hash = job.hashes[row - first];
-        uint64_t slot = hash * slots >> 32;
-        while (table[slot] >= 0 && (job.hashes[table[slot] - first] != hash ||
-                                    !vs_linker_same_rows(linker, table[slot], row)))
-            slot = slot + 1 < slots ? slot + 1 : 0;
-        if (table[slot] >= 0) {
-            vs_marks_of(graph)[table[slot]] = (uint32_t)row + 1;
-            *vs_edges_of(graph, row) = VS_COPY;
-        } else {
-            heads[(*count)++] = row;
-        }
-        table[slot] = row;
-    }
-    vs_linker_give_back(linker, table);
-    return VOISIN_OK;
-}
-
 /* The new heads' edges, reversed. Each is 64 bits: its target, whether the target is not the
  * source's nearest row, and its source. They are grouped into buckets by target. */
 typedef struct reversal {
@@ -213,8 +157,9 @@ static voisin_status link_rows(vs_linker *linker, const vs_progress *progress)
     int32_t *heads = vs_linker_take(linker, end - first, sizeof *heads);
     if (!heads)
         return VOISIN_ERROR_MEMORY;
-    VS_TRY(vs_linker_load_from(linker, first));
-    VS_TRY(find_heads(linker, heads, &count));
+    if (!vs_device_links(linker))
+        VS_TRY(vs_linker_load_from(linker, first));
+    VS_TRY(vs_find_heads(linker, heads, &count));
     int64_t steps = first ? 5 : 3;
     vs_progress to_old = vs_progress_part(progress, 0, steps - 3, steps),
                 to_new = vs_progress_part(progress, steps - 3, 2, steps),
@@ -222,7 +167,10 @@ static voisin_status link_rows(vs_linker *linker, const vs_progress *progress)
     if (first)
         VS_TRY(vs_link_to_old_rows(linker, heads, &count, &to_old));
     VS_TRY(vs_link_new_rows(linker, heads, count, &to_new));
-    if (count)
+    bool reversed = count == 0;
+    if (linker->device_edges.type)
+        VS_TRY(vs_device_reverse(linker, &reversing, &reversed));
+    if (!reversed)
         VS_TRY(add_reverse_edges(linker, heads, count, &reversing));
     vs_linker_give_back(linker, heads);
     VS_TRY(vs_choose_entries(linker, first, end));

@@ -20,7 +20,7 @@ voisin_status vs_linker_open(vs_linker *linker)
     linker->rows = (vs_rows){.metric = store->rows.metric,
                              .stored = vs_array_shape(store->codec->real, store->rows.stored.cols)};
     linker->rows.stored.rows = count;
-    if (linker->draft && 2 * linker->graph->count > count)
+    if (vs_device_links(linker) || (linker->draft && 2 * linker->graph->count > count))
         linker->rows.stored.data = linker->sparse =
             vs_realloc(NULL, (size_t)count, linker->rows.stored.stride);
     else
@@ -31,6 +31,7 @@ voisin_status vs_linker_open(vs_linker *linker)
 
 void vs_linker_close(vs_linker *linker)
 {
+    vs_device_edges_free(linker);
     for (int i = 0; i < VS_LINKER_ARRAYS; i++)
         voisin_buffer_release(linker->arrays[i], NULL);
     free(linker->sparse);

@@ -22,6 +22,9 @@ typedef struct vs_linker {
     void *sparse;           /* The memory of that copy, unless it is one of the `arrays`. */
     const int32_t *numbers; /* Optional: for each row of the graph, its number in `rows`. */
     bool marked_old_rows;   /* A row that was in the graph before has become an entry. */
+    /* While a GPU chooses the edges: the arrays of a vs_prune. And afterwards, its `lengths`. */
+    voisin_array device_heads, device_edges;
+    uint16_t *lengths;
     char *pruners;
     voisin_buffer *arrays[VS_LINKER_ARRAYS];
 } vs_linker;
@@ -54,7 +57,29 @@ typedef void vs_linker_visit(void *context, int64_t item, vs_pruner *pruner);
 voisin_status vs_linker_each(vs_linker *linker, int64_t count, vs_linker_visit *visit,
                              void *context, const vs_progress *progress);
 
-/* candidates.c. Both calls add to the edges of new rows, which are heads and have been loaded. */
+/* heads.c */
+
+/* Gives the new rows no edges, and chains each that repeats an earlier one. Lists the others. */
+voisin_status vs_find_heads(vs_linker *linker, int32_t *heads, int64_t *count);
+
+/* on_device.c */
+
+/* Whether this is a build whose edges the store's device can choose. The other calls need that. */
+bool vs_device_links(const vs_linker *linker);
+voisin_status vs_device_hash(const vs_linker *linker, uint32_t *hashes);
+
+/* Makes `device_edges`, or leaves it absent if memory is short. */
+voisin_status vs_device_edges_create(vs_linker *linker, const int32_t *heads, int64_t count);
+void vs_device_edges_free(vs_linker *linker);
+
+/* Queues the first pass of a vs_prune. */
+voisin_status vs_device_choose(const vs_linker *linker, int64_t first, voisin_array found);
+
+/* Moves the edges to the graph. `*done` says whether reverse edges have been added to them. */
+voisin_status vs_device_reverse(vs_linker *linker, const vs_progress *progress, bool *done);
+
+/* candidates.c. Both calls add to the edges of new rows, which are heads. They have been loaded,
+ * unless the device links them. */
 
 /* Links each to rows that are in the graph already. A row that turns out to be identical to one of
  * those becomes its copy, and leaves the list. */

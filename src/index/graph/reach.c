@@ -8,13 +8,18 @@
 
 #define UNREACHED (-1)
 #define FETCH_AHEAD 8
+#define RUN_ROWS 32
+#define FEWEST_SHARED 2048 /* A level of fewer rows is one thread's work. */
+/* While a level is searched, the parent of each row that it reaches is this plus the lowest row so
+ * far that points to it. That is negative, and below UNREACHED. */
+#define CLAIMED INT32_MIN
 
 typedef struct reach_search {
     vs_linker *linker;
     vs_graph *graph;
     int32_t *parents;
     int32_t *queue;
-    int64_t done, queued;
+    int64_t done, queued, level_end;
 } reach_search;
 
 static void reach(reach_search *s, int32_t row, int32_t parent)
@@ -23,19 +28,47 @@ static void reach(reach_search *s, int32_t row, int32_t parent)
     s->queue[s->queued++] = row;
 }
 
-/* A breadth-first search from the queued rows. */
-static void spread(reach_search *s)
+static void claim_targets(void *context, int64_t item, vs_pruner *pruner)
 {
-    for (; s->done < s->queued; s->done++) {
-        if (s->done + FETCH_AHEAD < s->queued)
-            for (int64_t at = 0; at < s->graph->degree; at += 16)
-                __builtin_prefetch(vs_edges_of(s->graph, s->queue[s->done + FETCH_AHEAD]) + at);
-        int32_t row = s->queue[s->done];
-        const int32_t *edges = vs_edges_of(s->graph, row);
-        for (int64_t i = 0; i < s->graph->degree && edges[i] >= 0; i++)
-            if (s->parents[edges[i]] == UNREACHED)
-                reach(s, edges[i], row);
+    (void)pruner;
+    reach_search *s = context;
+    int64_t first = s->done + item * RUN_ROWS, degree = s->graph->degree;
+    int32_t found[RUN_ROWS * VOISIN_MAX_DEGREE], *parents = s->parents;
+    int64_t count = 0;
+    for (int64_t at = first; at < VS_MIN(first + RUN_ROWS, s->level_end); at++) {
+        for (int64_t i = 0; i < degree && at + FETCH_AHEAD < s->level_end; i += 16)
+            __builtin_prefetch(vs_edges_of(s->graph, s->queue[at + FETCH_AHEAD]) + i);
+        const int32_t *edges = vs_edges_of(s->graph, s->queue[at]);
+        int32_t claim = CLAIMED + s->queue[at];
+        for (int64_t i = 0; i < degree && edges[i] >= 0; i++) {
+            int32_t *parent = &parents[edges[i]], seen = __atomic_load_n(parent, __ATOMIC_RELAXED);
+            while (seen < 0 && claim < seen &&
+                   !__atomic_compare_exchange_n(parent, &seen, claim, true, __ATOMIC_RELAXED,
+                                                __ATOMIC_RELAXED))
+                continue;
+            if (seen == UNREACHED)
+                found[count++] = edges[i];
+        }
     }
+    memcpy(s->queue + __atomic_fetch_add(&s->queued, count, __ATOMIC_RELAXED), found,
+           (size_t)count * sizeof *found);
+}
+
+/* A breadth-first search from the queued rows, a level at a time. */
+static voisin_status spread(reach_search *s)
+{
+    for (; s->done < s->queued; s->done = s->level_end) {
+        s->level_end = s->queued;
+        int64_t runs = vs_div_up(s->level_end - s->done, RUN_ROWS);
+        if (s->level_end - s->done >= FEWEST_SHARED)
+            VS_TRY(vs_linker_each(s->linker, runs, claim_targets, s, &(vs_progress){0}));
+        else
+            for (int64_t run = 0; run < runs; run++)
+                claim_targets(s, run, NULL);
+        for (int64_t at = s->level_end; at < s->queued; at++)
+            s->parents[s->queue[at]] -= CLAIMED;
+    }
+    return VOISIN_OK;
 }
 
 /* The nearest of a new row's targets that is below `first` and points back to it, or UNREACHED. */
@@ -98,7 +131,7 @@ static voisin_status adopt(reach_search *s, int32_t orphan, int32_t previous)
             *spare_edge(s, adopter) = orphan;
     }
     reach(s, orphan, adopter == UNREACHED ? orphan : adopter);
-    spread(s);
+    VS_TRY(spread(s));
     if (adopter == UNREACHED) {
         VS_TRY(vs_linker_will_change(s->linker, orphan));
         vs_marks_of(s->graph)[orphan] |= VS_ENTRY;
@@ -121,7 +154,7 @@ voisin_status vs_reach_all(vs_linker *linker, int64_t first, int64_t end)
         if (s.parents[row] != UNREACHED)
             reach(&s, row, s.parents[row]);
     }
-    spread(&s);
+    VS_TRY(spread(&s));
     for (int32_t row = (int32_t)first, previous = UNREACHED; row < end; row++) {
         if (s.parents[row] != UNREACHED || vs_is_copy(graph, row))
             continue;

@@ -10,14 +10,13 @@
  * need no directions: a Hamming distance is a squared distance, and is quick to count. */
 #include "kernels/cpu/exact.h"
 #include "kernels/cpu/graph.h"
+#include "kernels/linking.h"
 
 #define ONE 32000.0f /* The length of a direction. */
 #define CANDIDATES_PER_EDGE 5
 #define FETCH_AHEAD 2
 
-/* A candidate is passed over in round i if its squared distance from the row is more than this many
- * times its squared distance from a chosen row. */
-static const double shadows[] = {1, 1.15, 1.4};
+static const double shadows[] = {VS_SHADOW_FACTORS};
 
 typedef struct edge_candidate {
     double key;    /* Lower is nearer. */

@@ -30,5 +30,6 @@ vs_draw_sizer vs_cuda_draw_bytes;
 vs_draw_entry vs_cuda_draw;
 extern const struct vs_grid_kernels vs_cuda_grid;
 extern const struct vs_pq_kernels vs_cuda_pq;
+extern const struct vs_linking_kernels vs_cuda_linking;
 
 #endif

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "kernels/cuda/cloud_args.h"
 #include "kernels/cuda/entries.h"
+#include "kernels/cuda/linking_args.h"
 #include "kernels/cuda/tree_args.h"
 #include "runtime/module.h"
 #include "search_images.h"
@@ -135,6 +136,7 @@ static const vs_kernels table = {
     .draw = vs_cuda_draw,
     .grid = &vs_cuda_grid,
     .pq = &vs_cuda_pq,
+    .linking = &vs_cuda_linking,
     .clouds = &vs_cuda_clouds,
 };
 

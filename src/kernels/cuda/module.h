@@ -74,6 +74,8 @@
     X(VS_PQ_DECODE, vs_pq_decode_rows, VS_THREADS, false)                                          \
     X(VS_TENSOR_ASSIGN, vs_tensor_assign, VS_THREADS, true)                                        \
     X(VS_HOPPER_ASSIGN, vs_hopper_assign, VS_HOPPER_THREADS, true)                                 \
+    X(VS_HASH_ROWS, vs_hash_rows, VS_THREADS, true)                                                \
+    X(VS_PRUNE_EDGES, vs_prune_edges, VS_PRUNE_THREADS, true)                                      \
     X(VS_HAMMING_PREPARE, vs_hamming_prepare, VS_THREADS, false)                                   \
     X(VS_HAMMING_PLAIN, vs_hamming_plain, VS_THREADS, false)                                       \
     X(VS_HAMMING_FEW, vs_hamming_few, VS_THREADS, true)                                            \

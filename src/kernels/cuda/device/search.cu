@@ -25,6 +25,7 @@
 #include "assign.cuh"
 #include "cloud_screen.cuh"
 #include "grid_tiles.cuh"
+#include "linking.cuh"
 #include "list_screen.cuh"
 #include "screen_tensor.cuh"
 #endif
