@@ -69,7 +69,7 @@ static voisin_status take_derived(vs_member *member, voisin_buffer *sections[VS_
     voisin_buffer **saved = &sections[kind->has_lists ? VS_SECTION_LISTS : VS_SECTION_TREE];
     vs_rows rows = draft->rows;
     rows.screen = sections[VS_SECTION_SCREEN];
-    vs_segment segment = {*saved, 0, rows.stored.rows};
+    vs_segment segment = {*saved, .count = rows.stored.rows};
     size_t scratch = 0;
     *taken = voisin_buffer_size(rows.screen) ==
                  vs_cpu_screen_bytes(member->device, &rows, draft->expected_queries) &&

@@ -50,7 +50,16 @@
 typedef struct vs_segment {
     voisin_buffer *buffer;
     int64_t first, count;
+    /* If the lists are spilled: the same structure, built from vs_spilled_rows. */
+    voisin_buffer *spilled;
 } vs_segment;
+
+static inline vs_segment vs_spilled_segment(const vs_segment *segment)
+{
+    vs_segment spilled = *segment;
+    spilled.buffer = segment->spilled;
+    return spilled;
+}
 
 /* The format of grid codes: see grid.h. */
 typedef struct vs_grid {
@@ -119,6 +128,9 @@ typedef struct vs_rows {
      * differ from the rows' metric. */
     voisin_array labels;
     const struct vs_rows *centroids;
+    /* Spilled lists only, which never hold residuals or `pq` codes. `spills` is as `labels`, and
+     * names another list. Grid codes depend on the list, so each row has a second code for it. */
+    voisin_array spills, spilled_codes;
     /* Only in the centroids of grid codes: the centroids as a vs_rotate leaves them, with `unit`
      * unless the codes' metric is l2. */
     voisin_array origins;
@@ -153,6 +165,16 @@ static inline int64_t vs_rows_dim(const vs_rows *rows)
 static inline bool vs_rows_are_f64(const vs_rows *rows)
 {
     return rows->stored.type == VOISIN_TYPE_F64;
+}
+
+/* Rows of spilled lists, as their second lists hold them. */
+static inline vs_rows vs_spilled_rows(const vs_rows *rows)
+{
+    vs_rows spilled = *rows;
+    spilled.labels = rows->spills;
+    if (rows->grid.bits)
+        spilled.stored = rows->spilled_codes;
+    return spilled;
 }
 
 /* The centroids that the stored rows are residuals from, or NULL if they are not residuals. */
@@ -303,6 +325,9 @@ typedef struct vs_scan {
      * without repeats. A query that has fewer lists than there are columns is padded with -1. A
      * query that is not finite has -1 in every column. */
     voisin_array probes;
+    /* The lists include the rows that are spilled to them. A query that probes both of a row's
+     * lists takes the row from its first alone. */
+    bool spilled;
     /* If the poll has a `check`, a scan whose time depends on the data may wait for its work, and
      * poll while it waits. If the poll cancels it, the scan soon stops and fails, and the outputs
      * are undefined. */
@@ -313,6 +338,18 @@ typedef struct vs_scan {
     float caution;
     vs_graph_walk walk;
 } vs_scan;
+
+/* A scan of lists reads the rows' segments, and then any spilled ones. */
+static inline int vs_scanned_segments(const vs_scan *scan)
+{
+    return scan->rows->segment_count * (1 + scan->spilled);
+}
+
+static inline vs_segment vs_scanned_segment(const vs_rows *rows, int i)
+{
+    return i < rows->segment_count ? rows->segments[i]
+                                   : vs_spilled_segment(&rows->segments[i - rows->segment_count]);
+}
 
 /* Whether the rows or the queries are float64, so that the scan must not round either to float32.
  */

@@ -27,7 +27,7 @@ static voisin_status build(vs_store *draft, voisin_stream *stream, const vs_segm
     voisin_buffer *old = at < rows->segment_count ? rows->segments[at].buffer : NULL,
                   *scratch = NULL;
     bool in_place = old && old->resizable && !old->uncharged;
-    vs_segment segment = {in_place ? old : NULL, end_of(rows, at), end - end_of(rows, at)};
+    vs_segment segment = {in_place ? old : NULL, end_of(rows, at), .count = end - end_of(rows, at)};
     size_t scratch_bytes = 0;
     size_t bytes = segmenter->bytes(stream->device, rows, segment.count, &scratch_bytes);
     VS_TRY(vs_buffer_pooled(stream, scratch_bytes, &scratch));

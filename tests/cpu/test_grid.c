@@ -59,8 +59,9 @@ static vs_grid_coding coding_of(const grid_fixture *on, float *values)
 static void build_segments(grid_fixture *on)
 {
     on->rows.segment_count = 2;
-    on->rows.segments[0] = (vs_segment){&on->segments[0], 0, on->count - on->count / 5};
-    on->rows.segments[1] = (vs_segment){&on->segments[1], on->count - on->count / 5, on->count / 5};
+    on->rows.segments[0] = (vs_segment){&on->segments[0], .count = on->count - on->count / 5};
+    on->rows.segments[1] =
+        (vs_segment){&on->segments[1], on->count - on->count / 5, .count = on->count / 5};
     for (int i = 0; i < 2; i++) {
         size_t scratch;
         on->segments[i] = guarded(

@@ -79,7 +79,7 @@ static void open_collection(collection *made, index_shape form)
         if (!kind)
             continue;
         vs_segment segment = {&made->segments[rows->segment_count], first,
-                              rows->stored.rows - first};
+                              .count = rows->stored.rows - first};
         size_t bytes;
         *segment.buffer = guarded(kind->bytes(made->stream.device, rows, segment.count, &bytes));
         voisin_buffer scratch = guarded(bytes);

@@ -70,7 +70,7 @@ static int64_t *run(const tree_case *job, tree_method how)
     for (int64_t first = 0; rows.segment_count < how.trees && first < job->rows.rows;) {
         int i = rows.segment_count++;
         int64_t left = job->rows.rows - first, count = i + 1 < how.trees ? left - left / 4 : left;
-        rows.segments[i] = (vs_segment){&buffers[i], how.first_id + first, count};
+        rows.segments[i] = (vs_segment){&buffers[i], how.first_id + first, .count = count};
         buffers[i] = build(&stream, slice(job->rows, first, count), rows.segments[i]);
         first += count;
     }
@@ -228,7 +228,7 @@ static void no_two_children_of_a_node_overlap(void **state)
         voisin_array rows = make_rows(kind, ROWS, kind % 3 ? 3 : 6, kind % 2, 1);
         voisin_buffer buffer = build(&stream, rows, (vs_segment){.count = ROWS});
         vs_tree_parts tree =
-            vs_tree_parts_of(&(vs_rows){.stored = rows}, &(vs_segment){&buffer, 0, ROWS});
+            vs_tree_parts_of(&(vs_rows){.stored = rows}, &(vs_segment){&buffer, .count = ROWS});
         for (int64_t index = 0; index <= tree.nodes_before[tree.top]; index++) {
             vs_node node = vs_node_at(&tree, tree.cloud.axes, 0, index);
             for (int later = 1; later < VS_NODE_CHILDREN; later++) {

@@ -156,7 +156,7 @@ static void plan_cloud(const vs_cloud_search *search, const voisin_device *devic
     size_t building = 0;
     if (tree_pays(device, *rows, queries, scan->output.k)) {
         take_buffer(plan, &plan->tree, vs_cpu_tree_bytes(device, rows, count, &building));
-        rows->segments[rows->segment_count++] = (vs_segment){&plan->tree, 0, count};
+        rows->segments[rows->segment_count++] = (vs_segment){&plan->tree, .count = count};
         scan->own = search->own;
     }
     take_buffer(plan, &plan->screen, count ? vs_cpu_screen_bytes(device, rows, queries) : 0);
