@@ -40,6 +40,8 @@ typedef struct vs_sketch_query {
     int32_t sum; /* Of the codes. */
     float step;
     double slope, intercept;
+    size_t factors; /* Their offset in a sketch. */
+    float norm;     /* Of the query's residual. */
 } vs_sketch_query;
 
 static inline int64_t vs_sketch_depth(int64_t dim)
@@ -71,6 +73,10 @@ void vs_sketch_rows(const voisin_device *device, const vs_rows *rows, int64_t fi
 /* The result points into the scratch. */
 vs_sketch_query vs_sketch_query_of(const vs_level *level, const vs_rows *rows, vs_row query,
                                    void *scratch);
+
+/* A query that scores only the start of each sketch, if they are long. Sets `*error` to what that
+ * typically changes a score by. */
+vs_sketch_query vs_sketch_query_shortened(const vs_sketch_query *query, float *error);
 
 /* graph_prune.c */
 

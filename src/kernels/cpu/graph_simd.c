@@ -11,16 +11,18 @@
 VS_INLINE float score_of(const vs_sketch_query *query, const uint8_t *sketch, int32_t product)
 {
     vs_sketch_factors factors;
-    memcpy(&factors, sketch + query->depth / 2, sizeof factors);
+    memcpy(&factors, sketch + query->factors, sizeof factors);
     return factors.bias - factors.scale * query->step * (float)(2 * product - 15 * query->sum);
 }
 
-VS_INLINE void fetch_sketch(const vs_sketch_query *query, int32_t row)
+/* Fetches `bytes` from the start of a sketch, and its factors. They go to the L2 cache, which has
+ * more loads in flight. */
+VS_INLINE void fetch_sketch(const vs_sketch_query *query, int32_t row, size_t bytes)
 {
     const uint8_t *sketch = query->sketches + (size_t)row * query->stride;
-    for (size_t at = 0; at < query->stride; at += 64)
-        __builtin_prefetch(sketch + at, 0,
-                           2); /* To the L2 cache, which has more loads in flight. */
+    for (size_t at = 0; at < bytes; at += 64)
+        __builtin_prefetch(sketch + at, 0, 2);
+    __builtin_prefetch(sketch + query->factors, 0, 2);
 }
 
 /* Each pass has the same shape, so that every one of them can be vectorised. */
@@ -99,7 +101,7 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     size_t bytes = (size_t)query->depth;
     for (int i = 0; i < VS_MAX(count, coming_count); i++) {
         if (i < coming_count)
-            fetch_sketch(query, coming[i]);
+            fetch_sketch(query, coming[i], bytes);
         if (i < count)
             scores[i] =
                 (float)vs_count_words((const uint8_t *)query->codes,
@@ -116,7 +118,7 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         for (int i = 0; i < VS_MAX(count, coming_count); i++) {                                    \
             if (i < coming_count)                                                                  \
-                fetch_sketch(query, coming[i]);                                                    \
+                fetch_sketch(query, coming[i], (size_t)query->depth / 2);                          \
             if (i >= count)                                                                        \
                 continue;                                                                          \
             const uint8_t *sketch = query->sketches + (size_t)rows[i] * query->stride;             \

@@ -21,6 +21,7 @@
 #define FETCH_AHEAD 3
 #define MOST_SEEN ((int64_t)1 << 17)
 #define TASK_QUERIES 4
+#define FIRST_ENTRIES 6
 #define START_STEP 16 /* Entries are scored this many at a time. */
 
 /* An item of the pool is 64 bits: the leading bits of a key, a row number, and these two flags. */
@@ -48,7 +49,7 @@ typedef struct graph_walk {
     int32_t absent;         /* A row that the walk does not enter, or -1. */
 
     uint64_t *pool, low_bits; /* The bits of an item that are not its key. */
-    int64_t size, capacity, allowed;
+    int64_t size, capacity, allowed, hops;
     int64_t next;  /* The items before this one have all been expanded. */
     double cutoff; /* A row with a higher key cannot enter the pool. */
 
@@ -56,13 +57,13 @@ typedef struct graph_walk {
      * again does no harm, so the table's size does not change the results. */
     int32_t *seen;
     int seen_shift;
-    float *decoded;
+    float *decoded, *entry_scores;
     void *sketch_scratch;
     uint64_t counts[VS_COUNTS];
 } graph_walk;
 
 typedef struct walk_layout {
-    size_t pool, seen, decoded, sketch, end; /* Offsets into a thread's scratch. */
+    size_t pool, seen, decoded, entries, sketch, end; /* Offsets into a thread's scratch. */
     int64_t capacity, seen_slots;
 } walk_layout;
 
@@ -89,6 +90,7 @@ static walk_layout lay_out(const vs_scan *scan)
     at.pool = vs_size_take(&at.end, (size_t)at.capacity + 1, sizeof(uint64_t));
     at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(int32_t));
     at.decoded = vs_size_take(&at.end, (size_t)dim, sizeof(float));
+    at.entries = vs_size_take(&at.end, (size_t)graph->entry_count, sizeof(float));
     at.sketch = vs_size_take(&at.end, 1, vs_sketch_scratch(dim));
     return at;
 }
@@ -129,6 +131,12 @@ static bool is_allowed(const graph_walk *walk, int32_t row)
     return listed == (filter->form == VS_FILTER_ONLY);
 }
 
+VS_INLINE void fetch_edges(const graph_walk *walk, int32_t row)
+{
+    for (int64_t at = 0; at < walk->graph->degree; at += 16)
+        __builtin_prefetch(vs_edges_of(walk->graph, row) + at);
+}
+
 static inline void insert(graph_walk *walk, int32_t row, double key)
 {
     uint64_t *pool = walk->pool;
@@ -143,8 +151,8 @@ static inline void insert(graph_walk *walk, int32_t row, double key)
     pool[at] = item | (allowed ? ALLOWED : 0);
     walk->allowed += allowed;
     walk->next = VS_MIN(walk->next, at);
-    if (at < 8)
-        __builtin_prefetch(vs_edges_of(walk->graph, row));
+    if (at <= walk->next + 1)
+        fetch_edges(walk, row);
     if (walk->allowed > walk->ef || walk->size > walk->capacity)
         walk->allowed -= (pool[--walk->size] & ALLOWED) != 0;
     if (walk->allowed < walk->ef)
@@ -174,11 +182,16 @@ static inline void take_unseen(graph_walk *walk, const int32_t *rows, int count,
     uint32_t limit = (uint32_t)walk->graph->count;
     int32_t *seen = walk->seen, absent = walk->absent;
     int kept = 0, shift = walk->seen_shift;
+    /* In one loop, each look-up could wait for the address of the store before it. */
+    uint8_t fresh[VOISIN_MAX_DEGREE];
     for (int i = 0; i < count; i++) {
         int32_t row = rows[i], *slot = &seen[(uint32_t)row * 0x9e3779b1u >> shift];
-        step->rows[kept] = row;
-        kept += (*slot != row) & ((uint32_t)row < limit) & (row != absent);
+        fresh[i] = (*slot != row) & ((uint32_t)row < limit) & (row != absent);
         *slot = row;
+    }
+    for (int i = 0; i < count; i++) {
+        step->rows[kept] = rows[i];
+        kept += fresh[i];
     }
     step->count = kept;
     for (int i = 0; i < VS_MIN(kept, FETCH_AHEAD) && walk->exact; i++)
@@ -202,9 +215,10 @@ static inline void score(graph_walk *walk, const walk_step *step, const walk_ste
     int count = 0;
     (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
         &walk->sketch, step->rows, step->count, coming->rows, coming->count, scores);
+    float cutoff = (float)walk->cutoff;
     for (int i = 0; i < step->count; i++) {
         good[count] = (uint8_t)i;
-        count += scores[i] <= walk->cutoff;
+        count += scores[i] <= cutoff;
     }
     for (int i = 0; i < count; i++)
         /* NOLINTNEXTLINE(clang-analyzer-core.*): the first `count` of `good` are set */
@@ -225,7 +239,7 @@ static void start_from(graph_walk *walk, const int32_t *rows, int64_t count)
 
 static void clear_pool(graph_walk *walk)
 {
-    walk->size = walk->allowed = walk->next = 0;
+    walk->size = walk->allowed = walk->next = walk->hops = 0;
     walk->cutoff = INFINITY;
     memset(walk->seen, 0xff, sizeof *walk->seen << (32 - walk->seen_shift));
 }
@@ -245,8 +259,8 @@ static bool expand_all(graph_walk *walk)
     const vs_graph *graph = walk->graph;
     walk_step steps[2];
     steps[0].count = 0;
-    for (int64_t hops = 0; hops < walk->capacity;) {
-        walk_step *ready = &steps[hops % 2], *coming = &steps[1 - hops % 2];
+    for (int turn = 0; walk->hops < walk->capacity;) {
+        walk_step *ready = &steps[turn], *coming = &steps[1 - turn];
         walk->next = next_to_expand(walk, walk->next);
         if (walk->next >= walk->size) {
             if (ready->count == 0)
@@ -258,17 +272,68 @@ static bool expand_all(graph_walk *walk)
         }
         walk->pool[walk->next] |= EXPANDED;
         int64_t after = next_to_expand(walk, walk->next);
-        if (after < walk->size) {
-            const int32_t *edges = vs_edges_of(graph, row_of(walk, walk->pool[after]));
-            for (int64_t at = 0; at < graph->degree; at += 16)
-                __builtin_prefetch(edges + at);
-        }
+        if (after < walk->size)
+            fetch_edges(walk, row_of(walk, walk->pool[after]));
         take_unseen(walk, vs_edges_of(graph, row_of(walk, walk->pool[walk->next])),
                     (int)graph->degree, coming);
         score(walk, ready, coming);
-        hops++;
+        walk->hops++;
+        turn ^= 1;
     }
     return false;
+}
+
+/* Scores every entry from the start of its sketch, and lists the best few. */
+static void rank_entries(graph_walk *walk, const vs_sketch_query *rough, walk_step *best)
+{
+    const int32_t *entries = walk->graph->entries->address;
+    int count = (int)walk->graph->entry_count, ahead = VS_MIN(count, START_STEP);
+    float lowest[FIRST_ENTRIES + 1], limit = INFINITY;
+    (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
+        rough, entries, count, entries + ahead, count - ahead, walk->entry_scores);
+    walk->counts[VS_COUNT_SCREENED] += (uint64_t)count;
+    best->count = 0;
+    for (int i = 0; i < count; i++) {
+        float score = walk->entry_scores[i];
+        if (!(score < limit))
+            continue;
+        int at = best->count;
+        for (; at > 0 && lowest[at - 1] > score; at--) {
+            lowest[at] = lowest[at - 1];
+            best->rows[at] = best->rows[at - 1];
+        }
+        lowest[at] = score;
+        best->rows[at] = entries[i];
+        best->count = VS_MIN(best->count + 1, FIRST_ENTRIES);
+        limit = best->count == FIRST_ENTRIES ? lowest[FIRST_ENTRIES - 1] : limit;
+    }
+}
+
+/* Walks from the best few entries. Most of the others are then far beyond the pool, and only the
+ * rest are scored in full. Returns as expand_all does. */
+static bool walk_on_sketches(graph_walk *walk)
+{
+    const int32_t *entries = walk->graph->entries->address;
+    float error = 0;
+    vs_sketch_query rough =
+        walk->bits ? walk->sketch : vs_sketch_query_shortened(&walk->sketch, &error);
+    walk_step step;
+    rank_entries(walk, &rough, &step);
+    start_from(walk, step.rows, step.count);
+    expand_all(walk);
+    float limit = (float)walk->cutoff + DOUBT * error;
+    step.count = 0;
+    for (int64_t i = 0; i < walk->graph->entry_count; i++) {
+        if (walk->entry_scores[i] > limit)
+            continue;
+        step.rows[step.count++] = entries[i];
+        if (step.count == VOISIN_MAX_DEGREE) {
+            start_from(walk, step.rows, step.count);
+            step.count = 0;
+        }
+    }
+    start_from(walk, step.rows, step.count);
+    return expand_all(walk);
 }
 
 static bool has_copies(const graph_walk *walk, int32_t row)
@@ -333,8 +398,9 @@ static vs_sketch_query sketch_query(const graph_walk *walk)
 {
     const vs_rows *rows = walk->batch->rows;
     if (walk->bits)
-        return (vs_sketch_query){rows->stored.data, rows->stored.stride, rows->stored.cols,
-                                 (const int8_t *)walk->bits, .slope = 1};
+        return (vs_sketch_query){rows->stored.data, rows->stored.stride,
+                                 rows->stored.cols, (const int8_t *)walk->bits,
+                                 .slope = 1,        .factors = (size_t)rows->stored.cols - 1};
     vs_row values = {.values = walk->query->values};
     if (!walk->query->values)
         values = (vs_row){.values = walk->query->doubles, .f64 = true};
@@ -352,8 +418,7 @@ static bool search(graph_walk *walk)
         walk->sketch = sketch_query(walk);
         walk->exact = false;
         clear_pool(walk);
-        start_from(walk, rows->graph.entries->address, rows->graph.entry_count);
-        if (!expand_all(walk))
+        if (!walk_on_sketches(walk))
             return false;
         if (rerank(walk))
             return true;
@@ -390,6 +455,7 @@ static void walk_task(void *context, int64_t task, int worker)
                        .seen = (int32_t *)(scratch + job->at.seen),
                        .seen_shift = 32 - __builtin_ctzll((uint64_t)job->at.seen_slots),
                        .decoded = (float *)(scratch + job->at.decoded),
+                       .entry_scores = (float *)(scratch + job->at.entries),
                        .sketch_scratch = scratch + job->at.sketch};
     int64_t end = VS_MIN((task + 1) * TASK_QUERIES, job->batch.count);
     for (int64_t q = task * TASK_QUERIES; q < end && !vs_poller_stops(job->batch.poller, worker);

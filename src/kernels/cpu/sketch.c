@@ -13,6 +13,7 @@
 
 #define FEWEST_DIMENSIONS 33 /* Up to here a row is no more cache lines than two. */
 #define ROUNDS 3
+#define SHORT_DEPTH 128
 #define NORMAL_STEP 0.3352f /* The best width of 16 even cells for a standard normal value. */
 
 typedef struct sketch_header {
@@ -243,5 +244,23 @@ vs_sketch_query vs_sketch_query_of(const vs_level *level, const vs_rows *rows, v
         sum += code;
     }
     made.sum = sum;
+    made.factors = (size_t)work.depth / 2;
+    made.norm = sqrtf(kernels->dot(work.residual, work.residual, work.depth));
+    return made;
+}
+
+/* After the rotation, any of the dimensions are a fair sample of them all. */
+vs_sketch_query vs_sketch_query_shortened(const vs_sketch_query *query, float *error)
+{
+    vs_sketch_query made = *query;
+    *error = 0;
+    if (query->depth < 2 * SHORT_DEPTH)
+        return made;
+    made.depth = SHORT_DEPTH;
+    made.step *= (float)query->depth / SHORT_DEPTH;
+    made.sum = 0;
+    for (int j = 0; j < SHORT_DEPTH; j++)
+        made.sum += query->codes[j];
+    *error = query->norm * sqrtf(1.0f / SHORT_DEPTH - 1 / (float)query->depth);
     return made;
 }
