@@ -61,13 +61,13 @@ static voisin_type type_of(const dl_tensor *tensor)
     return VOISIN_TYPE_NONE;
 }
 
-/* Returns the array tuple of a matrix, or of a vector as one column. Returns None if the library
- * cannot read the tensor's type or layout. */
-static PyObject *view_of(const dl_tensor *tensor)
+/* A matrix, or a vector as one column. It is absent if the library cannot read the tensor's type or
+ * layout. */
+static voisin_array array_of(const dl_tensor *tensor)
 {
     voisin_type type = type_of(tensor);
     if (type == VOISIN_TYPE_NONE || tensor->ndim < 1 || tensor->ndim > 2)
-        Py_RETURN_NONE;
+        return (voisin_array){0};
 
     bool matrix = tensor->ndim == 2;
     long long rows = tensor->shape[0], cols = matrix ? tensor->shape[1] : 1;
@@ -76,14 +76,27 @@ static PyObject *view_of(const dl_tensor *tensor)
     unsigned long long address = (uintptr_t)tensor->data + tensor->byte_offset;
     bool adjacent = cols < 2 || !tensor->strides || tensor->strides[1] == 1;
     if (rows && cols && (!adjacent || stride < cols || address % (unsigned long long)size))
+        return (voisin_array){0};
+    return (voisin_array){.type = type,
+                          .rows = rows,
+                          .cols = cols,
+                          .stride = (size_t)(stride * size),
+                          .data = (void *)(uintptr_t)address};
+}
+
+/* The array's tuple, or None if it is absent. */
+static PyObject *view_of(voisin_array array)
+{
+    if (array.type == VOISIN_TYPE_NONE)
         Py_RETURN_NONE;
-    return Py_BuildValue("iLLLK", (int)type, rows, cols, stride * size, address);
+    return Py_BuildValue("iLLLK", (int)array.type, (long long)array.rows, (long long)array.cols,
+                         (long long)array.stride, (unsigned long long)(uintptr_t)array.data);
 }
 
 VS_FUNCTION(dlpack_view)
 {
     const dl_tensor *tensor = tensor_in(args);
-    return tensor ? view_of(tensor) : NULL;
+    return tensor ? view_of(array_of(tensor)) : NULL;
 }
 
 /* NumPy's PyArrayInterface, and two of its flags. */
@@ -100,12 +113,12 @@ enum {
     NUMPY_NOT_SWAPPED = 0x200
 };
 
-static PyObject *view_of_numpy(const numpy_interface *array)
+static voisin_array array_of_numpy(const numpy_interface *array)
 {
     int needed = NUMPY_ALIGNED | NUMPY_NOT_SWAPPED;
     if (array->ndim > 2 || (array->flags & needed) != needed || array->item_size > 8 ||
         (array->kind != 'f' && array->kind != 'i' && array->kind != 'u'))
-        Py_RETURN_NONE;
+        return (voisin_array){0};
     int64_t shape[2] = {0}, strides[2] = {0};
     for (int i = 0; i < array->ndim; i++) {
         shape[i] = array->shape[i];
@@ -113,23 +126,30 @@ static PyObject *view_of_numpy(const numpy_interface *array)
             array->strides[i] % array->item_size ? -1 : array->strides[i] / array->item_size;
     }
     uint8_t code = array->kind == 'f' ? DL_FLOAT : array->kind == 'i' ? DL_INT : DL_UINT;
-    return view_of(&(dl_tensor){array->data, .ndim = array->ndim, .code = code,
-                                .bits = (uint8_t)(8 * array->item_size), .lanes = 1, .shape = shape,
-                                .strides = strides});
+    return array_of(&(dl_tensor){array->data, .ndim = array->ndim, .code = code,
+                                 .bits = (uint8_t)(8 * array->item_size), .lanes = 1,
+                                 .shape = shape, .strides = strides});
 }
 
 /* This is several times as fast as DLPack, which before NumPy 2.1 also refuses read-only arrays. */
-VS_FUNCTION(numpy_view)
+int vs_numpy_to_array(PyObject *object, void *out)
 {
     static PyObject *_Atomic interned;
     PyObject *name = interned;
     if (!name)
         interned = name = PyUnicode_InternFromString("__array_struct__");
-    PyObject *capsule = name ? PyObject_GetAttr(args, name) : NULL;
+    PyObject *capsule = name ? PyObject_GetAttr(object, name) : NULL;
     const numpy_interface *array = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
-    PyObject *view = array ? view_of_numpy(array) : NULL;
+    if (array)
+        *(voisin_array *)out = array_of_numpy(array);
     Py_XDECREF(capsule);
-    return view;
+    return array != NULL;
+}
+
+VS_FUNCTION(numpy_view)
+{
+    voisin_array array;
+    return vs_numpy_to_array(args, &array) ? view_of(array) : NULL;
 }
 
 VS_FUNCTION(dlpack_ndim)

@@ -32,6 +32,8 @@ int vs_to_device(PyObject *object, void *device);
 int vs_to_stream(PyObject *object, void *stream);
 int vs_to_index(PyObject *object, void *index);
 int vs_to_array(PyObject *object, void *array);
+/* From a NumPy array. The result is absent if the library cannot read its type or layout. */
+int vs_numpy_to_array(PyObject *object, void *array);
 
 /* The rows that a call is limited to. At most one field is set. */
 typedef struct vs_allowed {

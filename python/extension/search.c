@@ -51,6 +51,33 @@ VS_FUNCTION(index_search)
     return vs_search_result(status, params.counts);
 }
 
+/* A search with no filter and no counts, which takes NumPy arrays themselves. Returns False, and
+ * does nothing, if the queries need converting. */
+VS_FUNCTION(index_search_numpy)
+{
+    voisin_index *index;
+    voisin_search_params params = {0};
+    vs_python_call call = {0};
+    long long nprobe, ef;
+    vs_radius radius;
+    if (!PyArg_ParseTuple(args, "O&O&O&(LLd)O&O&O", vs_to_index, &index, vs_numpy_to_array,
+                          &params.queries, vs_to_radius, &radius, &nprobe, &ef, &params.recall,
+                          vs_numpy_to_array, &params.out_distances, vs_numpy_to_array,
+                          &params.out_ids, &call.callback))
+        return NULL;
+    if (params.queries.type < VOISIN_TYPE_F32 || params.queries.type > VOISIN_TYPE_I8)
+        Py_RETURN_FALSE;
+    params.k = params.out_ids.cols;
+    params.radius = radius.given;
+    params.ef = ef;
+    params.nprobe = nprobe;
+    call.index = index;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_index_search(index, &params);
+    vs_call_end(&call);
+    return status == VOISIN_OK && !PyErr_Occurred() ? Py_NewRef(Py_True) : vs_none(status);
+}
+
 #define MATCHES "voisin.matches"
 
 static void release_matches(void *matches)
@@ -147,6 +174,7 @@ VS_FUNCTION(kmeans)
 
 PyMethodDef vs_search_functions[] = {
     {"index_search", index_search, METH_VARARGS, NULL},
+    {"index_search_numpy", index_search_numpy, METH_VARARGS, NULL},
     {"index_search_radius", index_search_radius, METH_VARARGS, NULL},
     {"matches_copy", matches_copy, METH_VARARGS, NULL},
     {"kmeans", kmeans, METH_VARARGS, NULL},

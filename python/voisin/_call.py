@@ -15,6 +15,8 @@ from voisin._devices import Device, open_device
 from voisin._errors import InvalidError, InvalidTypeError, OutOfMemoryError, UnsupportedError
 from voisin._frameworks import (
     DLPACK,
+    FLOAT32,
+    FLOAT64,
     HOST,
     INT64,
     NUMPY,
@@ -30,6 +32,7 @@ from voisin._frameworks import (
 LONG_WORK = 2**47
 
 _ROW_TYPES = TYPES[1:7]
+_RESULT_TYPES = {code: np.dtype(TYPES[code]) for code in (FLOAT32, FLOAT64, INT64)}
 _NUMBERS = ("float", "bfloat", "int", "uint", "bool")
 
 
@@ -267,31 +270,28 @@ class Call:
         return view
 
 
-def is_plain_matrix(x: Array) -> bool:
-    return type(x) is np.ndarray and x.ndim == 2
-
-
 def search_plainly(
     index: "_native.Index",
-    queries: NDArray[Any],
+    queries: Array,
     k: int,
     radius: float | None,
     effort: "_native.Effort",
     distance_type: int,
 ) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """A search with no filter, no progress and no counts, which needs no `Call`. It saves a few
-    microseconds, which matter for one query. Returns None if the queries need converting."""
-    view = _native.numpy_view(queries)
-    if not view or view[0] > len(_ROW_TYPES):
+    microseconds, which matter for one query. Returns None unless the queries are a NumPy matrix
+    that needs no converting, and `k` is a valid int."""
+    if type(queries) is not np.ndarray or queries.ndim != 2 or type(k) is not int or k < 1:
         return None
-    shape = view[1], k
-    distances, distance_view = host_output(shape, distance_type)
-    ids, id_view = host_output(shape, INT64)
+    shape = len(queries), k
+    try:
+        distances = np.empty(shape, _RESULT_TYPES[distance_type])
+        ids = np.empty(shape, _RESULT_TYPES[INT64])
+    except (MemoryError, ValueError):
+        return None
     polls = threading.get_ident() == threading.main_thread().ident or None
-    _native.index_search(
-        index, view, k, radius, effort, None, distance_view, id_view, None, polls, False
-    )
-    return distances, ids
+    done = _native.index_search_numpy(index, queries, radius, effort, distances, ids, polls)
+    return (distances, ids) if done else None
 
 
 def host_output(shape: tuple[int, ...], code: int) -> tuple[NDArray[Any], "_native.View"]:

@@ -1,13 +1,14 @@
 """`voisin.Index`, with the methods that change, search, copy and save it, and `voisin.load`."""
 
 import io
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from voisin import _arguments, _files, _native
 from voisin._arguments import METRICS, REFINE_ON, ROUTINGS, Metric, RefineOn, Size, Split
-from voisin._call import LONG_WORK, Call, is_plain_matrix, place_of, search_plainly, search_work
+from voisin._call import LONG_WORK, Call, place_of, search_plainly, search_work
 from voisin._devices import Device, DeviceName, default_name, open_device
 from voisin._errors import DeviceError, InvalidError
 from voisin._filter import Allow, Filter, allowed
@@ -284,6 +285,10 @@ class Index(IndexState):
         """
         radius = None if radius is None else _arguments.real("radius", radius)
         effort = _arguments.effort(nprobe, ef, recall)
+        if allow is deny is counts is None and progress is False and "torch" not in sys.modules:
+            found = search_plainly(self._handle[0], queries, k, radius, effort, FLOAT32)
+            if found:
+                return found
         if is_tensor(queries):
             import voisin._torch_index as ops
 
@@ -306,7 +311,7 @@ class Index(IndexState):
     ) -> tuple[Array, Array]:
         k = _arguments.integer("k", k)
         handle, device = self._handle
-        if allow is deny is counts is None and progress is False and is_plain_matrix(queries):
+        if allow is deny is counts is None and progress is False:
             found = search_plainly(handle, queries, k, radius, effort, distance_type)
             if found:
                 return found

@@ -193,6 +193,16 @@ def index_search(
     counting: bool,
     /,
 ) -> CountTotals: ...
+def index_search_numpy(
+    index: Index,
+    queries: object,
+    radius: float | None,
+    effort: Effort,
+    distances: object,
+    ids: object,
+    callback: ProgressCallback,
+    /,
+) -> bool: ...
 def index_search_radius(
     index: Index,
     queries: View,

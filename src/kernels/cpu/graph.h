@@ -24,6 +24,7 @@ vs_scan_entry vs_cpu_walk;
 
 #define VS_SKETCH_VERSION 1 /* Files keep sketches as they lie in memory: see saved.h. */
 #define VS_SKETCH_BLOCK 64
+#define VS_SKETCH_ROUNDS 3     /* Of the rotation. */
 #define VS_SKETCH_SAMPLES 1024 /* The centre is fitted to this many rows at most. */
 
 typedef struct vs_sketch_factors {
@@ -53,6 +54,13 @@ static inline int64_t vs_sketch_depth(int64_t dim)
 static inline size_t vs_sketch_stride(int64_t dim)
 {
     return (size_t)vs_sketch_depth(dim) / 2 + 32;
+}
+
+/* NaN becomes 0. */
+static inline float vs_sketch_clamp(float value, float most)
+{
+    value = value > 0 ? value : 0;
+    return value < most ? value : most;
 }
 
 size_t vs_sketch_header_bytes(int64_t dim);
@@ -114,9 +122,12 @@ typedef struct vs_graph_kernels {
     void (*score_bits)(const vs_sketch_query *query, const int32_t *rows, int count,
                        const int32_t *coming, int coming_count, float *scores);
     int32_t (*hamming)(const uint8_t *a, const uint8_t *b, size_t bytes);
-    /* Applies the Walsh-Hadamard transform, without scaling, to a power of two of values that is at
-     * least 64. `spare` has space for as many. */
-    void (*hadamard)(float *values, float *spare, int64_t count);
+    /* Makes `values` into (values - centre) * unit, and writes those in float32 too. */
+    void (*centre)(double *values, const double *centre, double unit, int64_t dim, float *to);
+    /* The sketches' rotation, with `depth` signs for each round. `spare` has space for `depth`. */
+    void (*rotate)(float *values, float *spare, const float *signs, int64_t depth);
+    /* Rounds the values to multiples of the step that it returns, and sums the multiples. */
+    float (*quantise)(const float *values, int64_t depth, int8_t *codes, int32_t *sum);
     float (*dot)(const float *a, const float *b, int64_t dim);
     /* Writes gain * row - origin, and returns its squared norm. */
     float (*subtract)(const float *row, float gain, const float *origin, int64_t dim, float *to);

@@ -47,6 +47,56 @@ VS_INLINE void hadamard(float *values, float *spare, int64_t count)
     }
 }
 
+/* Each round flips signs, applies the Walsh-Hadamard transform to the first or the last power of
+ * two of the values, and mixes the two halves. */
+VS_INLINE void rotate(float *values, float *spare, const float *signs, int64_t depth)
+{
+    int64_t half = depth / 2, power = (int64_t)1 << (63 - __builtin_clzll((uint64_t)depth));
+    float shrink = 1 / sqrtf((float)power);
+    for (int round = 0; round < VS_SKETCH_ROUNDS; round++, signs += depth) {
+        float *part = values + round % 2 * (depth - power);
+        for (int64_t j = 0; j < depth; j++)
+            values[j] *= signs[j];
+        hadamard(part, spare, power);
+        for (int64_t j = 0; j < power; j++)
+            part[j] *= shrink;
+        for (int64_t j = 0; power < depth && j < half; j++) {
+            float low = values[j] * 0.70710678f, high = values[half + j] * 0.70710678f;
+            values[j] = low + high;
+            values[half + j] = low - high;
+        }
+    }
+}
+
+VS_INLINE void centre(double *restrict values, const double *restrict mean, double unit,
+                      int64_t dim, float *restrict to)
+{
+    for (int64_t j = 0; j < dim; j++) {
+        values[j] = (values[j] - mean[j]) * unit;
+        to[j] = (float)values[j];
+    }
+}
+
+VS_INLINE float quantise(const float *restrict values, int64_t depth, int8_t *restrict codes,
+                         int32_t *sum)
+{
+    /* The bits of floats that have no sign are in the order of their values. */
+    int32_t largest = 0, total = 0;
+    for (int64_t j = 0; j < depth; j++)
+        largest = VS_MAX(largest, vs_load_word(values + j) & INT32_MAX);
+    float step;
+    memcpy(&step, &largest, sizeof largest);
+    step /= 127;
+    float inverse = step > 0 ? 1 / step : 0;
+    for (int64_t j = 0; j < depth; j++) {
+        int code = (int)vs_sketch_clamp(values[j] * inverse + 127.5f, 254) - 127;
+        codes[j] = (int8_t)code;
+        total += code;
+    }
+    *sum = total;
+    return step;
+}
+
 typedef float eight __attribute__((vector_size(8 * sizeof(float))));
 
 VS_INLINE float dot(const float *a, const float *b, int64_t dim)
@@ -135,9 +185,20 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         return vs_count_words(a, b, 0, bytes);                                                     \
     }                                                                                              \
-    TARGET static void name##_hadamard(float *values, float *spare, int64_t count)                 \
+    TARGET static void name##_centre(double *values, const double *mean, double unit, int64_t dim, \
+                                     float *to)                                                    \
     {                                                                                              \
-        hadamard(values, spare, count);                                                            \
+        centre(values, mean, unit, dim, to);                                                       \
+    }                                                                                              \
+    TARGET static void name##_rotate(float *values, float *spare, const float *signs,              \
+                                     int64_t depth)                                                \
+    {                                                                                              \
+        rotate(values, spare, signs, depth);                                                       \
+    }                                                                                              \
+    TARGET static float name##_quantise(const float *values, int64_t depth, int8_t *codes,         \
+                                        int32_t *sum)                                              \
+    {                                                                                              \
+        return quantise(values, depth, codes, sum);                                                \
     }                                                                                              \
     TARGET static float name##_dot(const float *a, const float *b, int64_t dim)                    \
     {                                                                                              \
@@ -156,9 +217,9 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         return product(a, b, depth);                                                               \
     }                                                                                              \
-    static const vs_graph_kernels name = {name##_score,    name##_score_bits, name##_hamming,      \
-                                          name##_hadamard, name##_dot,        name##_subtract,     \
-                                          name##_round,    name##_product}
+    static const vs_graph_kernels name = {                                                         \
+        name##_score,    name##_score_bits, name##_hamming,  name##_centre, name##_rotate,         \
+        name##_quantise, name##_dot,        name##_subtract, name##_round,  name##_product}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 VS_INLINE int32_t multiply_reference(const int8_t *codes, const uint8_t *sketch, int64_t depth)

@@ -87,7 +87,7 @@ static walk_layout lay_out(const vs_scan *scan)
     int64_t scored = (ef + 16) * graph->degree * (is_filtered(scan) ? 4 : 1);
     while (at.seen_slots < VS_MIN(2 * scored, MOST_SEEN))
         at.seen_slots *= 2;
-    at.pool = vs_size_take(&at.end, (size_t)at.capacity + 1, sizeof(uint64_t));
+    at.pool = vs_size_take(&at.end, (size_t)at.capacity + VOISIN_MAX_DEGREE + 1, sizeof(uint64_t));
     at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(int32_t));
     at.decoded = vs_size_take(&at.end, (size_t)dim, sizeof(float));
     at.entries = vs_size_take(&at.end, (size_t)graph->entry_count, sizeof(float));
@@ -137,29 +137,70 @@ VS_INLINE void fetch_edges(const graph_walk *walk, int32_t row)
         __builtin_prefetch(vs_edges_of(walk->graph, row) + at);
 }
 
-static inline void insert(graph_walk *walk, int32_t row, double key)
+static inline uint64_t item_of(const graph_walk *walk, int32_t row, double key)
 {
-    uint64_t *pool = walk->pool;
-    uint64_t item = (ordered_bits(key) & ~walk->low_bits) | (uint64_t)row << FLAG_BITS;
-    int64_t at = 0;
-    for (int64_t count = walk->size; count > 0; count /= 2)
-        at += (count - count / 2) & -(int64_t)(pool[at + (count - 1) / 2] < item);
-    if (at < walk->size ? pool[at] >> FLAG_BITS == item >> FLAG_BITS : walk->allowed == walk->ef)
-        return;
-    bool allowed = !walk->filtered || is_allowed(walk, row);
-    memmove(pool + at + 1, pool + at, (size_t)(walk->size++ - at) * sizeof *pool);
-    pool[at] = item | (allowed ? ALLOWED : 0);
-    walk->allowed += allowed;
-    walk->next = VS_MIN(walk->next, at);
-    if (at <= walk->next + 1)
-        fetch_edges(walk, row);
-    if (walk->allowed > walk->ef || walk->size > walk->capacity)
-        walk->allowed -= (pool[--walk->size] & ALLOWED) != 0;
+    return (ordered_bits(key) & ~walk->low_bits) | (uint64_t)row << FLAG_BITS;
+}
+
+/* Drops what is beyond the ef-th allowed row, or beyond the capacity. */
+static inline void trim(graph_walk *walk)
+{
+    if (!walk->filtered)
+        walk->size = walk->allowed = VS_MIN(walk->size, walk->ef);
+    while (walk->allowed > walk->ef || walk->size > walk->capacity)
+        walk->allowed -= (walk->pool[--walk->size] & ALLOWED) != 0;
     if (walk->allowed < walk->ef)
         return;
-    while (!(pool[walk->size - 1] & ALLOWED))
+    while (!(walk->pool[walk->size - 1] & ALLOWED))
         walk->size--;
-    walk->cutoff = key_of(walk, pool[walk->size - 1]);
+    walk->cutoff = key_of(walk, walk->pool[walk->size - 1]);
+}
+
+/* Merges one step's items into the pool. Their binary searches do not wait for one another, and no
+ * item of the pool moves twice. */
+static void merge(graph_walk *walk, uint64_t *items, int count)
+{
+    uint64_t *pool = walk->pool, last = UINT64_MAX;
+    int32_t places[VOISIN_MAX_DEGREE];
+    for (int i = 1; i < count; i++) {
+        uint64_t item = items[i];
+        for (int j = 0; j < i; j++) {
+            uint64_t other = items[j];
+            items[j] = VS_MIN(item, other);
+            item = VS_MAX(item, other);
+        }
+        items[i] = item;
+    }
+    for (int i = 0; i < count; i++) {
+        int64_t at = 0;
+        for (int64_t left = walk->size; left > 0; left /= 2)
+            at += (left - left / 2) & -(int64_t)(pool[at + (left - 1) / 2] < items[i]);
+        places[i] = (int32_t)at;
+    }
+    int kept = 0;
+    pool[walk->size] = UINT64_MAX;
+    for (int i = 0; i < count; i++) {
+        uint64_t item = items[i];
+        if (pool[places[i]] >> FLAG_BITS == item >> FLAG_BITS || item == last)
+            continue;
+        last = item;
+        bool allowed = !walk->filtered || is_allowed(walk, row_of(walk, item));
+        walk->allowed += allowed;
+        places[kept] = places[i];
+        items[kept++] = item | (allowed ? ALLOWED : 0);
+    }
+    if (kept == 0)
+        return;
+    if (places[0] <= walk->next + 1)
+        fetch_edges(walk, row_of(walk, items[0]));
+    walk->next = VS_MIN(walk->next, places[0]);
+    for (int64_t i = kept - 1, end = walk->size; i >= 0; end = places[i--]) {
+        memmove(pool + places[i] + i + 1, pool + places[i],
+                (size_t)(end - places[i]) * sizeof *pool);
+        pool[places[i] + i] = items[i];
+    }
+    walk->size += kept;
+    trim(walk);
 }
 
 static double exact_key(const graph_walk *walk, int32_t row)
@@ -201,28 +242,29 @@ static inline void take_unseen(graph_walk *walk, const int32_t *rows, int count,
 static inline void score(graph_walk *walk, const walk_step *step, const walk_step *coming)
 {
     walk->counts[walk->exact ? VS_COUNT_FALLBACK : VS_COUNT_SCREENED] += (uint64_t)step->count;
-    for (int i = 0; i < step->count && walk->exact; i++) {
-        if (i + FETCH_AHEAD < step->count)
-            fetch_row(walk, step->rows[i + FETCH_AHEAD]);
-        double key = exact_key(walk, step->rows[i]);
-        if (key <= walk->cutoff)
-            insert(walk, step->rows[i], key);
-    }
-    if (walk->exact)
-        return;
-    float scores[VOISIN_MAX_DEGREE];
-    uint8_t good[VOISIN_MAX_DEGREE + 1];
+    uint64_t items[VOISIN_MAX_DEGREE + 1];
     int count = 0;
-    (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
-        &walk->sketch, step->rows, step->count, coming->rows, coming->count, scores);
-    float cutoff = (float)walk->cutoff;
-    for (int i = 0; i < step->count; i++) {
-        good[count] = (uint8_t)i;
-        count += scores[i] <= cutoff;
+    if (walk->exact) {
+        for (int i = 0; i < step->count; i++) {
+            if (i + FETCH_AHEAD < step->count)
+                fetch_row(walk, step->rows[i + FETCH_AHEAD]);
+            double key = exact_key(walk, step->rows[i]);
+            items[count] = item_of(walk, step->rows[i], key);
+            count += key <= walk->cutoff;
+        }
+    } else {
+        float scores[VOISIN_MAX_DEGREE], cutoff = (float)walk->cutoff;
+        (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
+            &walk->sketch, step->rows, step->count, coming->rows, coming->count, scores);
+        for (int i = 0; i < step->count; i++) {
+            items[count] = (uint64_t)i;
+            count += scores[i] <= cutoff;
+        }
+        for (int i = 0; i < count; i++)
+            items[i] = item_of(walk, step->rows[items[i]], scores[items[i]]);
     }
-    for (int i = 0; i < count; i++)
-        /* NOLINTNEXTLINE(clang-analyzer-core.*): the first `count` of `good` are set */
-        insert(walk, step->rows[good[i]], scores[good[i]]);
+    if (count)
+        merge(walk, items, count);
 }
 
 static void start_from(graph_walk *walk, const int32_t *rows, int64_t count)

@@ -12,14 +12,14 @@
 #include "kernels/cpu/graph.h"
 
 #define FEWEST_DIMENSIONS 33 /* Up to here a row is no more cache lines than two. */
-#define ROUNDS 3
 #define SHORT_DEPTH 128
 #define NORMAL_STEP 0.3352f /* The best width of 16 even cells for a standard normal value. */
 
 typedef struct sketch_header {
     double unit; /* Residuals are multiplied by this, which brings a typical one to length 1. */
     double norm; /* Of a typical row. */
-    /* `depth` values. They are followed by ROUNDS x `depth` floats, the rotation's signs. */
+    /* `depth` values. They are followed by VS_SKETCH_ROUNDS x `depth` floats, the rotation's signs.
+     */
     double centre[];
 } sketch_header;
 
@@ -33,7 +33,7 @@ typedef struct sketch_work {
 
 size_t vs_sketch_header_bytes(int64_t dim)
 {
-    return 64 + (size_t)vs_sketch_depth(dim) * (sizeof(double) + ROUNDS * sizeof(float));
+    return 64 + (size_t)vs_sketch_depth(dim) * (sizeof(double) + VS_SKETCH_ROUNDS * sizeof(float));
 }
 
 size_t vs_sketch_bytes(voisin_metric metric, int64_t dim, int64_t capacity)
@@ -100,50 +100,18 @@ void vs_sketch_fit(const vs_rows *rows, void *header, void *scratch)
     fitted->norm = square > 0 ? sqrt(square / (double)samples) : 1;
     fitted->unit = spread > 0 ? sqrt((double)samples / spread) : 1 / fitted->norm;
     float *signs = (float *)(fitted->centre + work.depth);
-    for (int64_t j = 0; j < ROUNDS * work.depth; j++)
+    for (int64_t j = 0; j < VS_SKETCH_ROUNDS * work.depth; j++)
         signs[j] = vs_draw_hash(1, (uint32_t)j) >> 31 ? -1.0f : 1.0f;
-}
-
-/* Each round flips signs, transforms the first or the last power of two of the values, and mixes
- * the two halves. */
-static void rotate(const vs_graph_kernels *kernels, const sketch_work *work, const float *signs)
-{
-    int64_t depth = work->depth, half = depth / 2;
-    int64_t power = (int64_t)1 << (63 - __builtin_clzll((uint64_t)depth));
-    float *restrict values = work->residual, shrink = 1 / sqrtf((float)power);
-    for (int round = 0; round < ROUNDS; round++, signs += depth) {
-        float *part = values + round % 2 * (depth - power);
-        for (int64_t j = 0; j < depth; j++)
-            values[j] *= signs[j];
-        kernels->hadamard(part, work->spare, power);
-        for (int64_t j = 0; j < power; j++)
-            part[j] *= shrink;
-        for (int64_t j = 0; power < depth && j < half; j++) {
-            float low = values[j] * 0.70710678f, high = values[half + j] * 0.70710678f;
-            values[j] = low + high;
-            values[half + j] = low - high;
-        }
-    }
 }
 
 /* Turns `values` into their residual, in the header's unit, and sets `residual` to its rotation. */
 static void find_residual(const vs_graph_kernels *kernels, const sketch_header *header,
                           const sketch_work *work)
 {
-    double *restrict values = work->values, unit = header->unit;
-    for (int64_t j = 0; j < work->dim; j++) {
-        values[j] = (values[j] - header->centre[j]) * unit;
-        work->residual[j] = (float)values[j];
-    }
+    kernels->centre(work->values, header->centre, header->unit, work->dim, work->residual);
     memset(work->residual + work->dim, 0, (size_t)(work->depth - work->dim) * sizeof(float));
-    rotate(kernels, work, (const float *)(header->centre + work->depth));
-}
-
-/* NaN becomes 0. */
-static inline float clamp(float value, float most)
-{
-    value = value > 0 ? value : 0;
-    return value < most ? value : most;
+    kernels->rotate(work->residual, work->spare, (const float *)(header->centre + work->depth),
+                    work->depth);
 }
 
 typedef struct sketch_job {
@@ -166,7 +134,7 @@ static void encode(const sketch_job *job, const sketch_work *work, int64_t row, 
     float gain = square > 0 ? sqrtf((float)depth / square) / NORMAL_STEP : 0;
     int8_t *restrict codes = work->codes;
     for (int64_t j = 0; j < depth; j++) {
-        int code = (int)clamp(residual[j] * gain + 8, 15);
+        int code = (int)vs_sketch_clamp(residual[j] * gain + 8, 15);
         codes[j] = (int8_t)code;
         levels[j] = (float)(2 * code - 15);
     }
@@ -224,28 +192,15 @@ vs_sketch_query vs_sketch_query_of(const vs_level *level, const vs_rows *rows, v
             -undo * vs_dot(vs_doubles(work.values), vs_doubles(header->centre), work.dim);
     }
     find_residual(kernels, header, &work);
+    float square = kernels->dot(work.residual, work.residual, work.depth);
     if (l2) {
-        made.intercept = made.slope * vs_square(vs_doubles(work.values), work.dim);
+        made.intercept = made.slope * square;
         made.slope *= 2;
     }
 
-    /* The bits of floats that have no sign are in the order of their values. */
-    int32_t largest = 0;
-    for (int64_t j = 0; j < work.depth; j++)
-        largest = VS_MAX(largest, vs_load_word(work.residual + j) & INT32_MAX);
-    memcpy(&made.step, &largest, sizeof largest);
-    made.step /= 127;
-    float inverse = made.step > 0 ? 1 / made.step : 0;
-    int8_t *restrict codes = work.codes;
-    int32_t sum = 0;
-    for (int64_t j = 0; j < work.depth; j++) {
-        int code = (int)clamp(work.residual[j] * inverse + 127.5f, 254) - 127;
-        codes[j] = (int8_t)code;
-        sum += code;
-    }
-    made.sum = sum;
+    made.step = kernels->quantise(work.residual, work.depth, work.codes, &made.sum);
     made.factors = (size_t)work.depth / 2;
-    made.norm = sqrtf(kernels->dot(work.residual, work.residual, work.depth));
+    made.norm = sqrtf(square);
     return made;
 }
 
