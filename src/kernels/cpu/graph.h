@@ -56,6 +56,16 @@ static inline size_t vs_sketch_stride(int64_t dim)
     return (size_t)vs_sketch_depth(dim) / 2 + 32;
 }
 
+/* Fetches `bytes` from the start of a sketch, and its factors. They go to the L2 cache, which has
+ * more loads in flight. */
+VS_INLINE void vs_sketch_fetch(const vs_sketch_query *query, int32_t row, size_t bytes)
+{
+    const uint8_t *sketch = query->sketches + (size_t)row * query->stride;
+    for (size_t at = 0; at < bytes; at += 64)
+        __builtin_prefetch(sketch + at, 0, 2);
+    __builtin_prefetch(sketch + query->factors, 0, 2);
+}
+
 /* NaN becomes 0. */
 static inline float vs_sketch_clamp(float value, float most)
 {

@@ -15,16 +15,6 @@ VS_INLINE float score_of(const vs_sketch_query *query, const uint8_t *sketch, in
     return factors.bias - factors.scale * query->step * (float)(2 * product - 15 * query->sum);
 }
 
-/* Fetches `bytes` from the start of a sketch, and its factors. They go to the L2 cache, which has
- * more loads in flight. */
-VS_INLINE void fetch_sketch(const vs_sketch_query *query, int32_t row, size_t bytes)
-{
-    const uint8_t *sketch = query->sketches + (size_t)row * query->stride;
-    for (size_t at = 0; at < bytes; at += 64)
-        __builtin_prefetch(sketch + at, 0, 2);
-    __builtin_prefetch(sketch + query->factors, 0, 2);
-}
-
 /* Each pass has the same shape, so that every one of them can be vectorised. */
 VS_INLINE void hadamard_pass(const float *restrict from, float *restrict to, int64_t half)
 {
@@ -151,7 +141,7 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     size_t bytes = (size_t)query->depth;
     for (int i = 0; i < VS_MAX(count, coming_count); i++) {
         if (i < coming_count)
-            fetch_sketch(query, coming[i], bytes);
+            vs_sketch_fetch(query, coming[i], bytes);
         if (i < count)
             scores[i] =
                 (float)vs_count_words((const uint8_t *)query->codes,
@@ -168,7 +158,7 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         for (int i = 0; i < VS_MAX(count, coming_count); i++) {                                    \
             if (i < coming_count)                                                                  \
-                fetch_sketch(query, coming[i], (size_t)query->depth / 2);                          \
+                vs_sketch_fetch(query, coming[i], (size_t)query->depth / 2);                          \
             if (i >= count)                                                                        \
                 continue;                                                                          \
             const uint8_t *sketch = query->sketches + (size_t)rows[i] * query->stride;             \

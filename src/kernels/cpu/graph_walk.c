@@ -33,7 +33,7 @@ enum {
 
 /* Rows that are about to be scored. */
 typedef struct walk_step {
-    int count;
+    int count, fetched; /* The first `fetched` have been requested from memory. */
     int32_t rows[VOISIN_MAX_DEGREE + 1];
 } walk_step;
 
@@ -54,9 +54,10 @@ typedef struct graph_walk {
     double cutoff; /* A row with a higher key cannot enter the pool. */
 
     /* A hash table of scored rows, in which a new row overwrites an old one. A row that is scored
-     * again does no harm, so the table's size does not change the results. */
-    int32_t *seen;
-    int seen_shift;
+     * again does no harm, so the table's size does not change the results. A row's low bits are its
+     * slot, which holds the rest of them. */
+    uint16_t *seen;
+    int seen_bits;
     float *decoded, *entry_scores;
     void *sketch_scratch;
     uint64_t counts[VS_COUNTS];
@@ -85,10 +86,10 @@ static walk_layout lay_out(const vs_scan *scan)
     walk_layout at = {.capacity = VS_MIN(graph->count / graph->degree, VS_MOST_KEPT) + 4 * ef + 64,
                       .seen_slots = 1024};
     int64_t scored = (ef + 16) * graph->degree * (is_filtered(scan) ? 4 : 1);
-    while (at.seen_slots < VS_MIN(2 * scored, MOST_SEEN))
+    while (at.seen_slots < VS_MIN(2 * scored, MOST_SEEN) || graph->count / at.seen_slots >= UINT16_MAX)
         at.seen_slots *= 2;
     at.pool = vs_size_take(&at.end, (size_t)at.capacity + VOISIN_MAX_DEGREE + 1, sizeof(uint64_t));
-    at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(int32_t));
+    at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(uint16_t));
     at.decoded = vs_size_take(&at.end, (size_t)dim, sizeof(float));
     at.entries = vs_size_take(&at.end, (size_t)graph->entry_count, sizeof(float));
     at.sketch = vs_size_take(&at.end, 1, vs_sketch_scratch(dim));
@@ -221,26 +222,40 @@ static void fetch_row(const graph_walk *walk, int32_t row)
 static inline void take_unseen(graph_walk *walk, const int32_t *rows, int count, walk_step *step)
 {
     uint32_t limit = (uint32_t)walk->graph->count;
-    int32_t *seen = walk->seen, absent = walk->absent;
-    int kept = 0, shift = walk->seen_shift;
+    uint16_t *seen = walk->seen;
+    int32_t absent = walk->absent;
+    int kept = 0, bits = walk->seen_bits;
     /* In one loop, each look-up could wait for the address of the store before it. */
     uint8_t fresh[VOISIN_MAX_DEGREE];
     for (int i = 0; i < count; i++) {
-        int32_t row = rows[i], *slot = &seen[(uint32_t)row * 0x9e3779b1u >> shift];
-        fresh[i] = (*slot != row) & ((uint32_t)row < limit) & (row != absent);
-        *slot = row;
+        uint32_t row = (uint32_t)rows[i];
+        uint16_t *slot = &seen[row & ((1u << bits) - 1)], rest = (uint16_t)(row >> bits);
+        fresh[i] = (*slot != rest) & (row < limit) & (rows[i] != absent);
+        *slot = rest;
     }
     for (int i = 0; i < count; i++) {
         step->rows[kept] = rows[i];
         kept += fresh[i];
     }
     step->count = kept;
+    step->fetched = 0;
     for (int i = 0; i < VS_MIN(kept, FETCH_AHEAD) && walk->exact; i++)
         fetch_row(walk, step->rows[i]); /* NOLINT(clang-analyzer-core.*): kept rows are set */
 }
 
-static inline void score(graph_walk *walk, const walk_step *step, const walk_step *coming)
+VS_INLINE void fetch_sketches(const graph_walk *walk, walk_step *step, int end)
 {
+    for (int i = step->fetched; i < end && !walk->exact; i++)
+        vs_sketch_fetch(&walk->sketch, step->rows[i], walk->sketch.factors);
+    step->fetched = end;
+}
+
+/* Memory takes only some twenty requests at a time, so those for the coming step are spread over all
+ * of this one: its scoring, its merging, and the start of the next. */
+static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
+{
+    fetch_sketches(walk, step, step->count);
+    coming->fetched = coming->count * 2 / 3;
     walk->counts[walk->exact ? VS_COUNT_FALLBACK : VS_COUNT_SCREENED] += (uint64_t)step->count;
     uint64_t items[VOISIN_MAX_DEGREE + 1];
     int count = 0;
@@ -255,7 +270,7 @@ static inline void score(graph_walk *walk, const walk_step *step, const walk_ste
     } else {
         float scores[VOISIN_MAX_DEGREE], cutoff = (float)walk->cutoff;
         (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
-            &walk->sketch, step->rows, step->count, coming->rows, coming->count, scores);
+            &walk->sketch, step->rows, step->count, coming->rows, coming->fetched, scores);
         for (int i = 0; i < step->count; i++) {
             items[count] = (uint64_t)i;
             count += scores[i] <= cutoff;
@@ -265,12 +280,13 @@ static inline void score(graph_walk *walk, const walk_step *step, const walk_ste
     }
     if (count)
         merge(walk, items, count);
+    fetch_sketches(walk, coming, coming->count * 5 / 6);
 }
 
 static void start_from(graph_walk *walk, const int32_t *rows, int64_t count)
 {
     walk_step steps[2];
-    steps[0].count = 0;
+    steps[0].count = steps[0].fetched = 0;
     for (int64_t turn = 0; turn <= vs_div_up(count, START_STEP); turn++) {
         int64_t first = VS_MIN(turn * START_STEP, count);
         take_unseen(walk, rows + first, (int)VS_MIN(count - first, START_STEP),
@@ -283,7 +299,7 @@ static void clear_pool(graph_walk *walk)
 {
     walk->size = walk->allowed = walk->next = walk->hops = 0;
     walk->cutoff = INFINITY;
-    memset(walk->seen, 0xff, sizeof *walk->seen << (32 - walk->seen_shift));
+    memset(walk->seen, 0xff, sizeof *walk->seen << walk->seen_bits);
 }
 
 /* Returns the position of the best item from `from` on that has not been expanded, or the size. */
@@ -300,7 +316,7 @@ static bool expand_all(graph_walk *walk)
 {
     const vs_graph *graph = walk->graph;
     walk_step steps[2];
-    steps[0].count = 0;
+    steps[0].count = steps[0].fetched = 0;
     for (int turn = 0; walk->hops < walk->capacity;) {
         walk_step *ready = &steps[turn], *coming = &steps[1 - turn];
         walk->next = next_to_expand(walk, walk->next);
@@ -494,8 +510,8 @@ static void walk_task(void *context, int64_t task, int worker)
                        .pool = (uint64_t *)(scratch + job->at.pool),
                        .low_bits = ((uint64_t)1 << (row_bits + FLAG_BITS)) - 1,
                        .capacity = job->at.capacity,
-                       .seen = (int32_t *)(scratch + job->at.seen),
-                       .seen_shift = 32 - __builtin_ctzll((uint64_t)job->at.seen_slots),
+                       .seen = (uint16_t *)(scratch + job->at.seen),
+                       .seen_bits = __builtin_ctzll((uint64_t)job->at.seen_slots),
                        .decoded = (float *)(scratch + job->at.decoded),
                        .entry_scores = (float *)(scratch + job->at.entries),
                        .sketch_scratch = scratch + job->at.sketch};
