@@ -146,6 +146,21 @@ static int64_t larger_k(const radius_search *s, int64_t k)
     return k < s->index->metadata.count / 4 ? k : VS_MAX(k, s->index->metadata.count);
 }
 
+/* The last search's `count` runs are about to join `all`, which then has the results of `done`
+ * queries. If it must grow, it gets space for what the other queries are likely to find too, since
+ * growing in steps would fill twice as much fresh memory. */
+static voisin_status foresee(radius_search *s, int64_t count, int64_t done)
+{
+    int64_t needed = s->all.count;
+    for (int64_t i = 0; i < count; i++)
+        needed += s->found_runs[i].length;
+    if (s->all.on_device || needed <= s->all.ids.rows)
+        return VOISIN_OK;
+    double likely =
+        1.25 * (double)needed / (double)done * (double)(s->request.queries.array.rows - done);
+    return vs_result_list_reserve(&s->all, needed + (int64_t)fmin(likely, MOST_FORESEEN));
+}
+
 static voisin_status search_batch(radius_search *s, int64_t first, int64_t count, int64_t k,
                                   const vs_progress *progress)
 {
@@ -167,6 +182,8 @@ static voisin_status search_batch(radius_search *s, int64_t first, int64_t count
             VS_TRY(search_some(s, queries, at, some, k, &complete));
             bool next = complete == some && s->pending[at + some - 1] == in_order + some - 1;
             in_order += next ? some : 0;
+            if (next)
+                VS_TRY(foresee(s, some, first + in_order));
             VS_TRY(
                 vs_result_list_append(next ? &s->all : &s->batch, &s->found, s->found_runs, some));
         }
@@ -225,11 +242,6 @@ static voisin_status search_all(radius_search *s, const vs_progress *progress)
         VS_TRY(search_batch(s, first, count, k, &part));
         k = s->adapts ? fitting_k(s->runs, count) : k;
         most_next = BATCH_GROWTH * count;
-        /* Space for what the next queries are likely to find saves growing the list in steps. */
-        int64_t next = VS_MIN(most_next, total - first - count);
-        int64_t likely = s->all.count + next * (s->all.count / (first + count)) * 9 / 8;
-        if (!s->all.on_device && likely <= MOST_FORESEEN)
-            VS_TRY(vs_result_list_reserve(&s->all, likely));
     }
     return VOISIN_OK;
 }
@@ -258,15 +270,6 @@ static double first_outside(double radius)
         *((float)double_at(middle) < radius ? &inside : &outside) = middle;
     }
     return double_at(outside);
-}
-
-/* Rounds the list's distances to float32 in place. The caller then owns their memory. */
-static float *round_distances(const vs_result_list *list)
-{
-    vs_round_in_place(list->distances.data, (size_t)list->count);
-    float *smaller =
-        realloc(list->distances.data, VS_MAX((size_t)list->count, 1) * sizeof *smaller);
-    return smaller ? smaller : list->distances.data;
 }
 
 static voisin_status check(voisin_index *index, const voisin_radius_params *params,
@@ -300,6 +303,7 @@ voisin_status voisin_index_search_radius(voisin_index *index, const voisin_radiu
     VS_TRY(check(index, params, &s.request));
     VS_TRY(vs_stream_obtain(index->device, params->stream, &s.stream));
     s.all = s.batch = s.found = (vs_result_list){s.stream, params->on_device, .count = 0};
+    s.all.rounds = !params->on_device && !params->float64;
     s.found.on_device = index->member_count == 1 && index->device->info.kind != VOISIN_DEVICE_CPU;
 
     vs_progress progress = vs_progress_of(params->progress, "the search");
@@ -343,7 +347,7 @@ voisin_status voisin_index_search_radius(voisin_index *index, const voisin_radiu
     if (params->float64)
         (*out)->distances_f64 = s.all.distances.data;
     else
-        (*out)->distances = round_distances(&s.all);
+        (*out)->distances = s.all.distances.data;
     return VOISIN_OK;
 }
 

@@ -88,7 +88,8 @@ void vs_merger_take(vs_merger *best, const vs_merger *part, int64_t first)
     vs_float_mode_leave(&callers);
 }
 
-void vs_round_in_place(double *values, size_t count)
+/* Rounds the values to float32, and packs them at the start of the same memory. */
+static void round_in_place(double *values, size_t count)
 {
     fenv_t callers;
     vs_float_mode_enter(&callers);
@@ -117,7 +118,7 @@ voisin_status vs_merger_deliver(vs_merger *best, const vs_request *request, vois
         apply_epilogue(best, &request->epilogue);
     voisin_type type = request->distances.array.type;
     if (type == VOISIN_TYPE_F32)
-        vs_round_in_place(best->scores, (size_t)(best->queries * best->k));
+        round_in_place(best->scores, (size_t)(best->queries * best->k));
     voisin_status status = VOISIN_OK;
     if (request->ids.array.type)
         status = vs_operand_copy(stream, request->ids,

@@ -26,9 +26,6 @@ vs_request vs_merger_redirect(const vs_merger *part, const voisin_device *device
 /* Merges in a part, whose ids count from `first`. Parts may come in any order. */
 void vs_merger_take(vs_merger *best, const vs_merger *part, int64_t first);
 
-/* Rounds the values to float32, and packs them at the start of the same memory. */
-void vs_round_in_place(double *values, size_t count);
-
 /* Writes the results to the request's outputs, and waits. Only vs_merger_free may follow. */
 voisin_status vs_merger_deliver(vs_merger *best, const vs_request *request, voisin_stream *stream);
 

@@ -7,11 +7,12 @@
 #include "arrays/transfer.h"
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "runtime/stream.h"
 #include "store/match.h"
 
-#define RESULT_BYTES sizeof(int64_t) /* Of an id, and of a distance. */
+#define RESULT_BYTES sizeof(int64_t) /* Of an id, and of a float64 distance. */
 /* A new allocation gets huge pages, which fill much faster. A longer list than this is reallocated
  * instead, which seldom needs a second copy. */
 #define MOST_COPIED (1 << 24)
@@ -34,13 +35,14 @@ static voisin_status grow(vs_result_list *list, voisin_array *column, voisin_typ
                           int64_t capacity)
 {
     if (!list->on_device) {
+        size_t size = voisin_type_size(type);
         bool anew = list->count <= MOST_COPIED;
-        void *data = anew ? vs_alloc_aligned(vs_size_mul((size_t)capacity, RESULT_BYTES))
-                          : vs_realloc(column->data, (size_t)capacity, RESULT_BYTES);
+        void *data = anew ? vs_alloc_aligned(vs_size_mul((size_t)capacity, size))
+                          : vs_realloc(column->data, (size_t)capacity, size);
         if (!data)
             return VOISIN_ERROR_MEMORY;
         if (anew && column->data) {
-            memcpy(data, column->data, (size_t)list->count * RESULT_BYTES);
+            memcpy(data, column->data, (size_t)list->count * size);
             free(column->data);
         }
         *column = voisin_array_of(type, data, capacity, 1);
@@ -64,7 +66,7 @@ voisin_status vs_result_list_reserve(vs_result_list *list, int64_t capacity)
         return VOISIN_OK;
     capacity = VS_MAX(capacity, now + now / 2 + 1);
     VS_TRY(grow(list, &list->ids, VOISIN_TYPE_I64, capacity));
-    return grow(list, &list->distances, VOISIN_TYPE_F64, capacity);
+    return grow(list, &list->distances, list->rounds ? VOISIN_TYPE_F32 : VOISIN_TYPE_F64, capacity);
 }
 
 void vs_result_list_free(vs_result_list *list)
@@ -132,11 +134,25 @@ static void copy_runs(char *to, const char *from, const vs_result_run *runs, int
     }
 }
 
+static void round_runs(float *to, const double *from, const vs_result_run *runs, int64_t count)
+{
+    fenv_t callers;
+    vs_float_mode_enter(&callers);
+    for (const vs_result_run *run = runs; run < runs + count; run++)
+        for (int64_t i = 0; i < run->length; i++)
+            *to++ = (float)from[run->start + i];
+    vs_float_mode_leave(&callers);
+}
+
 static voisin_status append_from_host(const vs_result_list *to, voisin_array column,
                                       voisin_array from, const vs_result_run *runs, int64_t count,
                                       int64_t total)
 {
     voisin_array end = slice(to, column, to->count, total).array;
+    if (end.type == VOISIN_TYPE_F32) {
+        round_runs(end.data, from.data, runs, count);
+        return VOISIN_OK;
+    }
     char *packed = to->on_device ? vs_realloc(NULL, (size_t)total, RESULT_BYTES) : end.data;
     if (!packed)
         return VOISIN_ERROR_MEMORY;

@@ -5,13 +5,15 @@
 
 #include "arrays/operand.h"
 
-/* The caller sets `stream` and `on_device`, and zeros the rest. */
+/* The caller sets `stream`, `on_device` and `rounds`, and zeros the rest. */
 typedef struct vs_result_list {
     voisin_stream *stream;
     bool on_device; /* The arrays are in buffers. Otherwise they are from malloc. */
     int64_t count;
-    /* One column each, whose rows are the capacity. Distances are float64, which keeps values
-     * beyond float32's range. */
+    /* Distances are rounded to float32. Otherwise they are float64, which keeps values beyond that
+     * type's range. Only for a list on the host that is not appended to another. */
+    bool rounds;
+    /* One column each, whose rows are the capacity. */
     voisin_array ids, distances;
 } vs_result_list;
 
