@@ -189,9 +189,8 @@ static void thousands_of_duplicates_cost_about_as_much_as_a_few(void **state)
             model m = model_of(kinds[i], metric, rows, own_ids ? ids_below(count, count) : NO_IDS);
             m.every = 5;
             voisin_search_counts got = check_counted(&m, (question){queries, .k = 10, .nprobe = 6});
-            /* The lists of SQfp16 on CUDA interleave the rows, and Vulkan reranks every copy. */
-            bool collapses = !is_on(VOISIN_DEVICE_VULKAN) &&
-                             !(is_on(VOISIN_DEVICE_CUDA) && strcmp(kinds[i], "SQfp16") == 0);
+            /* The lists of SQfp16 on CUDA interleave the rows. */
+            bool collapses = !(is_on(VOISIN_DEVICE_CUDA) && strcmp(kinds[i], "SQfp16") == 0);
             uint64_t most = (uint64_t)(queries.rows * (collapses ? count / 10 : count));
             assert_counts(!spares_crowds(kinds[i], queries.rows) ||
                               (got.fallback == 0 && got.reranked <= most),

@@ -44,6 +44,14 @@ static void int8_misses_no_row_of_spiky_vectors(void **state)
     }
 }
 
+static void int8_serves_a_large_k(void **state)
+{
+    (void)state;
+    table rows = table_normal(sized(150000, 5000), 32, 0, 1);
+    for (int64_t k = 257; k < sized(2100, 600); k = 2 * k - 1)
+        check_search(rows, table_normal(sized(12, 2), 32, 0, 1), VOISIN_METRIC_L2, k);
+}
+
 /* A tenth of the queries are in a cluster that overflows their candidates. */
 static void int8_leaves_crowded_queries_to_a_finer_search(void **state)
 {
@@ -61,6 +69,32 @@ static void int8_leaves_crowded_queries_to_a_finer_search(void **state)
             model_search(&m, (question){.queries = queries, .k = k, .nprobe = i ? 8 : 0});
         voisin_index_release(m.index);
     }
+}
+
+/* Half the rows are in two clusters, each so tight that float32 can tell its rows apart only by
+ * their differences. */
+static void int8_leaves_few_exact_keys_in_tight_clusters(void **state)
+{
+    (void)state;
+    const voisin_device_info *info = voisin_device_describe(device);
+    const char *path = getenv("VOISIN_VULKAN_PATH");
+    bool int8 = is_set("VOISIN_VULKAN_PATH") && strcmp(path, "floats") != 0;
+    if (info->kind != VOISIN_DEVICE_VULKAN || !int8)
+        skip();
+    table rows = table_normal(sized(40000, 8000), 36, 0, 1);
+    for (int64_t i = 0; i < rows.rows * rows.dim; i++) {
+        int64_t cluster = i / rows.dim % 4;
+        rows.values[i] =
+            (float)(cluster > 1 ? rows.values[i] : (cluster ? 30 : -30) + rows.values[i] / 100);
+    }
+    question asked = {table_slice(rows, 0, sized(1200, 40)), .k = 10};
+    model m = model_of("Flat", VOISIN_METRIC_L2, rows, NO_IDS);
+    m.every = 7;
+    model_search(&m, asked);
+    voisin_search_counts counts = {0};
+    ask(m.index, (voisin_search_params){as_f32(asked.queries), .k = 10, .counts = &counts});
+    assert_in_range(counts.reranked, 0, asked.queries.rows * 200);
+    voisin_index_release(m.index);
 }
 
 /* Rows that vary in 16 directions, around centres that are `apart`. */
@@ -103,7 +137,9 @@ int run_int8_tests(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(int8_misses_no_row_of_spiky_vectors),
+        TEST(int8_serves_a_large_k),
         TEST(int8_leaves_crowded_queries_to_a_finer_search),
+        TEST(int8_leaves_few_exact_keys_in_tight_clusters),
         HOST_TEST(cuda_keeps_int8_only_where_it_leaves_few_rows),
     };
     return cmocka_run_group_tests_name("int8", tests, NULL, NULL);

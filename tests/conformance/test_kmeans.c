@@ -144,6 +144,34 @@ static void kmeans_improves_each_round_and_labels_exactly(void **state)
     }
 }
 
+/* Centroids start on points, of which some are identical, some too close for int8 to separate, and
+ * some too long or too short for any bound. The widest points take Vulkan several rounds. */
+static void kmeans_labels_crowded_and_extreme_points_exactly(void **state)
+{
+    (void)state;
+    static const double scales[] = {0, 1e-25, 1e19, 1e-41};
+    static const int64_t dims[] = {32, 37, 150};
+    for (size_t i = 0; i < COUNT(dims) * 3; i++) {
+        size_t mark = allocation_mark();
+        voisin_metric metric = (voisin_metric)(i % 3);
+        int64_t dim = dims[i / 3], k = dim == 32 ? sized(4200, 600) : dim == 37 ? 260 : 330;
+        table points = table_normal(k + 150, dim, 0, 1);
+        for (int64_t at = 0; at < points.rows * dim; at++) {
+            int64_t point = at / dim;
+            double *value = &points.values[at];
+            *value = point % 10 == 1 ? 2 : point % 3 ? *value : 3 + *value / 1000;
+            *value = (float)(*value * (point % 50 == 7 ? scales[point / 50 % COUNT(scales)] : 1));
+        }
+        voisin_kmeans_params params = {.points = table_encode(points, VOISIN_TYPE_F32, i % 2),
+                                       .k = k,
+                                       .rounds = 2,
+                                       .metric = metric,
+                                       .start = as_f32(table_slice(points, 100, k))};
+        assert_labelled(points, metric, cluster(device, params));
+        free_since(mark);
+    }
+}
+
 static void kmeans_repeats_with_any_threads_memory_and_rounding_mode(void **state)
 {
     (void)state;
@@ -391,6 +419,7 @@ int run_kmeans_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(kmeans_finds_the_means_of_separate_blobs),
         TEST(kmeans_improves_each_round_and_labels_exactly),
+        TEST(kmeans_labels_crowded_and_extreme_points_exactly),
         TEST(kmeans_repeats_with_any_threads_memory_and_rounding_mode),
         TEST(kmeans_leaves_a_cluster_empty_only_for_want_of_points),
         TEST(kmeans_keeps_float64_survey_coordinates),

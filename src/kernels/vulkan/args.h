@@ -141,8 +141,9 @@ struct vs_vulkan_quantise_args {
     vs_vulkan_cells cells;
     vs_vulkan_matrix from;
     vs_u64 to, to_stride, centre;
-    vs_u64 bad; /* For queries: the first one's VS_WORD_BAD, with that stride too. */
+    vs_u64 bad; /* Optional: the first query's VS_WORD_BAD, with that stride too. */
     vs_u32 dim, rows, metric;
+    vs_u32 are_queries;
 };
 
 /* A pass of the int8 screen. The round's `stored` is the int8 rows. */
@@ -163,6 +164,44 @@ struct vs_vulkan_select_args {
     vs_u64 pending;
     vs_u64 reranked; /* Optional: a uint64. */
     vs_u32 query_at, capacity, need;
+};
+
+/* In a round of `assign`, each point has a list of pairs. The first has the number of the others,
+ * and of their marks. Each other pair is a centroid and a word of marks: bit i stands for the
+ * centroid that is i * VS_ASSIGN_SPAN / 32 after it. */
+#define VS_ASSIGN_SPAN 512
+
+/* A pass over the centroids from `first` to below `end`. A point is an int8 query, whose word for a
+ * threshold holds a lower bound on its nearest centroid's score. */
+struct vs_vulkan_assign_args {
+    vs_u64 points, rows, marks;
+    vs_u64 labels; /* The hints at first. After a round, the nearest centroids so far, or ~0. */
+    vs_u32 list_bytes, dim, count, first, end;
+};
+
+struct vs_vulkan_thin_args {
+    vs_vulkan_cells cells;
+    vs_vulkan_matrix points, centroids;
+    vs_u64 marks;
+    vs_u32 list_bytes, dim, metric, rough;
+};
+
+struct vs_vulkan_choose_args {
+    vs_vulkan_round round;
+    vs_u64 marks, labels, distances;
+    vs_u32 list_bytes;
+    vs_u32 fewest_marks, most_marks; /* Other points are left to another dispatch. */
+};
+
+#define VS_WITNESSES_AT 3 /* In a slot of duplicates.comp, in words. */
+
+struct vs_vulkan_duplicates_args {
+    vs_vulkan_cells cells;
+    vs_vulkan_matrix stored;
+    vs_u64 int8_rows, ids, labels, allowed;
+    vs_u64 found; /* A word that is set if any slot has an original. */
+    vs_u64 slots, set;
+    vs_u32 int8_bytes, rows, need, slot_count;
 };
 
 struct vs_vulkan_filter_args {

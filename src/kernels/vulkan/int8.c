@@ -9,8 +9,9 @@
 #define FEWEST_ROWS 256
 #define FEWEST_QUERIES 64 /* That repay quantising the rows. */
 #define FEWEST_PAIRS (1 << 19)
-#define MOST_NEED 256
-#define MOST_CANDIDATES 2048
+#define MOST_NEED 2048
+#define USUAL_CANDIDATES 2048
+#define CANDIDATES_PER_RESULT 8 /* For a large k. They also have space for the maxima. */
 #define LONGEST_RUN 16
 /* A row of the sample that reaches the threshold stands for a few candidates, which together cost
  * as much as multiplying this many rows. */
@@ -23,12 +24,12 @@ static size_t centre_bytes(int64_t dim)
     return (size_t)vs_round_up(dim, VS_INT8_STEP) * sizeof(float);
 }
 
-static size_t vector_bytes(int64_t dim)
+size_t vs_int8_vector_bytes(int64_t dim)
 {
     return VS_QUAD_BYTES + (size_t)vs_round_up(dim, VS_INT8_STEP);
 }
 
-static vs_u64 int8_rows_of(const vs_rows *rows)
+vs_u64 vs_int8_rows_of(const vs_rows *rows)
 {
     return vs_vulkan_address(rows->screen->address) + centre_bytes(rows->stored.cols);
 }
@@ -41,16 +42,21 @@ size_t vs_vulkan_screen_bytes(const voisin_device *device, const vs_rows *rows, 
         rows->stored.type != VOISIN_TYPE_F32 || dim <= VS_POINT_DIM || dim > MOST_DIMS ||
         !(suits || device->path & VS_VULKAN_FORCED))
         return 0;
-    return centre_bytes(dim) + (size_t)rows->capacity * vector_bytes(dim);
+    return centre_bytes(dim) + (size_t)rows->capacity * vs_int8_vector_bytes(dim);
 }
 
-/* Each thread of a team takes about 16 dimensions. */
+int64_t vs_int8_lanes(int64_t dim)
+{
+    int64_t lanes = 1;
+    while (16 * lanes < dim && lanes < VS_GROUP_THREADS)
+        lanes *= 2;
+    return lanes;
+}
+
 static void quantise(vs_vulkan_work *work, const vs_rows *rows, struct vs_vulkan_quantise_args args,
                      int64_t count)
 {
-    int64_t dim = rows->stored.cols, lanes = 1;
-    while (16 * lanes < dim && lanes < VS_GROUP_THREADS)
-        lanes *= 2;
+    int64_t dim = rows->stored.cols, lanes = vs_int8_lanes(dim);
     args.centre = vs_vulkan_address(rows->screen->address);
     args.dim = (vs_u32)dim;
     args.metric = rows->metric;
@@ -70,8 +76,8 @@ voisin_status vs_vulkan_update_screen(voisin_stream *stream, const vs_rows *rows
         vs_work_cells(&work, VS_SHADER_FIT_CENTRE, dim, VS_MIN(count, CENTRE_ROWS), CENTRE_ROWS,
                       &args.cells, sizeof args);
     args.from.data += (vs_u64)first * args.from.stride;
-    args.to_stride = vector_bytes(dim);
-    args.to = int8_rows_of(rows) + (vs_u64)first * args.to_stride;
+    args.to_stride = vs_int8_vector_bytes(dim);
+    args.to = vs_int8_rows_of(rows) + (vs_u64)first * args.to_stride;
     quantise(&work, rows, args, count - first);
     return vs_dispatches_end(&work.series, "quantise rows");
 }
@@ -88,15 +94,18 @@ vs_int8_plan vs_int8_plan_of(const vs_scan *scan)
     if (!rows->screen || vs_scan_is_f64(scan) || scan->filters.size || plan.need > MOST_NEED ||
         plan.scanned < 8 * plan.need || !plan.need)
         return (vs_int8_plan){0};
-    while (plan.run < LONGEST_RUN && 10 * plan.run * plan.need <= MOST_CANDIDATES &&
+    while (plan.run < LONGEST_RUN && 10 * plan.run * plan.need <= USUAL_CANDIDATES &&
            4 * plan.run * plan.run * CANDIDATE_COST * plan.need <= plan.scanned)
         plan.run *= 2;
-    plan.group_rows = plan.need == 1 || plan.scanned / plan.run / 64 >= 16 * plan.need ? 64 : 4;
+    /* An IVF query's best rows are together in a few lists, and so in a few groups. */
+    int64_t fewest_groups = (rows->centroids ? 16 : 4) * plan.need;
+    plan.group_rows = plan.need == 1 || plan.scanned / plan.run / 64 >= fewest_groups ? 64 : 4;
     while (plan.maxima < 8 * (plan.need - 1))
         plan.maxima *= 2;
-    plan.capacity =
-        VS_MIN(vs_round_up(16 * plan.run * (plan.need + 1), VS_TILE_ROWS), MOST_CANDIDATES);
-    plan.quads = (int64_t)vector_bytes(rows->stored.cols) / VS_QUAD_BYTES + plan.capacity / 2;
+    int64_t most = VS_MAX(USUAL_CANDIDATES, CANDIDATES_PER_RESULT * plan.need);
+    plan.capacity = vs_round_up(VS_MIN(16 * plan.run * (plan.need + 1), most), VS_TILE_ROWS);
+    plan.quads =
+        (int64_t)vs_int8_vector_bytes(rows->stored.cols) / VS_QUAD_BYTES + plan.capacity / 2;
     return plan;
 }
 
@@ -108,7 +117,8 @@ bool vs_int8_pays(const voisin_device *device, const vs_int8_plan *plan, int64_t
 
 int64_t vs_int8_candidates_at(const vs_int8_block *block)
 {
-    return block->query_at + (int64_t)vector_bytes(block->round.stored.cols) / VS_QUAD_BYTES;
+    return block->query_at +
+           (int64_t)vs_int8_vector_bytes(block->round.stored.cols) / VS_QUAD_BYTES;
 }
 
 void vs_int8_quantise_queries(const vs_int8_block *block)
@@ -120,8 +130,19 @@ void vs_int8_quantise_queries(const vs_int8_block *block)
         .to = round->records + (vs_u64)block->query_at * VS_QUAD_BYTES,
         .to_stride = round->record_bytes,
         .bad = round->records + VS_WORD_BAD * sizeof(vs_u32),
+        .are_queries = true,
     };
     quantise(block->work, block->scan->rows, args, round->queries);
+}
+
+void vs_int8_quantise_points(vs_vulkan_work *work, const vs_rows *rows, const voisin_array *points,
+                             vs_u64 to)
+{
+    struct vs_vulkan_quantise_args args = {.from = vs_vulkan_matrix_of(points),
+                                           .to = to,
+                                           .to_stride = vs_int8_vector_bytes(points->cols),
+                                           .are_queries = true};
+    quantise(work, rows, args, points->rows);
 }
 
 /* A flat index's workgroups take several tiles each, if there are enough to fill the device. Those
@@ -170,8 +191,8 @@ static void multiply(const vs_int8_block *block, bool sample, vs_u64 visits, int
         .run = (vs_u32)(sample ? plan->run : 1),
         .group_rows = (vs_u32)plan->group_rows,
     };
-    args.round.stored.data = int8_rows_of(rows);
-    args.round.stored.stride = vector_bytes(rows->stored.cols);
+    args.round.stored.data = vs_int8_rows_of(rows);
+    args.round.stored.stride = vs_int8_vector_bytes(rows->stored.cols);
     bool matrices = block->work->series.stream->device->path & VS_VULKAN_BY_MATRICES;
     vs_shader shader = (matrices ? VS_SHADER_MATRICES_SAMPLE : VS_SHADER_DOTS_SAMPLE) + !sample;
     if (!rows->centroids)
@@ -188,7 +209,7 @@ static void select_threshold(const vs_int8_block *block, int64_t capacity, vs_u6
     vs_u64 counts = vs_address_of(block->scan->counts);
     struct vs_vulkan_select_args args = {
         .round = block->round,
-        .int8_rows = int8_rows_of(block->scan->rows),
+        .int8_rows = vs_int8_rows_of(block->scan->rows),
         .pending = pending,
         .reranked = counts ? counts + VS_COUNT_RERANKED * sizeof(uint64_t) : 0,
         .query_at = (vs_u32)block->query_at,

@@ -5,6 +5,18 @@
 
 #include "kernels/vulkan/work.h"
 
+size_t vs_int8_vector_bytes(int64_t dim);
+
+/* The threads of a team that works on one vector. Each takes about 16 dimensions. */
+int64_t vs_int8_lanes(int64_t dim);
+
+/* The address of the first int8 vector in the rows' screen. */
+vs_u64 vs_int8_rows_of(const vs_rows *rows);
+
+/* Makes packed int8 queries of finite float32 points, for the screen of `rows`. */
+void vs_int8_quantise_points(vs_vulkan_work *work, const vs_rows *rows, const voisin_array *points,
+                             vs_u64 to);
+
 typedef struct vs_int8_plan {
     int64_t quads; /* That it takes in each record. 0: the scan does not use the screen. */
     int64_t scanned, need;

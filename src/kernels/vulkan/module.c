@@ -17,6 +17,7 @@ _Static_assert(sizeof(struct vs_vulkan_mark_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_convert_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_screen_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_select_args) <= VOISIN_MAX_CONSTANTS &&
+                   sizeof(struct vs_vulkan_choose_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_finish_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_sample_args) <= VOISIN_MAX_CONSTANTS,
                "the largest arguments fit the push constants that every device has");
@@ -90,6 +91,9 @@ static const vs_kernels table = {
     .match_bytes = vs_vulkan_match_bytes,
     .match = vs_vulkan_match,
     .tally = vs_vulkan_tally,
+    .assign_pays = vs_vulkan_assign_pays,
+    .assign_bytes = vs_vulkan_assign_bytes,
+    .assign = vs_vulkan_assign,
     .group_bytes = vs_vulkan_group_bytes,
     .group = vs_vulkan_group,
     .average_bytes = vs_vulkan_average_bytes,

@@ -22,6 +22,9 @@
     X(VS_SHADER_MARK_F64, vs_mark_f64, "mark.comp EACH=8 FLOAT64=1")                               \
     X(VS_SHADER_MARK_F64_ALIGNED, vs_mark_f64_aligned, "mark.comp EACH=8 FLOAT64=1 ALIGNED=1")     \
     X(VS_SHADER_MARK_F64_DOUBLED, vs_mark_f64_doubled, "mark.comp EACH=16 FLOAT64=1 ALIGNED=1")    \
+    X(VS_SHADER_MARK_GAPS, vs_mark_gaps, "mark.comp EACH=8 GAPS=1")                                \
+    X(VS_SHADER_MARK_GAPS_ALIGNED, vs_mark_gaps_aligned, "mark.comp EACH=8 GAPS=1 ALIGNED=1")      \
+    X(VS_SHADER_MARK_GAPS_DOUBLED, vs_mark_gaps_doubled, "mark.comp EACH=16 GAPS=1 ALIGNED=1")     \
     X(VS_SHADER_MARK_GRID, vs_mark_grid, "mark_codes.comp")                                        \
     X(VS_SHADER_MARK_HAMMING, vs_mark_hamming, "mark_codes.comp HAMMING=1")                        \
     X(VS_SHADER_FILTER, vs_filter_marks, "filter.comp")                                            \
@@ -82,11 +85,18 @@
     X(VS_SHADER_QUANTISE, vs_quantise, "int8_quantise.comp")                                       \
     X(VS_SHADER_SELECT, vs_select, "int8_select.comp")                                             \
     X(VS_SHADER_SELECT_NEAREST, vs_select_nearest, "int8_select.comp NEAREST=1")                   \
+    X(VS_SHADER_FIND_ORIGINALS, vs_find_originals, "duplicates.comp SAMPLE=1")                     \
+    X(VS_SHADER_FIND_WITNESSES, vs_find_witnesses, "duplicates.comp WITNESS=1")                    \
+    X(VS_SHADER_DROP_COPIES, vs_drop_copies, "duplicates.comp")                                    \
+    X(VS_SHADER_ASSIGN_THIN, vs_assign_thin, "assign_thin.comp")                                   \
+    X(VS_SHADER_ASSIGN_CHOOSE, vs_assign_choose, "assign_choose.comp")                             \
     /* A device may lack the rest. */                                                              \
     X(VS_SHADER_DOTS_SAMPLE, vs_dots_sample, "int8_screen.comp SAMPLE=1")                          \
     X(VS_SHADER_DOTS_SCAN, vs_dots_scan, "int8_screen.comp")                                       \
     X(VS_SHADER_MATRICES_SAMPLE, vs_matrices_sample, "int8_screen.comp MATRICES=1 SAMPLE=1")       \
-    X(VS_SHADER_MATRICES_SCAN, vs_matrices_scan, "int8_screen.comp MATRICES=1")
+    X(VS_SHADER_MATRICES_SCAN, vs_matrices_scan, "int8_screen.comp MATRICES=1")                    \
+    X(VS_SHADER_ASSIGN_MAXIMA, vs_assign_maxima, "assign_mark.comp MATRICES=1 MAXIMA=1")           \
+    X(VS_SHADER_ASSIGN_MARK, vs_assign_mark, "assign_mark.comp MATRICES=1")
 
 #define VS_SHADER_NUMBER(number, ...) number,
 typedef enum vs_shader {
@@ -118,6 +128,9 @@ vs_scan_entry vs_vulkan_scan, vs_vulkan_tree_scan;
 vs_match_sizer vs_vulkan_match_bytes;
 vs_match_entry vs_vulkan_match;
 vs_tally_entry vs_vulkan_tally;
+vs_assign_chooser vs_vulkan_assign_pays;
+vs_assign_sizer vs_vulkan_assign_bytes;
+vs_assign_entry vs_vulkan_assign;
 vs_group_sizer vs_vulkan_group_bytes;
 vs_group_entry vs_vulkan_group;
 vs_average_sizer vs_vulkan_average_bytes;

@@ -7,6 +7,7 @@
  *
  * The host never reads from the device, so each round is sized for the worst case, in which every
  * pair is marked. */
+#include "kernels/vulkan/duplicates.h"
 #include "kernels/vulkan/grid.h"
 #include "kernels/vulkan/group.h"
 #include "kernels/vulkan/int8.h"
@@ -48,8 +49,9 @@ typedef struct vulkan_scan_plan {
     int64_t keep, block, tile_capacity;
     int64_t marks_at, list_at, list_capacity, record_quads; /* Offsets and sizes within a record. */
     vs_int8_plan int8; /* Its part of a record comes just before the marks. */
-    size_t grouping, visits, pending,
-        bytes; /* Byte offsets into the scratch. The records come first. */
+    /* Byte offsets into the scratch. The records come first, and so 0 means that a part is absent.
+     */
+    size_t grouping, visits, pending, duplicates, bytes;
 } vulkan_scan_plan;
 
 /* A record holds a header, the query, its result list, and a quad of marks for each tile of a
@@ -105,6 +107,8 @@ static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *sc
         plan.grouping = vs_size_take(&plan.bytes, 1, vs_grouping_bytes(visits));
         plan.visits = vs_size_take(&plan.bytes, (size_t)(visits + lists + 1), sizeof(vs_u32));
     }
+    if (vs_duplicates_bytes(device, scan))
+        plan.duplicates = vs_size_take(&plan.bytes, 1, vs_duplicates_bytes(device, scan));
     return plan;
 }
 
@@ -364,6 +368,10 @@ static void screen_in_int8(query_block *at, const vs_scan *scan, const voisin_ar
     at->collect.candidates_at = 0;
 
     at->mark.pending = int8.round.records + offsets + sizeof(vs_u32);
+    if (scan->rows->metric == VOISIN_METRIC_L2) {
+        at->marker += VS_SHADER_MARK_GAPS - VS_SHADER_MARK;
+        at->mark.centred = false;
+    }
     if (scan->rows->centroids)
         return;
     at->mark.visits = pending;
@@ -457,7 +465,13 @@ voisin_status vs_vulkan_scan(voisin_stream *stream, const vs_scan *scan, voisin_
     int64_t total = scan->queries.rows, step = vs_div_up(total, vs_div_up(total, plan.block));
     vs_vulkan_work work = vs_work_begin(stream);
     vs_work_watch(&work, scan->poll);
+    vs_scan thinned = *scan;
+    if (plan.duplicates)
+        thinned.allowed =
+            vs_work_drop_duplicates(&work, scan,
+                                    (voisin_range){scratch.buffer, scratch.offset + plan.duplicates,
+                                                   plan.bytes - plan.duplicates});
     for (int64_t first = 0; first < total; first += step)
-        search_block(&work, scan, &plan, scratch, first, VS_MIN(step, total - first));
+        search_block(&work, &thinned, &plan, scratch, first, VS_MIN(step, total - first));
     return vs_dispatches_end(&work.series, "search");
 }

@@ -66,24 +66,50 @@ Real term_of(uint point, uint col)
     return term;
 }
 
+/* The sum of one column of a run of at most 64 float32 points, several times sooner than by adding
+ * Reals. It is kept as a 64-bit integer in two's complement, in units of 2^-56 of the largest term
+ * so far. */
+Real sum_floats(uint position, uint end, uint col)
+{
+    uvec2 sum = uvec2(0), column = advance(args.from.data, col, 4u);
+    uint top = 1;
+    do {
+        uint bits = Words(advance(column, WORD(args.order, position), args.from.stride)).at[0];
+        uint raised = max(exponent_of(bits), top);
+        uvec2 fill = uvec2(int(sum.y) >> 31);
+        if (raised != top)
+            sum = shift_right(sum ^ fill, raised - top) ^ fill;
+        top = raised;
+        uvec2 term = shift_right(uvec2(0, mantissa_of(bits) << 1), top - exponent_of(bits));
+        sum = bits >= SIGN ? subtract64(sum, term) : add64(sum, term);
+    } while (++position < end);
+    uint sign = sum.y & SIGN;
+    return real_of(sign != 0 ? subtract64(uvec2(0), sum) : sum, int(top) - 183, sign);
+}
+
 /* A thread sums one column of one chunk, or of one group. */
 void work(uint row, uint col)
 {
     uint bits = VS_CHUNK_BITS * args.level;
     uint first = args.level != 0 ? row << bits : WORD(args.offsets, row);
     uint end = args.level != 0 ? (row + 1) << bits : WORD(args.offsets, row + 1);
+    bool plain = args.from.type == F32 && !present(args.inverse_lengths) && !present(args.weights);
     Real sum = ZERO;
     for (uint position = first; position < end;) {
         uint fitting = min(findLSB(position | SIGN), findMSB(end - position)) / VS_CHUNK_BITS;
         uint level = min(fitting, args.level - 1);
+        uint next = position + (1u << (VS_CHUNK_BITS * level));
         Real term;
         if (level != 0) {
             term = load_real(chunk_at(level, position), col);
+        } else if (plain) {
+            next = min((position | ((1u << VS_CHUNK_BITS) - 1)) + 1, end);
+            term = sum_floats(position, next, col);
         } else {
             term = term_of(WORD(args.order, position), col);
         }
         sum = add(sum, term);
-        position += 1u << (VS_CHUNK_BITS * level);
+        position = next;
     }
     uvec2 sums = args.level != 0 ? chunk_at(args.level, first)
                                  : advance(args.to.data, row, args.to.stride);

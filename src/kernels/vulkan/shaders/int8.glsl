@@ -17,6 +17,28 @@ uint quads_of(uint dim)
     return 1 + (dim + VS_INT8_STEP - 1) / VS_INT8_STEP * (VS_INT8_STEP / 16);
 }
 
+/* Four elements of a float32 vector, from element j on. Those past its end are 0. */
+vec4 four_of(uvec2 vector, uint j, uint dim)
+{
+    if ((vector.x & 15) == 0 && j + 4 <= dim)
+        return uintBitsToFloat(Quads(vector).at[j / 4]);
+    uvec4 bits;
+    [[unroll]] for (uint i = 0; i < 4; i++)
+        bits[i] = j + i < dim ? Words(vector).at[j + i] : 0;
+    return uintBitsToFloat(bits);
+}
+
+float highest(vec4 scores)
+{
+    return max(max(scores.x, scores.y), max(scores.z, scores.w));
+}
+
+/* The lowest upper bound that a result can have, given enough rows with this lower bound. */
+float threshold_below(float lower, float margin)
+{
+    return max(lower - margin, -HUGE);
+}
+
 /* Covers the relative error of a float32 sum of this many terms, and of a few dozen more steps. */
 float rounding_of(uint dim)
 {

@@ -1,5 +1,5 @@
-/* The integer products of 128 queries and 64 rows, for int8_screen.comp. Each thread ends up with
- * the sums of one query.
+/* The integer products of 128 queries and 64 rows, for int8_screen.comp and assign_mark.comp. Each
+ * thread ends up with the sums of one query.
  *
  * Vectors pass through shared memory a chunk at a time. A chunk is 8 pieces of each vector, and a
  * piece takes one quad. The queries come first, and then the rows, whose space later holds sums.
@@ -31,22 +31,28 @@ void clear_sums()
         sums[i] = Sums(0);
 }
 
+/* Multiplies K dimensions, from this piece on. */
+void multiply_pieces(uint piece)
+{
+    coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> queries[DOWN];
+    coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> rows;
+    [[unroll]] for (uint m = 0; m < DOWN; m++)
+        coopMatLoad(queries[m], staged, (first_own + m * M) * PITCH + piece, PITCH,
+                    gl_CooperativeMatrixLayoutRowMajor);
+    [[unroll]] for (uint n = 0; n < ACROSS; n++) {
+        coopMatLoad(rows, staged, ROWS_AT + n * N * PITCH + piece, PITCH,
+                    gl_CooperativeMatrixLayoutColumnMajor);
+        [[unroll]] for (uint m = 0; m < DOWN; m++)
+            sums[m * ACROSS + n] = coopMatMulAdd(queries[m], rows, sums[m * ACROSS + n]);
+    }
+}
+
 void multiply_chunk(uint pieces)
 {
     uint piece = 0;
-    do {
-        coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> queries[DOWN];
-        coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB> rows;
-        [[unroll]] for (uint m = 0; m < DOWN; m++)
-            coopMatLoad(queries[m], staged, (first_own + m * M) * PITCH + piece, PITCH,
-                        gl_CooperativeMatrixLayoutRowMajor);
-        [[unroll]] for (uint n = 0; n < ACROSS; n++) {
-            coopMatLoad(rows, staged, ROWS_AT + n * N * PITCH + piece, PITCH,
-                        gl_CooperativeMatrixLayoutColumnMajor);
-            [[unroll]] for (uint m = 0; m < DOWN; m++)
-                sums[m * ACROSS + n] = coopMatMulAdd(queries[m], rows, sums[m * ACROSS + n]);
-        }
-    } while ((piece += K / PIECE_BYTES) < pieces);
+    do
+        multiply_pieces(piece);
+    while ((piece += K / PIECE_BYTES) < pieces);
 }
 
 void wait_for_subgroup()

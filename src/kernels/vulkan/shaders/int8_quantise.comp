@@ -42,19 +42,9 @@ const float LEAST_PEAK = exp2(-40.0), MOST_PEAK = exp2(40.0);
 
 bool is_query, centred;
 
-vec4 four_of(uvec2 vector, uint j)
-{
-    if ((vector.x & 15) == 0 && j + 4 <= dim)
-        return uintBitsToFloat(Quads(vector).at[j / 4]);
-    uvec4 bits;
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        bits[i] = j + i < dim ? Words(vector).at[j + i] : 0;
-    return uintBitsToFloat(bits);
-}
-
 vec4 centre_at(uint j)
 {
-    return centred ? four_of(args.centre, j) : vec4(0);
+    return centred ? four_of(args.centre, j, dim) : vec4(0);
 }
 
 /* Magnitudes are compared as bits, because a difference may overflow. */
@@ -88,15 +78,15 @@ vec3 terms_of(float size, float square, float missed, float centre_square)
 void main()
 {
     join_team();
-    is_query = present(args.bad);
+    is_query = args.are_queries != 0;
     centred = args.metric == L2 || (args.metric == IP && !is_query);
     uvec2 from = advance(args.from.data, item, args.from.stride);
     uvec2 to = advance(args.to, item, args.to_stride);
     uvec2 peaks = uvec2(0);
     for (uint j = 4 * lane; j < dim; j += 4 * LANES) {
-        precise vec4 values = four_of(from, j) - centre_at(j);
+        precise vec4 values = four_of(from, j, dim) - centre_at(j);
         peaks =
-            max(peaks, uvec2(peak_of(centred ? values : four_of(from, j)), peak_of(centre_at(j))));
+            max(peaks, uvec2(peak_of(centred ? values : four_of(from, j, dim)), peak_of(centre_at(j))));
     }
     peaks = team_max(peaks.xyxy).xy;
     uint least = floatBitsToUint(LEAST_PEAK), most = floatBitsToUint(MOST_PEAK);
@@ -106,7 +96,7 @@ void main()
 
     vec4 squares = vec4(0);
     for (uint j = 4 * lane; dim != 0 && j < 16 * (quads_of(dim) - 1); j += 4 * LANES) {
-        precise vec4 values = bounded ? (four_of(from, j) - centre_at(j)) * inverse_size : vec4(0);
+        precise vec4 values = bounded ? (four_of(from, j, dim) - centre_at(j)) * inverse_size : vec4(0);
         vec4 levels = clamp(roundEven(values), -127.0, 127.0), missed = values - levels;
         vec4 centre = bounded && args.metric == IP ? centre_at(j) : vec4(0);
         squares.xyz += vec3(dot(values, values), dot(missed, missed), dot(centre, centre));
@@ -121,7 +111,7 @@ void main()
         bounded ? terms_of(size, squares.x, squares.y, squares.z) : vec3(0, HUGE, 4 * HUGE);
     uint candidates = 0;
     if (is_query) {
-        bool bad = Words(advance(args.bad, item, args.to_stride)).at[0] != 0;
+        bool bad = present(args.bad) && Words(advance(args.bad, item, args.to_stride)).at[0] != 0;
         terms.z = bounded && !bad ? -HUGE : NEVER;
         candidates = bounded || bad ? 0 : NONE;
     }

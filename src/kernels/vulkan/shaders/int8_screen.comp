@@ -5,11 +5,7 @@
  * whose upper bounds reach the query's threshold. */
 #extension GL_GOOGLE_include_directive : require
 #if MATRICES
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_basic : require
-#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
-#pragma use_vulkan_memory_model
+#include "matrices.glsl"
 #else
 #extension GL_EXT_spirv_intrinsics : require
 #endif
@@ -61,9 +57,12 @@ void multiply(Tile tile, uint first, bool holds_queries)
     uint numbers[ROWS / TOGETHER], row = me < ROWS ? row_at(tile, first + me) : NONE;
     [[unroll]] for (uint i = 0; i < ROWS / TOGETHER; i++)
         numbers[i] = row_at(tile, first + i * TOGETHER + me / CHUNK);
-    vec4 terms = vec4(0, -2 * HUGE, 0, 0);
-    if (row != NONE && is_in_set(args.allowed, row))
+    vec4 terms = vec4(0);
+    bool allowed = false;
+    if (row != NONE) {
         terms = uintBitsToFloat(Quads(int8_row(row)).at[0]);
+        allowed = is_in_set(args.allowed, row);
+    }
     clear_sums();
     do {
         bool real = done + piece < pieces;
@@ -84,6 +83,7 @@ void multiply(Tile tile, uint first, bool holds_queries)
             staged[ROWS_AT + (i * TOGETHER + me / CHUNK) * PITCH + piece] = loaded[i];
         if (me < ROWS) {
             rows[me] = row;
+            terms = allowed ? terms : vec4(0, -2 * HUGE, 0, 0);
 #if SAMPLE
             row_terms[me] = vec2(terms.x, terms.y - terms.z);
 #else
@@ -97,11 +97,6 @@ void multiply(Tile tile, uint first, bool holds_queries)
 #if MATRICES
     barrier();
 #endif
-}
-
-float highest(vec4 scores)
-{
-    return max(max(scores.x, scores.y), max(scores.z, scores.w));
 }
 
 void raise_maximum(uint bin, float score)

@@ -34,7 +34,7 @@ uint ordered_lower_bound(uint i)
 float threshold_for(uint ordered)
 {
     float lower = uintBitsToFloat(from_ordered(max(ordered, to_ordered(floatBitsToUint(-HUGE)))));
-    return max(lower - uintBitsToFloat(terms.at[WORD_MARGIN]), -HUGE);
+    return threshold_below(lower, uintBitsToFloat(terms.at[WORD_MARGIN]));
 }
 
 void count_reranked(uint pairs)

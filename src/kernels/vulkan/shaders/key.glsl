@@ -121,19 +121,28 @@ Real real_of(Total total, int unit)
     return real_of(size, int(total.top) + unit, sign);
 }
 
+/* With BARE_QUERIES, a record is just a float32 query, and the rows are float32 too. */
+uvec4 four_of_query(uvec2 record, uint col)
+{
+#if BARE_QUERIES
+    return load_four(record, uvec2(0), col);
+#else
+    return Quads(advance(record, VS_QUERY_AT, 16u)).at[col / 4];
+#endif
+}
+
 Sums sum_up(uvec2 record, uvec2 row, uvec2 centre)
 {
-    Quads query = Quads(advance(record, VS_QUERY_AT, 16u));
     Total both = Total(uvec4(0), 0), query_square = both, row_square = both;
     uint col = 0;
     if (ROUND.metric == L2) {
         do
-            add_squared_gaps(both, query.at[col / 4], load_four(row, centre, col));
+            add_squared_gaps(both, four_of_query(record, col), load_four(row, centre, col));
         while ((col += 4) < DIM);
         return Sums(real_of(both, -360), ZERO, ZERO);
     }
     do {
-        uvec4 q = query.at[col / 4], x = load_four(row, centre, col);
+        uvec4 q = four_of_query(record, col), x = load_four(row, centre, col);
         add_products(both, q, x);
         if (ROUND.metric == COSINE) {
             add_products(query_square, q, q);
@@ -146,14 +155,21 @@ Sums sum_up(uvec2 record, uvec2 row, uvec2 centre)
 #endif
 
 /* `centre` is the address of the centroid that the row is a residual from, or 0. */
-uvec4 entry_of_row(uint query, uint row, uvec2 centre)
+uvec2 key_of(uvec2 record, uint row, uvec2 centre)
 {
-    Sums sums = sum_up(record_of(query), stored_row(row), centre);
+    Sums sums = sum_up(record, stored_row(row), centre);
     Real key = sums.both;
     if (ROUND.metric == COSINE)
         key = multiply(key, inverse_root(multiply(sums.query, sums.row)));
     key.sign ^= ROUND.metric == L2 ? 0 : SIGN;
-    return entry_of(real_to_double(key), id_of(args.ids, row));
+    return real_to_double(key);
+}
+
+#if !BARE_QUERIES
+
+uvec4 entry_of_row(uint query, uint row, uvec2 centre)
+{
+    return entry_of(key_of(record_of(query), row, centre), id_of(args.ids, row));
 }
 
 /* The entry for one of a query's marks, or NOTHING if it is the query's own row. */
@@ -168,3 +184,5 @@ uvec4 exact_entry(uint query, uint mark)
     uvec4 entry = entry_of_row(query, row, centroid_of(tile));
     return row == args.self + query ? NOTHING : entry;
 }
+
+#endif

@@ -4,7 +4,10 @@
  *
  * A workgroup takes one tile. product.glsl says which pairs each thread owns. After the
  * multiplication, thread t computes the bound's terms for row t and for query t, and publishes them
- * in shared memory. Each thread then tests its own pairs. */
+ * in shared memory. Each thread then tests its own pairs.
+ *
+ * GAPS is for l2 queries that the int8 screen could not serve. It takes twice the arithmetic, but
+ * its error is relative to the distance, so it separates the rows of any cluster. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_mark_args
 #include "common.glsl"
@@ -42,6 +45,9 @@ vec4 row_terms(float square)
     if (me >= tile.count || !is_in_set(args.allowed, row_of(tile, me)))
         return vec4(0, 0, 0, ABSENT);
     float error = error_bound(), norm = sqrt(square + TINY);
+#if GAPS
+    return vec4(error - 1, 0, 0, kind_of(square));
+#endif
     return vec4(ROUND.metric == L2   ? vec3(2, -square * (1 - error), -square * (1 + error))
                 : ROUND.metric == IP ? vec3(1, norm, -norm)
                                      : vec3(1 / norm, 1, -1),
@@ -63,6 +69,9 @@ float threshold_of(uint ordered_cutoff, float square)
     uint bits = from_ordered(clamp(ordered_cutoff, to_ordered(most | SIGN), to_ordered(most)));
     float cutoff = uintBitsToFloat(bits);
     cutoff += abs(cutoff) * exp2(-20.0) + TINY;
+#if GAPS
+    return -cutoff;
+#endif
     return ROUND.metric == L2   ? square * (1 - error_bound()) - cutoff
            : ROUND.metric == IP ? -cutoff
                                 : -cutoff * sqrt(square + TINY);
@@ -108,6 +117,9 @@ uint tile_cutoff(float square)
     float key = ROUND.metric == L2   ? square * (1 + error_bound()) - score
                 : ROUND.metric == IP ? -score
                                      : -score / sqrt(square + TINY);
+#if GAPS
+    key = -score * (1 + 3 * error_bound());
+#endif
     return score == -HUGE ? NONE : to_ordered(floatBitsToUint(key + TINY));
 }
 

@@ -7,7 +7,8 @@
  * ones queries.
  *
  * With FLOAT64 the queries are float64, and the rows may be. With ALIGNED the rows need no
- * decoding, and are made of whole, aligned quads. */
+ * decoding, and are made of whole, aligned quads. With GAPS the sums are squared distances
+ * instead, from differences. */
 
 const uint ROWS = VS_TILE_ROWS, QUERIES = 8 * EACH;
 const uint ROW_QUADS = ROWS / 4, LINE = (ROWS + QUERIES) / 4, STAGE = VS_STEP_COLS * LINE;
@@ -45,6 +46,16 @@ uint quad_of_query(uint i)
     return ROW_QUADS + i / EACH + i % EACH / 4 * 8;
 }
 
+float add_term(float sum, float q, float x)
+{
+#if GAPS
+    precise float gap = q - x;
+    return fma(gap, gap, sum);
+#else
+    return fma(q, x, sum);
+#endif
+}
+
 /* Multiplies one half of a step. The two halves are swizzled differently, so that the threads that
  * load them write to different banks. */
 void multiply_part(uint stage, uint part)
@@ -57,7 +68,7 @@ void multiply_part(uint stage, uint part)
             vec4 q = shared_quads[stage + (down ^ (4 * part)) + (col * LINE + ROW_QUADS + 2 * i)];
             [[unroll]] for (uint c = 0; c < 4; c++) {
                 [[unroll]] for (uint j = 0; j < 8; j++)
-                    sums[i + c][j] = fma(q[c], x[j / 4][j % 4], sums[i + c][j]);
+                    sums[i + c][j] = add_term(sums[i + c][j], q[c], x[j / 4][j % 4]);
             }
         }
     }
