@@ -198,7 +198,7 @@ struct vs_vulkan_choose_args {
 struct vs_vulkan_duplicates_args {
     vs_vulkan_cells cells;
     vs_vulkan_matrix stored;
-    vs_u64 int8_rows, ids, labels, allowed;
+    vs_u64 int8_rows, ids, labels, spills, allowed;
     vs_u64 found; /* A word that is set if any slot has an original. */
     vs_u64 slots, set;
     vs_u32 int8_bytes, rows, need, slot_count;

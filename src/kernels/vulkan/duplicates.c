@@ -33,7 +33,7 @@ static duplicates_plan make_plan(const voisin_device *device, const vs_scan *sca
     duplicates_plan plan = {.need = scan->output.k + scan->exclude_self};
     int64_t slot_words = VS_WITNESSES_AT + plan.need;
     plan.slots = VS_MAX(count / ROWS_PER_TABLE_WORD, FEWEST_TABLE_WORDS) / slot_words;
-    plan.steps = 32 * (rows->stored.cols + VS_MAX(rows->stored.cols, plan.need) + 16);
+    plan.steps = 32 * (2 * rows->stored.cols + VS_MAX(rows->stored.cols, plan.need) + 16);
     vs_size_take(&plan.bytes, (size_t)(1 + plan.slots * slot_words), sizeof(vs_u32));
     plan.set = vs_size_take(&plan.bytes, 1, vs_set_bytes(count));
     return plan.steps <= vs_budget_of(device).iterations && plan.bytes <= scan->spare
@@ -57,6 +57,7 @@ voisin_range vs_work_drop_duplicates(vs_vulkan_work *work, const vs_scan *scan,
         .int8_rows = rows->screen ? vs_int8_rows_of(rows) : 0,
         .ids = vs_start_of(&rows->ids),
         .labels = vs_start_of(&rows->labels),
+        .spills = scan->spilled ? vs_start_of(&rows->spills) : 0,
         .allowed = vs_address_of(scan->allowed),
         .found = vs_address_of(scratch),
         .slots = vs_address_of(scratch) + sizeof(vs_u32),

@@ -2,9 +2,9 @@
 /* Takes surplus duplicates out of a scan's set of allowed rows: see duplicates.c. Each thread takes
  * one word of the set.
  *
- * A row's hash picks a slot of a table. A slot has the hash of the last sampled row that came, how
- * many such rows had the hash of the one before, an "original", and `need` "witnesses": copies of
- * the original that have low ids. Rows are held as their numbers plus 1, so zero means none. */
+ * A row's hash picks two slots of a table. A slot has the hash of the last sampled row that came,
+ * how many such rows had the hash of the one before, an "original", and `need` "witnesses": copies
+ * of the original that have low ids. Rows are held as their numbers plus 1, so zero means none. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_duplicates_args
 #include "common.glsl"
@@ -31,10 +31,11 @@ uvec4 piece_of(uint row, uint i)
     return uvec4(bits.x << (32 - 8 * min(size_of(type), 4)), bits.y, 0, 0);
 }
 
-/* Equal codes stand for equal rows only within one list. */
-uint list_of(uint row)
+/* A copy must be in the same lists, so that the same queries visit it. */
+uvec2 lists_of(uint row)
 {
-    return present(args.labels) ? WORD(args.labels, row) : 0;
+    return uvec2(present(args.labels) ? WORD(args.labels, row) : 0,
+                 present(args.spills) ? WORD(args.spills, row) : 0);
 }
 
 uvec4 stir(uvec4 hashes, uvec4 piece)
@@ -46,7 +47,7 @@ uvec4 stir(uvec4 hashes, uvec4 piece)
 /* Identical rows have the same int8 terms, and other rows seldom do. */
 uint hash_of(uint row)
 {
-    uvec4 hashes = uvec4(list_of(row));
+    uvec4 hashes = uvec4(0, 0, lists_of(row));
     if (present(args.int8_rows))
         hashes += Quads(advance(args.int8_rows, row, args.int8_bytes)).at[0];
     for (uint i = 0; !present(args.int8_rows) && i < pieces; i++)
@@ -54,15 +55,22 @@ uint hash_of(uint row)
     return draw_hash(draw_hash(hashes.x, hashes.y), draw_hash(hashes.z, hashes.w));
 }
 
-Slot slot_of(uint hash)
+Slot slot_at(uint hash, uint which)
 {
-    return Slot(advance(args.slots, multiply32(hash, args.slot_count).y,
+    return Slot(advance(args.slots, multiply32(draw_hash(which, hash), args.slot_count).y,
                         4 * (VS_WITNESSES_AT + args.need)));
+}
+
+/* The second slot serves the rows that lost the first to some other original. */
+Slot slot_of(uint row)
+{
+    uint hash = hash_of(row), original = slot_at(hash, 0).at[ORIGINAL];
+    return slot_at(hash, uint(original != 0 && hash_of(max(original, 1) - 1) != hash));
 }
 
 bool are_identical(uint a, uint b)
 {
-    bool same = list_of(a) == list_of(b);
+    bool same = lists_of(a) == lists_of(b);
     for (uint i = 0; same && i < pieces; i++)
         same = piece_of(a, i) == piece_of(b, i);
     return same;
@@ -82,11 +90,13 @@ void work(uint word, uint allowed)
     if (allowed == 0)
         return;
     uint row = 32 * word + (turn + findLSB(turned)) % 32, hash = hash_of(row);
-    Slot slot = slot_of(hash);
-    if (atomicExchange(slot.at[LATEST], hash) == hash &&
-        atomicAdd(slot.at[REPEATS], 1) >= FEWEST_REPEATS - 1) {
-        atomicExchange(slot.at[ORIGINAL], row + 1);
-        atomicOr(Words(args.found).at[0], 1);
+    [[unroll]] for (uint which = 0; which < 2; which++) {
+        Slot slot = slot_at(hash, which);
+        if (atomicExchange(slot.at[LATEST], hash) == hash &&
+            atomicAdd(slot.at[REPEATS], 1) >= FEWEST_REPEATS - 1) {
+            atomicExchange(slot.at[ORIGINAL], row + 1);
+            atomicOr(Words(args.found).at[0], 1);
+        }
     }
 }
 
@@ -111,7 +121,7 @@ void work(uint word, uint allowed)
     uint copies = 0;
     for (uint left = Words(args.found).at[0] != 0 ? allowed : 0; left != 0; left &= left - 1) {
         uint row = 32 * word + findLSB(left);
-        Slot slot = slot_of(hash_of(row));
+        Slot slot = slot_of(row);
         uint original = slot.at[ORIGINAL];
         if (original != 0 && are_identical(row, original - 1)) {
             copies |= left & -left;
@@ -129,7 +139,7 @@ void work(uint word, uint allowed)
     uvec2 known = uvec2(0), last;
     for (uint left = WORD(args.set, word); left != 0; left &= left - 1) {
         uint row = 32 * word + findLSB(left);
-        Slot slot = slot_of(hash_of(row));
+        Slot slot = slot_of(row);
         last = uvec2(slot) == known ? last : uvec2(0);
         for (uint i = 0; uvec2(slot) != known && i < args.need; i++) {
             uint witness = Words(slot).at[VS_WITNESSES_AT + i];
