@@ -91,6 +91,15 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
     return VOISIN_OK;
 }
 
+static voisin_status change_and_add(voisin_index *index, vs_addition addition, int64_t next_id,
+                                    const voisin_add_params *params)
+{
+    VS_TRY(vs_change_begin(index, params->stream));
+    voisin_status status = add(index, addition, next_id, params);
+    vs_change_end(index, params->stream);
+    return status;
+}
+
 static voisin_status refuse_repeats(const int64_t *ids, int64_t count)
 {
     vs_id_map *seen = count > 1 ? vs_id_map_create(count) : NULL;
@@ -148,11 +157,10 @@ static voisin_status add_or_upsert(voisin_index *index, const voisin_add_params 
         status = refuse_repeats(ids, count);
     if (status == VOISIN_OK)
         status = vs_auto_prepare(index, addition.rows, params->stream, &addition.progress);
-    if (status == VOISIN_OK)
-        status = vs_change_begin(index, params->stream);
     if (status == VOISIN_OK) {
-        status = add(index, addition, next_id, params);
-        vs_change_end(index, params->stream);
+        status = change_and_add(index, addition, next_id, params);
+        if (status == VOISIN_ERROR_INVALID && vs_auto_drop_codes(index, addition.rows))
+            status = change_and_add(index, addition, next_id, params);
         status = vs_auto_conclude(index, count, status);
     }
     free(ids);

@@ -95,7 +95,9 @@ voisin_status vs_builder_put(vs_builder *builder, const vs_records *records)
         .first_id = metadata->count,
         .encoded = true,
         .lists = records->lists,
+        .spills = records->spills,
         .whole = records->whole,
+        .spilled_codes = records->spilled_codes,
     };
     VS_TRY(vs_index_ready(index, "hold rows"));
     if (metadata->kind->has_lists)

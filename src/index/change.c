@@ -150,8 +150,10 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
     /* An index that has shrunk keeps its old curves as an upper limit. Fewer rows never give a
      * better recall, but they may seem to, because compaction moves rows that were trained on into
      * the positions that were held out. */
-    if (count >= metadata->recall.rows)
+    if (count >= metadata->recall.rows) {
         memset(recall->curves, 0xff, sizeof recall->curves);
+        memset(recall->unspilled, 0xff, sizeof recall->unspilled);
+    }
     for (int i = 0; i < index->shard_count; i++) {
         const vs_member *member = &index->members[i];
         vs_progress part = vs_progress_part(progress, i, 1, index->shard_count);

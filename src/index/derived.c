@@ -98,6 +98,8 @@ void vs_deriver_close(vs_deriver *deriver)
 size_t vs_deriver_size(const vs_deriver *deriver, vs_section section, uint64_t *layout)
 {
     *layout = vs_derived_layout(deriver->cpu, section);
+    if (section == VS_SECTION_SPILLED_LISTS)
+        return deriver->metadata->spilled ? deriver->segment_bytes : 0;
     if (!(deriver->metadata->kind->sections >> section & 1))
         return 0;
     if (section == VS_SECTION_SKETCHES)
@@ -156,6 +158,7 @@ static voisin_status emit_panels(vs_deriver *deriver, const int32_t *order)
     vs_records batch;
     VS_TRY(vs_records_create(&batch, metadata, step));
     batch.ids = NULL;
+    batch.spills = NULL;
     batch.lists = metadata->residual ? batch.lists : NULL;
     vs_panel *panels = vs_alloc_aligned((size_t)(step / VS_PANEL_ROWS) * panel_bytes);
     voisin_status status = panels ? VOISIN_OK : VOISIN_ERROR_MEMORY;
@@ -193,14 +196,17 @@ static voisin_status read_column(const vs_deriver *deriver, int column, vs_recor
 }
 
 /* Builds the segment as if there were no screen. That leaves out only the panels at its end. */
-static voisin_status build_segment(const vs_deriver *deriver, vs_records *all, vs_segment *segment)
+static voisin_status build_segment(const vs_deriver *deriver, bool spilled, vs_records *all,
+                                   vs_segment *segment)
 {
     const vs_metadata *metadata = deriver->metadata;
     bool has_lists = metadata->kind->has_lists;
-    VS_TRY(read_column(deriver, has_lists ? VS_COLUMN_LABELS : VS_COLUMN_CODES, all));
+    int labels = spilled ? VS_COLUMN_SPILLS : VS_COLUMN_LABELS;
+    VS_TRY(read_column(deriver, has_lists ? labels : VS_COLUMN_CODES, all));
     if (!has_lists && !metadata->positional)
         VS_TRY(read_column(deriver, VS_COLUMN_IDS, all));
     vs_rows rows = rows_of(deriver, all);
+    rows.labels.data = all->columns[labels];
     rows.screen = NULL;
     size_t scratch_bytes = 0;
     size_t bytes = deriver->segmenter->bytes(deriver->cpu, &rows, all->count, &scratch_bytes);
@@ -213,11 +219,11 @@ static voisin_status build_segment(const vs_deriver *deriver, vs_records *all, v
     return status;
 }
 
-static voisin_status emit_segment(vs_deriver *deriver)
+static voisin_status emit_segment(vs_deriver *deriver, bool spilled)
 {
     vs_records all = {.count = deriver->metadata->count};
     vs_segment segment = {.count = all.count};
-    voisin_status status = build_segment(deriver, &all, &segment);
+    voisin_status status = build_segment(deriver, spilled, &all, &segment);
     for (int column = 0; column < VS_COLUMNS; column++)
         free(all.columns[column]);
     if (status == VOISIN_OK)
@@ -282,7 +288,8 @@ voisin_status vs_deriver_run(vs_deriver *deriver, vs_section section, vs_bytes_c
         return emit_sketches(deriver);
     bool is_screen = section == VS_SECTION_SCREEN;
     deriver->left = is_screen ? deriver->screen_bytes : deriver->segment_bytes;
-    VS_TRY(is_screen ? emit_header(deriver) : emit_segment(deriver));
+    VS_TRY(is_screen ? emit_header(deriver)
+                     : emit_segment(deriver, section == VS_SECTION_SPILLED_LISTS));
     if (is_screen && !deriver->metadata->kind->has_lists)
         VS_TRY(emit_panels(deriver, NULL));
     /* A segment's size is rounded up after its panels. */

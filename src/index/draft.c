@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "cluster/assigner.h"
+#include "index/spill.h"
 #include "runtime/stream.h"
 #include "search/coarse.h"
 #include "search/segments.h"
@@ -88,6 +89,37 @@ static voisin_status put_whole(const appending *work, int64_t first, voisin_arra
     return write_whole(work, first, vs_operand_own(coding.codes));
 }
 
+/* Encoding overwrites its rows, so this encodes a copy. `coding` is that for their first lists. */
+static voisin_status encode_spilled(const appending *work, voisin_array rows, vs_coding coding,
+                                    int64_t first)
+{
+    const vs_rows *all = &work->draft->rows;
+    coding.codes = vs_array_slice(all->spilled_codes, work->first + first, rows.rows);
+    coding.labels = vs_array_slice(all->spills, work->first + first, rows.rows);
+    voisin_array copy;
+    VS_TRY(vs_array_create(work->stream, rows.type, rows.rows, rows.cols, &copy));
+    voisin_status status =
+        vs_operand_copy(work->stream, vs_operand_own(copy), vs_operand_own(rows));
+    if (status == VOISIN_OK)
+        status =
+            work->draft->codec->encode(work->stream, copy, coding, work->addition->number + first);
+    voisin_buffer_release(copy.buffer, work->stream);
+    return status;
+}
+
+static voisin_status put_labels(appending *work, int64_t first, voisin_array points)
+{
+    const vs_rows *rows = &work->draft->rows;
+    vs_assign assign = {.centroids = rows->centroids,
+                        .points = points,
+                        .labels = vs_array_slice(rows->labels, work->first + first, points.rows)};
+    if (!rows->spills.type)
+        return vs_assigner_run(&work->assigner, work->stream, assign);
+    voisin_array spills = vs_array_slice(rows->spills, work->first + first, points.rows);
+    return vs_spill_assign(work->stream, rows->centroids, points, vs_operand_own(assign.labels),
+                           vs_operand_own(spills), work->addition->scratch_limit);
+}
+
 /* Converts, checks, labels and encodes some rows of the addition. */
 static voisin_status put_step(appending *work, int64_t first, int64_t count)
 {
@@ -99,13 +131,10 @@ static voisin_status put_step(appending *work, int64_t first, int64_t count)
                          number));
     if (draft->codec->whole)
         VS_TRY(put_whole(work, first, real));
-    if (draft->kind->has_lists) {
-        vs_assign assign = {.centroids = draft->rows.centroids,
-                            .points = real,
-                            .labels =
-                                vs_array_slice(draft->rows.labels, work->first + first, count)};
-        VS_TRY(vs_assigner_run(&work->assigner, work->stream, assign));
-    }
+    if (draft->kind->has_lists)
+        VS_TRY(put_labels(work, first, real));
+    if (draft->rows.spilled_codes.type)
+        VS_TRY(encode_spilled(work, real, coding, first));
     return draft->codec->encode ? draft->codec->encode(work->stream, real, coding, number)
                                 : VOISIN_OK;
 }
@@ -172,10 +201,13 @@ static voisin_status put_codes(const appending *work)
         VS_TRY(write_whole(
             work, 0,
             vs_operand_host(work->stream->device, whole.type, addition->whole, count, whole.cols)));
-    return addition->lists
-               ? vs_array_write(work->stream, vs_array_slice(rows->labels, work->first, count),
-                                addition->lists)
-               : VOISIN_OK;
+    const void *given[] = {addition->lists, addition->spills, addition->spilled_codes};
+    const voisin_array columns[] = {rows->labels, rows->spills, rows->spilled_codes};
+    for (size_t i = 0; i < VS_COUNT(given); i++)
+        if (given[i])
+            VS_TRY(vs_array_write(work->stream, vs_array_slice(columns[i], work->first, count),
+                                  given[i]));
+    return VOISIN_OK;
 }
 
 /* Spare capacity keeps the total cost of many small appends linear. It can be little on a device
@@ -300,6 +332,7 @@ size_t vs_draft_estimate(const vs_store *store, const voisin_device *device, con
     vs_store_resize(&full, count);
     size_t scratch = 0;
     size_t bytes = (size_t)count * (rows->stored.stride + rows->labels.stride + sizeof(int64_t));
+    bytes += (size_t)count * (rows->spills.stride + rows->spilled_codes.stride);
     bytes += vs_store_whole_is_outside(&full)
                  ? 0
                  : (size_t)count * full.columns[VS_COLUMN_WHOLE].array.stride;
@@ -308,6 +341,6 @@ size_t vs_draft_estimate(const vs_store *store, const voisin_device *device, con
         bytes += (size_t)count * (size_t)(4 * rows->graph.degree + rows->stored.cols / 2 + 72);
     const vs_segmenter *segmenter = segmenter_of(&full, device);
     if (segmenter)
-        bytes += segmenter->bytes(device, rows, count, &scratch);
+        bytes += (rows->spills.type ? 2 : 1) * segmenter->bytes(device, rows, count, &scratch);
     return bytes + scratch;
 }

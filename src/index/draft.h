@@ -12,11 +12,11 @@ typedef struct vs_addition {
     const int64_t *ids;    /* On the host, and checked. NULL: `first_id` and those after it. */
     int64_t first_id;
     bool replaces; /* For the index: the rows that already have these `ids` are removed. */
-    /* The rows are codes that have been checked already. Their labels and whole rows, if they have
-     * any yet, are packed on the host. */
+    /* The rows are codes that have been checked already. Their other columns, as far as they
+     * have them yet, are packed on the host. */
     bool encoded;
-    const int32_t *lists;
-    const char *whole;
+    const int32_t *lists, *spills;
+    const char *whole, *spilled_codes;
     int64_t reserve; /* In place of rows: only make capacity for this many more. */
     bool tight;      /* If the store grows, it gets no spare capacity. */
     int64_t number;  /* What messages call the first row. */

@@ -1,11 +1,9 @@
 /* The IVF kind. Each row is in the list of its nearest centroid, and a query looks in the `nprobe`
- * lists whose centroids are nearest to it. */
+ * lists whose centroids are nearest to it. If the lists are spilled, each row is in a second list
+ * too, which spill.c chooses. */
 #include "index/ivf.h"
 
 #include "base/checked.h"
-
-/* The k for which a description gives the effort and the recall. */
-#define USUAL_K 10
 
 const vs_segmenter *vs_ivf_segmenter(const vs_store *store, const voisin_device *device)
 {
@@ -55,9 +53,9 @@ static void describe(const vs_store *store, const vs_metadata *metadata, voisin_
 {
     double aim = vs_recall_aim(metadata->aim, store->rows.refined);
     int64_t nprobe =
-        metadata->nprobe ? metadata->nprobe : chosen_nprobe(store, metadata, USUAL_K, aim);
+        metadata->nprobe ? metadata->nprobe : chosen_nprobe(store, metadata, VS_USUAL_K, aim);
     info->nprobe = VS_MAX(info->nprobe, nprobe);
-    info->recall = vs_recall_expected(&metadata->recall, metadata->lists, USUAL_K, info->nprobe);
+    info->recall = vs_recall_expected(&metadata->recall, metadata->lists, VS_USUAL_K, info->nprobe);
 }
 
 const vs_kind vs_kind_ivf = {

@@ -1,7 +1,7 @@
 /* An IVF index measures its own recall. A sample of its rows serve as queries, each left out of its
  * own result. An exact search gives their true neighbours, and a search of the centroids ranks the
  * lists. A neighbour is found if its list's rank is below nprobe, so those two searches give the
- * recall at every nprobe and every k.
+ * recall at every nprobe and every k. With spilled lists, the better of its two ranks counts.
  *
  * Finding thousands of true neighbours would be slow. So for a large k, the search is of a thinned
  * set that has one row in THINNING, and each neighbour found there stands for THINNING neighbours.
@@ -17,12 +17,23 @@
 #include "runtime/stream.h"
 #include "search/segments.h"
 
-#define QUERIES VS_TUNING_QUERIES /* At most. */
+#define USUAL_QUERIES 256
+/* More queries narrow the margin that a curve must keep. They cost a GPU little, and are worth it
+ * where the rare neighbours in far lists decide the effort. */
+#define QUERIES 1024 /* At most. */
+_Static_assert(VS_TUNING_QUERIES <= QUERIES, "a calibration holds every tuning query");
 #define NEIGHBOURS 100
 #define RESULTS (NEIGHBOURS + 1) /* One may be the query's own row. */
 #define THINNING 32
 /* Ranking the lists takes queries x lists entries on the host. This many are held at a time. */
 #define MOST_RANKS ((int64_t)4 << 20)
+
+/* For one k and each nprobe, summed over the queries: the share of its neighbours that a query
+ * misses, and the square of that share. `count` is the number of queries with any neighbour. */
+typedef struct misses {
+    double sums[VS_RECALL_STEPS], squares[VS_RECALL_STEPS];
+    int count;
+} misses;
 
 typedef struct calibration {
     const vs_store *store;
@@ -34,12 +45,9 @@ typedef struct calibration {
     /* Each query's neighbours, the nearest first, among all the rows and among the thinned ones:
      * first as row numbers, which find_their_lists replaces with list numbers. */
     int32_t neighbours[QUERIES][2][RESULTS];
+    int32_t spills[QUERIES][2][RESULTS]; /* Their second lists, or their first again. */
     int lengths[2][QUERIES];
-    /* For each k and nprobe, summed over the queries: the share of its neighbours that a query
-     * misses, and the square of that share. `counts` has the number of queries with any neighbour.
-     */
-    double sums[VS_RECALL_DEPTHS][VS_RECALL_STEPS], squares[VS_RECALL_DEPTHS][VS_RECALL_STEPS];
-    int counts[VS_RECALL_DEPTHS];
+    misses by_depth[VS_RECALL_DEPTHS], unspilled;
 } calibration;
 
 static vs_operand on_host(const calibration *run, void *data, int64_t rows, int64_t cols)
@@ -47,11 +55,15 @@ static vs_operand on_host(const calibration *run, void *data, int64_t rows, int6
     return vs_operand_host(run->stream->device, VOISIN_TYPE_I32, data, rows, cols);
 }
 
-static voisin_status take_queries(calibration *run)
+static voisin_status take_queries(calibration *run, const vs_metadata *metadata)
 {
     const vs_store *store = run->store;
     int32_t positions[QUERIES];
-    int64_t runs = store->rows.stored.rows / VS_HOLDOUT_RUN, count = VS_MIN(runs, QUERIES);
+    const voisin_device_info *device = &run->stream->device->info;
+    bool many = (metadata->automatic || metadata->spilled) && device->kind != VOISIN_DEVICE_CPU &&
+                !device->software;
+    int64_t runs = store->rows.stored.rows / VS_HOLDOUT_RUN;
+    int64_t count = VS_MIN(runs, many ? QUERIES : USUAL_QUERIES);
     vs_sample_positions(0, runs, count, positions);
     for (int64_t q = 0; q < count; q++) {
         /* If that row has been removed, the next live row is taken. */
@@ -103,9 +115,13 @@ static voisin_status find_their_lists(calibration *run)
 {
     int64_t total = run->queries.rows * 2 * RESULTS;
     int32_t *all = (int32_t *)run->neighbours;
-    vs_move move = {.from = run->store->rows.labels};
+    const vs_rows *rows = &run->store->rows;
+    vs_move move = {.from = rows->spills.type ? rows->spills : rows->labels};
     VS_TRY(vs_indices_create(run->stream, all, total, &move.indices));
-    voisin_status status = vs_rows_deliver(run->stream, move, on_host(run, all, total, 1));
+    voisin_status status = vs_rows_deliver(run->stream, move, on_host(run, run->spills, total, 1));
+    move.from = rows->labels;
+    if (status == VOISIN_OK)
+        status = vs_rows_deliver(run->stream, move, on_host(run, all, total, 1));
     voisin_buffer_release(move.indices.buffer, run->stream);
     return vs_stream_finish(run->stream, status);
 }
@@ -136,22 +152,30 @@ static voisin_status find_thinned_neighbours(calibration *run, const vs_progress
 /* Recall is tabulated at a fixed series of nprobe values, and a step is an index into that series
  * (see recall.h). For each list, `steps` has the first step at which this query probes that list.
  */
+static void add_misses(misses *to, const uint8_t *steps, const int32_t *lists,
+                       const int32_t *spills, int count)
+{
+    int gained[VS_RECALL_STEPS] = {0};
+    for (int i = 0; i < count; i++)
+        gained[VS_MIN(steps[lists[i]], steps[spills[i]])]++;
+    to->count += count > 0;
+    double share = 1.0 / VS_MAX(count, 1);
+    for (int step = 0, missed = count; (missed -= gained[step]) > 0; step++) {
+        to->sums[step] += missed * share;
+        to->squares[step] += missed * share * (missed * share);
+    }
+}
+
 static void add_query(calibration *run, int64_t query, const uint8_t *steps)
 {
     for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++) {
         int64_t k = vs_recall_depth(depth);
         bool thinned = k > NEIGHBOURS;
         const int32_t *lists = run->neighbours[query][thinned];
-        int64_t wanted = thinned ? vs_div_up(k, THINNING) : k;
-        int gained[VS_RECALL_STEPS] = {0}, count = 0;
-        for (; count < wanted && count < run->lengths[thinned][query]; count++)
-            gained[steps[lists[count]]]++;
-        run->counts[depth] += count > 0;
-        double share = 1.0 / VS_MAX(count, 1);
-        for (int step = 0, missed = count; (missed -= gained[step]) > 0; step++) {
-            run->sums[depth][step] += missed * share;
-            run->squares[depth][step] += missed * share * (missed * share);
-        }
+        int count = (int)VS_MIN(thinned ? vs_div_up(k, THINNING) : k, run->lengths[thinned][query]);
+        add_misses(&run->by_depth[depth], steps, lists, run->spills[query][thinned], count);
+        if (k == VS_USUAL_K)
+            add_misses(&run->unspilled, steps, lists, lists, count);
     }
 }
 
@@ -203,23 +227,27 @@ static voisin_status count_found(calibration *run)
     return status;
 }
 
-/* Lowers each point of the curves to the recall that was measured. If no query had
+/* Lowers each point of a curve to the recall that was measured. If no query had
  * neighbours for some k, the recall there is 0, and a default search with that k probes every list.
  */
+static void lower_curve(const misses *measured, uint16_t *curve)
+{
+    double count = VS_MAX(measured->count, 1);
+    for (int step = 0; step < VS_RECALL_STEPS; step++) {
+        double mean = measured->sums[step] / count;
+        double variance = measured->squares[step] / count - mean * mean;
+        double least = measured->count ? vs_recall_least(1 - mean, variance, count) : 0;
+        curve[step] = VS_MIN(curve[step], (uint16_t)(least * VS_FULL_RECALL));
+    }
+}
+
 static void lower_curves(const calibration *run, vs_recall *recall)
 {
     fenv_t callers;
     vs_float_mode_enter(&callers);
-    for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++) {
-        double count = VS_MAX(run->counts[depth], 1);
-        for (int step = 0; step < VS_RECALL_STEPS; step++) {
-            double mean = run->sums[depth][step] / count;
-            double variance = run->squares[depth][step] / count - mean * mean;
-            double least = run->counts[depth] ? vs_recall_least(1 - mean, variance, count) : 0;
-            uint16_t value = (uint16_t)(least * VS_FULL_RECALL);
-            recall->curves[depth][step] = VS_MIN(recall->curves[depth][step], value);
-        }
-    }
+    for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++)
+        lower_curve(&run->by_depth[depth], recall->curves[depth]);
+    lower_curve(&run->unspilled, recall->unspilled);
     vs_float_mode_leave(&callers);
 }
 
@@ -236,8 +264,8 @@ voisin_status vs_ivf_measure(const vs_store *store, const vs_metadata *metadata,
     vs_progress all = vs_progress_part(progress, 0, 6, 8),
                 thinned = vs_progress_part(progress, 6, 1, 8);
     memset(run->own_rows, -1, sizeof run->own_rows);
-    voisin_status status =
-        metadata->tuning ? vs_tuning_upload(metadata, stream, &run->queries) : take_queries(run);
+    voisin_status status = metadata->tuning ? vs_tuning_upload(metadata, stream, &run->queries)
+                                            : take_queries(run, metadata);
     if (status == VOISIN_OK)
         status = find_neighbours(run, (voisin_range){0}, &all, false);
     if (status == VOISIN_OK)

@@ -69,17 +69,22 @@ static voisin_status take_derived(vs_member *member, voisin_buffer *sections[VS_
     voisin_buffer **saved = &sections[kind->has_lists ? VS_SECTION_LISTS : VS_SECTION_TREE];
     vs_rows rows = draft->rows;
     rows.screen = sections[VS_SECTION_SCREEN];
-    vs_segment segment = {*saved, .count = rows.stored.rows};
+    vs_segment segment = {*saved, 0, rows.stored.rows, sections[VS_SECTION_SPILLED_LISTS]};
+    vs_segment spilled = vs_spilled_segment(&segment);
     size_t scratch = 0;
     *taken = voisin_buffer_size(rows.screen) ==
                  vs_cpu_screen_bytes(member->device, &rows, draft->expected_queries) &&
              voisin_buffer_size(*saved) ==
                  (segmenter ? segmenter->bytes(member->device, &rows, segment.count, &scratch) : 0);
+    *taken &= !rows.spills.type || voisin_buffer_size(spilled.buffer) == voisin_buffer_size(*saved);
     if (!*taken)
         return VOISIN_OK;
     if (segmenter && !(kind->has_lists ? vs_lists_are_safe : vs_tree_is_safe)(&rows, &segment))
         return vs_fail(VOISIN_ERROR_INVALID, "its section '%s' does not fit its rows",
                        kind->has_lists ? "lists" : "tree");
+    if (spilled.buffer && !vs_lists_are_safe(&rows, &spilled))
+        return vs_fail(VOISIN_ERROR_INVALID, "its section 'spilled lists' does not fit its rows");
+    take(&sections[VS_SECTION_SPILLED_LISTS]);
     draft->rows.screen = take(&sections[VS_SECTION_SCREEN]);
     if (take(saved))
         draft->rows.segments[draft->rows.segment_count++] = segment;
@@ -98,7 +103,7 @@ static size_t private_bytes(const vs_store *draft, const voisin_device *device)
         vs_cpu_screen_bytes(device, &draft->rows, draft->expected_queries))
         bytes += (size_t)vs_div_up(stored->rows, VS_PANEL_ROWS) *
                  vs_panel_bytes(vs_round_up(stored->cols, VS_STEP));
-    return bytes + scratch;
+    return (draft->rows.spills.type ? 2 : 1) * bytes + scratch;
 }
 
 /* Rows whose screen or tree would take much of the memory go without, and are scanned whole. */
@@ -127,13 +132,17 @@ static voisin_status derive_from_codes(vs_member *member)
 static voisin_status take_rows(vs_member *member, const vs_metadata *metadata,
                                voisin_buffer *sections[VS_SECTIONS])
 {
-    static const vs_section holding[VS_COLUMNS] = {[VS_COLUMN_CODES] = VS_SECTION_CODES,
-                                                   [VS_COLUMN_IDS] = VS_SECTION_IDS,
-                                                   [VS_COLUMN_LABELS] = VS_SECTION_LABELS,
-                                                   [VS_COLUMN_WHOLE] = VS_SECTION_WHOLE};
+    static const vs_section holding[VS_COLUMNS] = {
+        [VS_COLUMN_CODES] = VS_SECTION_CODES,
+        [VS_COLUMN_IDS] = VS_SECTION_IDS,
+        [VS_COLUMN_LABELS] = VS_SECTION_LABELS,
+        [VS_COLUMN_WHOLE] = VS_SECTION_WHOLE,
+        [VS_COLUMN_SPILLS] = VS_SECTION_SPILLS,
+        [VS_COLUMN_SPILLED_CODES] = VS_SECTION_SPILLED_CODES};
     vs_store *draft = &member->draft;
     vs_records labels = {.count = metadata->count,
-                         .lists = voisin_buffer_address(sections[VS_SECTION_LABELS])};
+                         .lists = voisin_buffer_address(sections[VS_SECTION_LABELS]),
+                         .spills = voisin_buffer_address(sections[VS_SECTION_SPILLS])};
     VS_TRY(vs_records_check(&labels, metadata, 0, NULL));
     for (int column = 0; column < VS_COLUMNS; column++)
         VS_TRY(take_column(draft, member->stream, column, vs_column_shape(metadata, column),

@@ -23,6 +23,8 @@ void vs_member_init(vs_member *member, voisin_device *device, const vs_metadata 
         .centroids = vs_store_empty(routing, vs_codec_flat(VOISIN_TYPE_F32), metadata->dim, NULL),
     };
     vs_store_set_pq(&member->store, vs_pq_of(metadata));
+    if (metadata->spilled)
+        vs_store_spill(&member->store);
     member->store.kind = metadata->kind;
     member->store.whole_on_disk = metadata->whole_on_disk;
     member->store.rows.copies_codes &= !metadata->whole_on_disk;

@@ -2,6 +2,7 @@
 #include "index/recall.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/float_mode.h"
@@ -34,8 +35,7 @@ int64_t vs_recall_step(int step)
     return step == 0 ? 1 : (int64_t)(3 - step % 2) << (step - 1) / 2;
 }
 
-/* The first depth that is at least k, or the last. */
-static int depth_for(int64_t k)
+int vs_recall_depth_for(int64_t k)
 {
     int depth = 0;
     while (depth < VS_RECALL_DEPTHS - 1 && vs_recall_depth(depth) < k)
@@ -48,7 +48,7 @@ static int depth_for(int64_t k)
 static int64_t nprobe_for(const vs_recall *recall, double share, int64_t lists, int64_t k)
 {
     const int64_t aim = ((int64_t)(share * 0x1p32) * VS_FULL_RECALL >> 32) + 1;
-    int depth = depth_for(k), step = 0;
+    int depth = vs_recall_depth_for(k), step = 0;
     const uint16_t *curve = recall->curves[depth];
     while (step < VS_RECALL_STEPS && curve[step] < aim)
         step++;
@@ -78,13 +78,21 @@ int64_t vs_recall_nprobe(const vs_recall *recall, double aim, int64_t lists, int
     return VS_MIN(VS_MAX(deeper, wider), lists);
 }
 
+int64_t vs_recall_unspilled_nprobe(const vs_recall *recall, double aim, int64_t lists, int64_t rows)
+{
+    vs_recall plain = *recall;
+    memcpy(plain.curves[vs_recall_depth_for(VS_USUAL_K)], plain.unspilled, sizeof plain.unspilled);
+    plain.rows = VS_MIN(plain.rows, rows); /* No other depth was measured. */
+    return vs_recall_nprobe(&plain, aim, lists, VS_USUAL_K, rows, rows);
+}
+
 double vs_recall_expected(const vs_recall *recall, int64_t lists, int64_t k, int64_t nprobe)
 {
     if (nprobe >= lists)
         return 1;
     if (recall->rows == 0)
         return 0;
-    const uint16_t *curve = recall->curves[depth_for(k)];
+    const uint16_t *curve = recall->curves[vs_recall_depth_for(k)];
     int step = 0;
     while (vs_recall_step(step + 1) <= nprobe)
         step++;

@@ -10,6 +10,9 @@
 /* What a search aims at when its caller names no effort. */
 #define VS_DEFAULT_RECALL 0.95
 
+/* The k for which a description gives the effort and the recall. */
+#define VS_USUAL_K 10
+
 /* An index of fewer rows is not measured, and its searches look in every list. */
 #define VS_FEWEST_MEASURED 1024
 
@@ -35,6 +38,8 @@ typedef struct vs_recall {
     /* Recall at k = vs_recall_depth(d) and nprobe = vs_recall_step(s), as vs_recall_least gives it.
      */
     uint16_t curves[VS_RECALL_DEPTHS][VS_RECALL_STEPS];
+    /* Of spilled lists: the curve at VS_USUAL_K if rows were in their first lists alone. */
+    uint16_t unspilled[VS_RECALL_STEPS];
 } vs_recall;
 
 /* A recall that is likely to be reached, from its mean and its variance over `count` queries. Call
@@ -43,6 +48,9 @@ double vs_recall_least(double mean, double variance, double count);
 
 /* The k of a depth: 1, 3, 10, 30 and so on. */
 int64_t vs_recall_depth(int depth);
+
+/* The first depth that is at least k, or the last. */
+int vs_recall_depth_for(int64_t k);
 
 /* The nprobe of a step: 1, 2, 3, 4, 6, 8, 12 and so on, up to VOISIN_MAX_LISTS. */
 int64_t vs_recall_step(int step);
@@ -56,6 +64,10 @@ double vs_recall_aim(double asked, bool refined);
  * may be results. All of them if nothing has been measured. */
 int64_t vs_recall_nprobe(const vs_recall *recall, double aim, int64_t lists, int64_t k,
                          int64_t allowed, int64_t rows);
+
+/* The same for VS_USUAL_K and no filter, once spilled lists have lost their second entries. */
+int64_t vs_recall_unspilled_nprobe(const vs_recall *recall, double aim, int64_t lists,
+                                   int64_t rows);
 
 /* The recall to expect of an unfiltered search; 0 if that is not known. */
 double vs_recall_expected(const vs_recall *recall, int64_t lists, int64_t k, int64_t nprobe);

@@ -17,6 +17,11 @@ voisin_array vs_column_shape(const vs_metadata *metadata, int column)
         [VS_COLUMN_LABELS] =
             vs_array_shape(metadata->kind->has_lists ? VOISIN_TYPE_I32 : VOISIN_TYPE_NONE, 1),
         [VS_COLUMN_WHOLE] = vs_codec_shape(metadata->codec->whole, metadata->dim),
+        [VS_COLUMN_SPILLS] =
+            vs_array_shape(metadata->spilled ? VOISIN_TYPE_I32 : VOISIN_TYPE_NONE, 1),
+        [VS_COLUMN_SPILLED_CODES] =
+            vs_codec_shape(metadata->spilled && metadata->codec->grid.bits ? metadata->codec : NULL,
+                           metadata->dim),
     };
     if (column == VS_COLUMN_CODES && metadata->codec->has_codebook)
         return vs_array_shape(VOISIN_TYPE_U8, vs_pq_bytes(vs_pq_of(metadata)));
@@ -66,6 +71,17 @@ static voisin_status check_labels(const vs_records *records, int64_t lists, int6
     return VOISIN_OK;
 }
 
+static voisin_status check_spills(const vs_records *records, int64_t lists, int64_t number)
+{
+    for (int64_t i = 0; i < records->count; i++)
+        if ((uint32_t)records->spills[i] >= lists || records->spills[i] == records->lists[i])
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "row %" PRId64 " has %d for its second list, which must be another of "
+                           "the %" PRId64 " lists",
+                           number + i, records->spills[i], lists);
+    return VOISIN_OK;
+}
+
 static voisin_status check_finite(voisin_type type, const void *rows, int64_t count, int64_t dim,
                                   int64_t number)
 {
@@ -86,6 +102,8 @@ voisin_status vs_records_check(const vs_records *records, const vs_metadata *met
                             metadata->dim, number));
     if (records->ids)
         VS_TRY(vs_ids_check(records->ids, records->count, number, next_id));
+    if (records->spills)
+        VS_TRY(check_spills(records, metadata->lists, number));
     return records->lists ? check_labels(records, metadata->lists, number) : VOISIN_OK;
 }
 

@@ -21,6 +21,7 @@ typedef struct vs_metadata {
     int64_t parts, bits; /* Of the codec PQ, and otherwise 0. */
     int64_t nprobe;      /* Or a graph's ef, as the user set it. 0: the index chooses. */
 
+    bool spilled;       /* Each row is in a second list too. */
     bool residual;      /* A code is of the row's difference from its list's centroid. */
     bool whole_on_host; /* On a GPU, the codec's whole rows are in host memory. */
     bool whole_on_disk; /* As well as `whole_on_host`: they are in a temporary file, on any device.
@@ -76,8 +77,10 @@ typedef struct vs_records {
         struct {
             void *rows; /* Their codes. */
             int64_t *ids;
-            int32_t *lists; /* NULL for a kind with none. */
-            void *whole;    /* NULL for a codec with no whole rows. */
+            int32_t *lists;  /* NULL for a kind with none. */
+            void *whole;     /* NULL for a codec with no whole rows. */
+            int32_t *spills; /* These two are NULL for an index without their columns. */
+            void *spilled_codes;
         };
         void *columns[VS_COLUMNS];
     };
@@ -89,8 +92,8 @@ typedef struct vs_graph_records {
     const uint32_t *marks; /* NULL: no row is a copy, and the entries are yet to be chosen. */
 } vs_graph_records;
 
-/* The type and width of a column's entries, as an array of no rows. Absent for labels or whole
- * rows that the index does not have. */
+/* The type and width of a column's entries, as an array of no rows. Absent for a column that
+ * the index does not have. */
 voisin_array vs_column_shape(const vs_metadata *metadata, int column);
 
 /* How many of the index's rows go between the host and the device at once: a few MiB of them, and

@@ -95,6 +95,7 @@ voisin_status vs_spec_parse(const char *spec, vs_metadata *metadata)
     metadata->lists = 0;
     for (; ivf && *at >= '0' && *at <= '9'; at++)
         metadata->lists = VS_MIN(metadata->lists * 10 + (*at - '0'), VOISIN_MAX_LISTS + 1);
+    metadata->spilled = ivf && skip(&at, "_Spill");
     known = known && (!ivf || skip(&at, ","));
     metadata->codec = skip_codec(&at, metadata);
     metadata->kind = ivf ? &vs_kind_ivf : graph ? &vs_kind_graph : &vs_kind_flat;
@@ -102,7 +103,8 @@ voisin_status vs_spec_parse(const char *spec, vs_metadata *metadata)
         return vs_fail(
             VOISIN_ERROR_UNSUPPORTED,
             "index kind \"%.60s\" is not supported; this release has Auto, and Flat, SQfp16, SQ8, "
-            "RaBitQ1, RaBitQ2, RaBitQ4, RaBitQ8 and PQ<m>, each alone or after \"IVF<n>,\". "
+            "RaBitQ1, RaBitQ2, RaBitQ4, RaBitQ8 and PQ<m>, each alone or after \"IVF<n>,\" or "
+            "\"IVF<n>_Spill,\". "
             "\",Refine(Flat)\" or \",Refine(SQfp16)\" may follow SQ8 and RaBitQ, but not PQ. It "
             "also has "
             "Graph<m> and Graph<m>,SQfp16",
@@ -128,7 +130,8 @@ void vs_spec_name(const vs_metadata *metadata, char *name, size_t size)
     else
         snprintf(rows, sizeof rows, "%s", codes);
     if (vs_shows_lists(metadata))
-        snprintf(name, size, "IVF%d,%s", (int)metadata->lists, rows);
+        snprintf(name, size, "IVF%d%s,%s", (int)metadata->lists, metadata->spilled ? "_Spill" : "",
+                 rows);
     else if (metadata->kind->has_graph && strcmp(rows, "Flat") == 0)
         snprintf(name, size, "Graph%d", (int)metadata->degree);
     else if (metadata->kind->has_graph)
@@ -139,6 +142,8 @@ void vs_spec_name(const vs_metadata *metadata, char *name, size_t size)
 
 bool vs_spec_allows_residual(const vs_metadata *metadata)
 {
+    if (metadata->spilled) /* A row is stored once for both its lists. */
+        return false;
     if (metadata->codec->has_codebook)
         return vs_shows_lists(metadata);
     return metadata->kind->has_lists && metadata->codec->encode && !metadata->codec->grid.bits &&
@@ -260,8 +265,20 @@ static voisin_status check_bits(const vs_metadata *metadata)
     return VOISIN_OK;
 }
 
+/* Codes alone are for saving memory, which is better spent on more bits than on a second code. */
+static voisin_status check_spilled(const vs_metadata *metadata)
+{
+    if (!vs_shows_lists(metadata) || metadata->lists < 2)
+        return vs_fail(VOISIN_ERROR_INVALID, "spilled lists need an IVF index of at least 2 lists");
+    if (vs_codec_is_packed(metadata->codec) && !metadata->codec->whole)
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
+                       "spilled lists need whole rows: Flat, SQfp16, or codes with a Refine");
+    return VOISIN_OK;
+}
+
 voisin_status vs_spec_check(vs_metadata *metadata)
 {
+    VS_TRY(metadata->spilled ? check_spilled(metadata) : VOISIN_OK);
     VS_TRY(vs_metric_check(metadata->metric));
     VS_TRY(check_bits(metadata));
     VS_TRY(vs_nprobe_check(metadata->nprobe));

@@ -184,6 +184,7 @@ double vs_request_work(const vs_request *request, const vs_rows *rows, const voi
         count = WALK_WORK * (double)(request->walk.ef * rows->graph.degree);
     } else if (request->routing.centroids) {
         double lists = (double)request->routing.centroids->stored.rows;
+        count *= rows->spills.type ? 2 : 1;
         count = lists + count * (double)request->routing.nprobe / lists;
     } else if (request->routing.given.type) {
         count /= (double)rows->centroids->stored.rows;

@@ -30,6 +30,13 @@ static bool is_self_query(const running_search *s, int64_t batch)
            queries->stride == stored->stride;
 }
 
+/* A query that probes every list finds each row in its first. */
+static bool takes_spills(const running_search *s)
+{
+    const vs_routing *routing = &s->request->routing;
+    return s->rows->spills.type && routing->nprobe < s->rows->centroids->stored.rows;
+}
+
 static voisin_range allowed_in(const running_search *s, voisin_buffer *scratch)
 {
     return s->filtered ? (voisin_range){scratch, 0, vs_set_bytes(s->rows->stored.rows)} : s->live;
@@ -95,6 +102,7 @@ static batch_plan lay_out(const running_search *s, int64_t batch, size_t limit)
         .spare = limit / 2,
         .walk = request->walk,
         .probes = vs_array_slice(request->routing.given, 0, batch),
+        .spilled = takes_spills(s),
     };
     size_t own_bytes = 0;
     if (s->router) {
@@ -265,6 +273,7 @@ static voisin_status run_batch(const running_search *s, const vs_request *batch,
         .spare = plan->spare,
         .walk = batch->walk,
         .probes = batch->routing.given,
+        .spilled = takes_spills(s),
         .output.form = batch->form,
         .output.radius = batch->radius,
         .output.epilogue = batch->epilogue,

@@ -17,6 +17,17 @@ static int64_t end_of(const vs_rows *rows, int count)
     return count ? rows->segments[count - 1].first + rows->segments[count - 1].count : 0;
 }
 
+static voisin_status fill(voisin_stream *stream, const vs_segmenter *segmenter, const vs_rows *rows,
+                          const vs_segment *segment, voisin_buffer *scratch)
+{
+    VS_TRY(segmenter->build(stream, rows, segment, vs_range_all(scratch)));
+    if (!segment->spilled)
+        return VOISIN_OK;
+    vs_rows spilled_rows = vs_spilled_rows(rows);
+    vs_segment spilled = vs_spilled_segment(segment);
+    return segmenter->build(stream, &spilled_rows, &spilled, vs_range_all(scratch));
+}
+
 /* Replaces the segments from number `at` on with one that ends before row `end`. The first of them
  * is overwritten if it can be resized, so that a large segment needs no second copy. If the memory
  * cannot be had, nothing changes. */
@@ -31,13 +42,19 @@ static voisin_status build(vs_store *draft, voisin_stream *stream, const vs_segm
     size_t scratch_bytes = 0;
     size_t bytes = segmenter->bytes(stream->device, rows, segment.count, &scratch_bytes);
     VS_TRY(vs_buffer_pooled(stream, scratch_bytes, &scratch));
-    voisin_status status = vs_store_fit(draft, stream, &segment.buffer, bytes, false);
+    voisin_status status =
+        vs_store_fit(draft, stream, &segment.spilled, rows->spills.type ? bytes : 0, false);
+    if (status == VOISIN_OK)
+        status = vs_store_fit(draft, stream, &segment.buffer, bytes, false);
     if (status == VOISIN_OK) {
         draft->overwritten |= in_place ? VS_DERIVED_SEGMENTS : 0;
         vs_store_drop_segments(draft, at + in_place, stream);
+        vs_store_drop(draft, in_place ? rows->segments[at].spilled : NULL, stream);
         rows->segments[at] = segment;
         rows->segment_count = at + 1;
-        status = segmenter->build(stream, rows, &segment, vs_range_all(scratch));
+        status = fill(stream, segmenter, rows, &segment, scratch);
+    } else {
+        voisin_buffer_release(segment.spilled, stream);
     }
     voisin_buffer_release(scratch, stream);
     return status;

@@ -10,6 +10,8 @@ typedef enum vs_section {
     VS_SECTION_TUNING,
     VS_SECTION_IDS,
     VS_SECTION_LABELS,
+    VS_SECTION_SPILLS,
+    VS_SECTION_SPILLED_CODES,
     VS_SECTION_EDGES,
     VS_SECTION_MARKS,
     VS_SECTION_CODES,
@@ -17,6 +19,7 @@ typedef enum vs_section {
     /* The CPU derives these from the others. They are saved so that a mapped index need not. */
     VS_SECTION_SCREEN,
     VS_SECTION_LISTS,
+    VS_SECTION_SPILLED_LISTS,
     VS_SECTION_TREE,
     VS_SECTION_SKETCHES,
     VS_SECTIONS,

@@ -8,7 +8,7 @@
 #include "runtime/stream.h"
 #include "store/graph.h"
 
-#define MAX_BUFFERS (VS_COLUMNS + 4 + VS_MAX_SEGMENTS + 2 * VS_GRAPH_BUFFERS)
+#define MAX_BUFFERS (VS_COLUMNS + 4 + 2 * VS_MAX_SEGMENTS + 2 * VS_GRAPH_BUFFERS)
 
 vs_store vs_store_empty(voisin_metric metric, const vs_codec *codec, int64_t dim,
                         const vs_rows *centroids)
@@ -40,11 +40,22 @@ void vs_store_set_pq(vs_store *store, vs_pq pq)
     vs_store_resize(store, 0);
 }
 
+void vs_store_spill(vs_store *store)
+{
+    const voisin_array *codes = &store->rows.stored;
+    store->columns[VS_COLUMN_SPILLS].array = vs_array_shape(VOISIN_TYPE_I32, 1);
+    if (store->rows.grid.bits)
+        store->columns[VS_COLUMN_SPILLED_CODES].array = vs_array_shape(codes->type, codes->cols);
+    vs_store_resize(store, 0);
+}
+
 vs_store vs_store_emptied(const vs_store *store, const vs_codec *codec)
 {
     const vs_rows *rows = &store->rows;
     vs_store empty = vs_store_empty(rows->metric, codec, vs_rows_dim(rows), rows->centroids);
     vs_store_set_pq(&empty, rows->pq);
+    if (rows->spills.type)
+        vs_store_spill(&empty);
     empty.kind = store->kind;
     empty.host = store->host;
     empty.whole_on_disk = store->whole_on_disk;
@@ -79,6 +90,8 @@ void vs_store_resize(vs_store *draft, int64_t count)
     rows->stored = vs_array_slice(draft->columns[VS_COLUMN_CODES].array, 0, count);
     rows->ids = vs_array_slice(draft->columns[VS_COLUMN_IDS].array, 0, count);
     rows->labels = vs_array_slice(draft->columns[VS_COLUMN_LABELS].array, 0, count);
+    rows->spills = vs_array_slice(draft->columns[VS_COLUMN_SPILLS].array, 0, count);
+    rows->spilled_codes = vs_array_slice(draft->columns[VS_COLUMN_SPILLED_CODES].array, 0, count);
 }
 
 /* Lists the buffers that the store owns, among which some may be NULL, and returns their number. */
@@ -93,6 +106,8 @@ static int list_buffers(const vs_store *store, voisin_buffer *buffers[MAX_BUFFER
     buffers[count++] = store->occupied;
     for (int i = 0; i < store->rows.segment_count; i++)
         buffers[count++] = store->rows.segments[i].buffer;
+    for (int i = 0; store->rows.spills.type && i < store->rows.segment_count; i++)
+        buffers[count++] = store->rows.segments[i].spilled;
     for (int i = 0; store->rows.graph.degree && i < VS_GRAPH_BUFFERS; i++) {
         buffers[count++] = store->rows.graph.buffers[i];
         buffers[count++] = store->compacted_graph.buffers[i];
@@ -117,8 +132,11 @@ void vs_store_drop(const vs_store *draft, voisin_buffer *buffer, voisin_stream *
 
 void vs_store_drop_segments(vs_store *draft, int first, voisin_stream *stream)
 {
-    for (vs_rows *rows = &draft->rows; rows->segment_count > first;)
-        vs_store_drop(draft, rows->segments[--rows->segment_count].buffer, stream);
+    for (vs_rows *rows = &draft->rows; rows->segment_count > first;) {
+        const vs_segment *last = &rows->segments[--rows->segment_count];
+        vs_store_drop(draft, last->buffer, stream);
+        vs_store_drop(draft, last->spilled, stream);
+    }
 }
 
 void vs_store_drop_derived(vs_store *draft, voisin_stream *stream)

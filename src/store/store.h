@@ -16,9 +16,11 @@
 /* The columns, each of which has one entry for every row. */
 enum {
     VS_COLUMN_CODES,
-    VS_COLUMN_IDS,    /* Absent for as long as each row's id is its row number. */
-    VS_COLUMN_LABELS, /* The row's list. Absent in an index with no lists. */
-    VS_COLUMN_WHOLE,  /* The row itself, if the codec keeps that beside its code. */
+    VS_COLUMN_IDS,           /* Absent for as long as each row's id is its row number. */
+    VS_COLUMN_LABELS,        /* The row's list. Absent in an index with no lists. */
+    VS_COLUMN_WHOLE,         /* The row itself, if the codec keeps that beside its code. */
+    VS_COLUMN_SPILLS,        /* If the lists are spilled: the row's second list. */
+    VS_COLUMN_SPILLED_CODES, /* And with grid codes: the row's code in that list. */
     VS_COLUMNS,
 };
 
@@ -140,6 +142,9 @@ vs_store vs_store_empty(voisin_metric metric, const vs_codec *codec, int64_t dim
 
 /* Gives an empty store the format of its product-quantised codes, if it has such codes. */
 void vs_store_set_pq(vs_store *store, vs_pq pq);
+
+/* Gives an empty store with lists the columns for a second list of each row. */
+void vs_store_spill(vs_store *store);
 
 /* A draft of no rows with this store's settings, and perhaps another codec. Nothing is freed. */
 vs_store vs_store_emptied(const vs_store *store, const vs_codec *codec);
@@ -313,7 +318,7 @@ typedef struct vs_reading {
     bool by_number; /* `positions` and `first` are row numbers, which count removed rows too. */
     union {         /* Any may be absent. */
         struct {
-            vs_operand rows, ids, lists, whole;
+            vs_operand rows, ids, lists, whole, spills, spilled_codes;
         };
         vs_operand columns[VS_COLUMNS];
     };

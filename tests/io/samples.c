@@ -33,6 +33,10 @@ const sample samples[] = {
     {"screened", "Flat", .dim = 16, .count = 32, .since_version_2 = true},
     {"screened_lists", "IVF2,SQfp16", .dim = 16, .count = 32, .with_ids = true,
      .since_version_2 = true},
+    {"spilled", "IVF4_Spill,Flat", .dim = 16, .count = 32, .nprobe = 1, .with_ids = true,
+     .since_version_2 = true},
+    {"spilled_codes", "IVF3_Spill,RaBitQ2,Refine(Flat)", .dim = 9, .count = 12, .nprobe = 1,
+     .coded = true},
     {"cloud", "Flat", .dim = 2, .count = 130, .with_ids = true, .since_version_2 = true},
     /* Rows repeat after 23, so these have copies. The first has sketches too. */
     {"graph", "Graph4", .dim = 33, .count = 25, .nprobe = 2, .since_version_2 = true},
@@ -127,8 +131,9 @@ const sample *sample_named(const char *name)
 
 bool sample_suits(const sample *kind, voisin_format format)
 {
-    return format == VOISIN_FORMAT_VOISIN || (!kind->float64 && (!kind->coded || kind->codebook) &&
-                                              kind->metric != VOISIN_METRIC_COSINE);
+    return format == VOISIN_FORMAT_VOISIN ||
+           (!kind->float64 && (!kind->coded || kind->codebook) &&
+            kind->metric != VOISIN_METRIC_COSINE && !strstr(kind->spec, "_Spill"));
 }
 
 /* Its rows, ids and lists, one after the other. The caller frees them. */

@@ -26,6 +26,15 @@ def test_a_graph_of_bits_keeps_its_rows_and_walks(mmap):
     assert counts.screened < 200 * 100
 
 
+@pytest.mark.parametrize("mmap", [False, True])
+def test_spilled_codes_keep_both_of_each_rows_lists(mmap):
+    index, rows = voisin.load(FOLDER / "spilled_codes.voisin", "cpu", mmap=mmap), rows_of(5)
+    assert index.spec == "IVF4_Spill,RaBitQ4,Refine(Flat)"
+    assert_array_equal(index.rows(), rows)
+    ids = index.search(index.centroids(), len(rows), nprobe=1)[1]
+    assert_array_equal(np.bincount(ids[ids >= 0]), np.full(len(rows), 2))
+
+
 def test_an_auto_index_keeps_its_aim_and_can_grow():
     index, rows = voisin.load(FOLDER / "auto.voisin", "cpu"), rows_of(5).astype(np.float32)
     assert (index.spec, index.recall) == ("Auto", 0.9)

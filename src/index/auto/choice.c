@@ -15,9 +15,20 @@
 #define FEWEST_ROWS 8192
 #define MOST_FOR_TREES 7 /* Up to this dimension, Flat has trees whatever the data. */
 /* Above this recall, a walk visits so much of a graph that lists are faster. */
-#define HIGHEST_FOR_GRAPH 0.97
-/* A row in a list takes up to this many times as long to score as in a scan of all of them. */
-#define LIST_COST 3
+#define HIGHEST_FOR_GRAPH 0.99
+/* Spilling doubles each list. It must save an eighth more than that, and this many lists, to repay
+ * its memory and the longer add. */
+#define LEAST_SAVED_LISTS 8
+#define FEWEST_TRIED_LISTS 32
+/* In fewer dimensions, a row's int8 copy is about as quick to read as its code and factors. */
+#define FEWEST_DIMS_FOR_CODES 96
+#define FEWEST_DIMS_FOR_2_BITS 256
+#define FEWEST_DIMS_FOR_GRAPH 64
+/* Lists of which a query must scan more than this share are no match for a graph. */
+#define WEAK_LISTS_SHARE 3
+/* The time to score a row in a list, as a percentage of that in a scan of all the rows. */
+#define LIST_COST_ON_CPU 150
+#define LIST_COST_ON_GPU 500
 /* A scan takes at most this share of a single query's time for each query of a batch, and a walk
  * gains nothing from a batch. */
 #define BATCH_GAIN 3
@@ -77,7 +88,7 @@ static int64_t count_lists(const voisin_index *index, int64_t rows, const memory
     return lists;
 }
 
-/* `codes` is what follows any "IVF<n>," in the spec. */
+/* `codes` is what follows any "IVF<n>," in the spec. Whole rows beside codes are on the host. */
 static vs_metadata layout_of(const voisin_index *index, int64_t lists, const char *codes)
 {
     char spec[VS_SPEC_BYTES];
@@ -110,11 +121,8 @@ static int list_candidates(const voisin_index *index, int64_t rows, const memory
                                         "RaBitQ1,Refine(Flat)"};
     int64_t lists = count_lists(index, rows, memory);
     int count = 0;
-    if (!scan_is_fast(index, rows)) {
-        if (is_on_cpu(index) && index->metadata.aim <= HIGHEST_FOR_GRAPH)
-            candidates[count++] = layout_of(index, 0, "Graph32");
+    if (!scan_is_fast(index, rows))
         candidates[count++] = layout_of(index, lists, "Flat");
-    }
     candidates[count++] = layout_of(index, 0, "Flat");
     for (size_t i = 0;
          i < VS_COUNT(codes) && !is_on_cpu(index) && vs_kernels_of(index->device)->grid; i++)
@@ -129,8 +137,7 @@ static bool fits(const voisin_index *index, const vs_metadata *layout, int64_t r
            (memory->free + memory->held) / 100 * (size_t)(100 * FULL);
 }
 
-/* Only lists are trained, so only they gain from being built again as they are. */
-static bool is_worth_building(const voisin_index *index, const vs_metadata *layout)
+bool vs_auto_is_worth_building(const voisin_index *index, const vs_metadata *layout)
 {
     return layout->kind != index->metadata.kind || layout->kind->has_lists;
 }
@@ -166,31 +173,98 @@ voisin_status vs_auto_choose(const voisin_index *index, int64_t more, vs_metadat
     *layout = candidates[best];
     layout->planned = rows;
     layout->turnover = -more;
-    *changes = is_worth_building(index, layout) && bytes_for(index, *layout, rows) <= memory.free &&
+    *changes = vs_auto_is_worth_building(index, layout) &&
+               bytes_for(index, *layout, rows) <= memory.free &&
                (due || layout->codec != now->codec || layout->kind != now->kind);
     return VOISIN_OK;
 }
 
-/* Data with no clusters has to be searched in most of its lists, though a graph may still serve it.
- */
-voisin_status vs_auto_review(const voisin_index *index, vs_metadata *layout, bool *changes)
+bool vs_auto_is_guess(const vs_metadata *layout)
+{
+    return vs_shows_lists(layout) && !layout->codec->whole && !layout->spilled &&
+           layout->lists >= FEWEST_TRIED_LISTS;
+}
+
+static bool lists_pay(const voisin_index *index, const vs_metadata *layout, int64_t nprobe)
+{
+    int64_t cost = is_on_cpu(index) ? LIST_COST_ON_CPU : LIST_COST_ON_GPU;
+    return cost * nprobe * (1 + layout->spilled) <= 100 * layout->lists;
+}
+
+/* Whether the index has measured that its lists or its graph save too little beside a scan. */
+static bool has_proved_slow(const voisin_index *index)
 {
     const vs_metadata *now = &index->metadata;
     const vs_store *store = &index->members->store;
-    *changes = false;
-    if (!now->kind->describe || now->codec->whole || now->recall.rows == 0 || now->recall.changes)
-        return VOISIN_OK;
+    if (!now->kind->describe || now->recall.rows == 0)
+        return false;
     voisin_index_info info = {0};
     now->kind->describe(store, now, &info);
-    bool pays = now->kind->has_graph
-                    ? info.ef && vs_walk_pays(&store->rows.graph, BATCH_GAIN * info.ef,
-                                              vs_store_count(store))
-                    : LIST_COST * info.nprobe <= now->lists;
-    if (pays)
+    if (!now->kind->has_graph)
+        return !lists_pay(index, now, info.nprobe);
+    return !vs_walk_pays(&store->rows.graph, BATCH_GAIN * info.ef, vs_store_count(store));
+}
+
+static bool spilling_pays(vs_spill_efforts efforts)
+{
+    return efforts.plain >= efforts.spilled * 9 / 4 + LEAST_SAVED_LISTS;
+}
+
+/* A graph is about as fast as lists for a batch, and faster for one query, with two exceptions. A
+ * step of a walk waits for memory however short the rows are. And where spilling pays, a query's
+ * neighbours are scattered, which makes walks long. */
+static bool graph_suits(const voisin_index *index, const vs_metadata *layout, vs_list_trial trial)
+{
+    if (!is_on_cpu(index) || layout->dim < FEWEST_DIMS_FOR_GRAPH ||
+        (index->metadata.kind->has_graph && has_proved_slow(index)))
+        return false;
+    if (2 * trial.at_tail.spilled > layout->lists / WEAK_LISTS_SHARE)
+        return true;
+    return layout->aim <= HIGHEST_FOR_GRAPH && !spilling_pays(trial.at_tail);
+}
+
+/* The CPU's lists get codes, which one query reads several times as fast as it does a screen. */
+voisin_status vs_auto_revise(const voisin_index *index, int64_t more, vs_list_trial trial,
+                             vs_metadata *layout)
+{
+    vs_metadata lists = *layout, candidates[3];
+    lists.spilled = spilling_pays(trial.at_aim) && index->device->info.kind != VOISIN_DEVICE_VULKAN;
+    int count = 0;
+    if (graph_suits(index, layout, trial))
+        candidates[count++] = layout_of(index, 0, "Graph32");
+    if (!lists_pay(index, &lists, lists.spilled ? trial.at_aim.spilled : trial.at_aim.plain)) {
+        candidates[count++] = layout_of(index, 0, "Flat");
+    } else if (is_on_cpu(index) && layout->dim >= FEWEST_DIMS_FOR_CODES) {
+        const char *codes =
+            layout->dim < FEWEST_DIMS_FOR_2_BITS ? "RaBitQ4,Refine(Flat)" : "RaBitQ2,Refine(Flat)";
+        candidates[count] = lists;
+        candidates[count++].codec = layout_of(index, layout->lists, codes).codec;
+    }
+    candidates[count++] = lists;
+    memory_survey memory;
+    VS_TRY(survey(index, &memory));
+    int64_t rows = VS_MIN(index->metadata.count + more, VOISIN_MAX_ROWS);
+    for (const vs_metadata *best = candidates; best < candidates + count; best++) {
+        if (fits(index, best, rows, &memory) && (!vs_auto_is_worth_building(index, best) ||
+                                                 bytes_for(index, *best, rows) <= memory.free)) {
+            *layout = *best;
+            break;
+        }
+    }
+    return VOISIN_OK;
+}
+
+/* The rows may have drifted since the trial, and a graph has had none. */
+voisin_status vs_auto_review(const voisin_index *index, vs_metadata *layout, bool *changes)
+{
+    const vs_metadata *now = &index->metadata;
+    *changes = false;
+    if (now->whole_on_host || now->recall.changes || !has_proved_slow(index))
         return VOISIN_OK;
     memory_survey memory;
     VS_TRY(survey(index, &memory));
-    *layout = layout_of(index, 0, is_on_cpu(index) && now->kind->has_lists ? "Graph32" : "Flat");
+    int64_t lists = now->kind->has_graph ? count_lists(index, now->count, &memory) : 0;
+    *layout = layout_of(index, lists, "Flat");
     *changes = bytes_for(index, *layout, now->count) <= memory.free;
     return VOISIN_OK;
 }

@@ -51,6 +51,10 @@ static voisin_status append_to_member(void *context, int i, const vs_progress *p
             vs_operand_for(member->device, vs_operand_slice(part.rows, first, plan->counts[i]));
     part.ids = part.ids ? part.ids + first : NULL;
     part.lists = part.lists ? part.lists + first : NULL;
+    part.spills = part.spills ? part.spills + first : NULL;
+    if (part.spilled_codes)
+        part.spilled_codes +=
+            (size_t)first * vs_column_shape(member->metadata, VS_COLUMN_SPILLED_CODES).stride;
     if (part.whole)
         part.whole += (size_t)first * vs_column_shape(member->metadata, VS_COLUMN_WHOLE).stride;
     part.first_id += first;

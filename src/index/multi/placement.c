@@ -178,7 +178,9 @@ static voisin_status refill(const vs_member *keeper, vs_member *member, vs_recor
                                 .first_id = first,
                                 .encoded = true,
                                 .lists = block.lists,
-                                .whole = block.whole};
+                                .spills = block.spills,
+                                .whole = block.whole,
+                                .spilled_codes = block.spilled_codes};
         VS_TRY(vs_store_read(from, keeper->stream, &reading));
         VS_TRY(vs_draft_append(&member->draft, member->stream, &addition));
     }

@@ -58,6 +58,12 @@ static voisin_status write_index(save_job *job, voisin_index *index)
     saving->threads = voisin_device_threads(index->device);
 
     VS_TRY(vs_snapshot_open(index, &saving->metadata, &saving->snapshot));
+    /* FAISS's file has each row in its first list alone, and so needs more of them probed. */
+    const vs_metadata *metadata = &saving->metadata;
+    if (metadata->spilled)
+        saving->default_nprobe = vs_recall_unspilled_nprobe(
+            &metadata->recall, vs_recall_aim(metadata->aim, metadata->codec->whole),
+            metadata->lists, metadata->count);
     voisin_status status = job->faiss ? vs_faiss_check(saving) : VOISIN_OK;
     if (status == VOISIN_OK && !job->params->check_only) {
         status = to_file ? vs_atomic_file_open(&job->target, true) : VOISIN_OK;

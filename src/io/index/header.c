@@ -38,6 +38,7 @@ enum {
     FLAG_WHOLE = 4,    /* Codes are not residuals, although this index could have them. */
     FLAG_MEASURED = 8, /* Version 1 only: the file has a recall table. */
     FLAG_ON_HOST = 16, /* From version 2: a GPU keeps the whole rows in host memory. */
+    FLAG_SPILLED = 32, /* From version 2: each row is in a second list too. */
 };
 
 /* For PQ, the row format has the bits of a part, and the number of parts, from these bits on. */
@@ -86,7 +87,7 @@ voisin_status vs_expect_end(vs_source *source, size_t end)
     return VOISIN_OK;
 }
 
-voisin_status vs_recall_decode(const char bytes[VS_RECALL_BYTES], vs_recall *recall)
+voisin_status vs_recall_decode(const char *bytes, bool spilled, vs_recall *recall)
 {
     int64_t rows = (int64_t)vs_load_unsigned(bytes, 8, false);
     int64_t changes = (int64_t)vs_load_unsigned(bytes + 8, 8, false);
@@ -97,15 +98,18 @@ voisin_status vs_recall_decode(const char bytes[VS_RECALL_BYTES], vs_recall *rec
     recall->changes = changes;
     memcpy(recall->curves, bytes + VS_RECALL_AGE_BYTES, sizeof recall->curves);
     vs_order_bytes(recall->curves, sizeof recall->curves / sizeof(uint16_t), sizeof(uint16_t));
+    memcpy(recall->unspilled, bytes + VS_RECALL_BYTES, spilled ? sizeof recall->unspilled : 0);
+    vs_order_bytes(recall->unspilled, VS_RECALL_STEPS, sizeof(uint16_t));
     return VOISIN_OK;
 }
 
-void vs_recall_encode(const vs_recall *recall, char bytes[VS_RECALL_BYTES])
+void vs_recall_encode(const vs_recall *recall, char bytes[VS_SPILLED_RECALL_BYTES])
 {
     vs_store_unsigned(bytes, (uint64_t)recall->rows, 8);
     vs_store_unsigned(bytes + 8, (uint64_t)recall->changes, 8);
     memcpy(bytes + VS_RECALL_AGE_BYTES, recall->curves, sizeof recall->curves);
-    vs_order_bytes(bytes + VS_RECALL_AGE_BYTES, sizeof recall->curves / sizeof(uint16_t),
+    memcpy(bytes + VS_RECALL_BYTES, recall->unspilled, sizeof recall->unspilled);
+    vs_order_bytes(bytes + VS_RECALL_AGE_BYTES, (size_t)(VS_RECALL_DEPTHS + 1) * VS_RECALL_STEPS,
                    sizeof(uint16_t));
 }
 
@@ -120,10 +124,10 @@ void vs_header_write(vs_sink *sink, const vs_metadata *metadata, int sections, u
                              metadata->parts << PQ_PARTS_AT,
         [FIELD_METRIC] = vs_named_metric(metadata),
         [FIELD_ROUTING] = metadata->routing,
-        [FIELD_FLAGS] = (metadata->trained ? FLAG_TRAINED : 0) |
-                        (metadata->positional ? FLAG_POSITIONAL : 0) |
-                        (metadata->whole_on_host ? FLAG_ON_HOST : 0) |
-                        (metadata->residual != vs_spec_allows_residual(metadata) ? FLAG_WHOLE : 0),
+        [FIELD_FLAGS] =
+            (metadata->trained ? FLAG_TRAINED : 0) | (metadata->positional ? FLAG_POSITIONAL : 0) |
+            (metadata->whole_on_host ? FLAG_ON_HOST : 0) | (metadata->spilled ? FLAG_SPILLED : 0) |
+            (metadata->residual != vs_spec_allows_residual(metadata) ? FLAG_WHOLE : 0),
         [FIELD_DIM] = metadata->dim,
         [FIELD_LISTS] = metadata->kind->has_graph  ? metadata->degree
                         : vs_shows_lists(metadata) ? metadata->lists
@@ -152,8 +156,9 @@ static voisin_status newer(const char *what, uint64_t value)
 /* The header has passed its checksum, so an unknown value means a later release, and not damage. */
 static voisin_status check_known(const uint64_t *fields)
 {
-    uint64_t flags = FLAG_TRAINED | FLAG_POSITIONAL | FLAG_WHOLE |
-                     (fields[FIELD_VERSION] == 1 ? FLAG_MEASURED : FLAG_MEASURED | FLAG_ON_HOST);
+    uint64_t flags =
+        FLAG_TRAINED | FLAG_POSITIONAL | FLAG_WHOLE |
+        (fields[FIELD_VERSION] == 1 ? FLAG_MEASURED : FLAG_MEASURED | FLAG_ON_HOST | FLAG_SPILLED);
     const struct {
         const char *name;
         uint64_t least, most;
@@ -250,6 +255,7 @@ voisin_status vs_native_read(vs_loading *loading)
         .parts = (int64_t)(format >> PQ_PARTS_AT),
         .bits = (uint16_t)(format >> PQ_BITS_AT),
         .trained = fields[FIELD_FLAGS] & FLAG_TRAINED,
+        .spilled = fields[FIELD_FLAGS] & FLAG_SPILLED,
         .positional = fields[FIELD_FLAGS] & FLAG_POSITIONAL,
         .whole_on_host = fields[FIELD_FLAGS] & FLAG_ON_HOST && (*codec)->whole,
         .count = (int64_t)fields[FIELD_COUNT],

@@ -18,6 +18,8 @@
 #define VS_MOST_BLOCK_BYTES ((size_t)16 << 20)
 #define VS_RECALL_AGE_BYTES 16
 #define VS_RECALL_BYTES (VS_RECALL_AGE_BYTES + sizeof((vs_recall *)0)->curves)
+/* For spilled lists, the section goes on with one more curve. */
+#define VS_SPILLED_RECALL_BYTES (VS_RECALL_BYTES + sizeof((vs_recall *)0)->unspilled)
 
 /* A section's entry in the table. */
 typedef struct vs_section_entry {
@@ -63,8 +65,8 @@ voisin_status vs_expect_end(vs_source *source, size_t end);
 voisin_status vs_refuse_checksum(const char *name, size_t first, size_t end);
 voisin_status vs_refuse_newer(const char *what, const char *value);
 
-void vs_recall_encode(const vs_recall *recall, char bytes[VS_RECALL_BYTES]);
-voisin_status vs_recall_decode(const char bytes[VS_RECALL_BYTES], vs_recall *recall);
+void vs_recall_encode(const vs_recall *recall, char bytes[VS_SPILLED_RECALL_BYTES]);
+voisin_status vs_recall_decode(const char *bytes, bool spilled, vs_recall *recall);
 
 /* version_1.c and native_read.c. Each reads what follows a header whose checksum is `sum`. */
 

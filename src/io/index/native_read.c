@@ -47,10 +47,13 @@ static voisin_status begin_rows(streamed_load *load)
     vs_loading *loading = load->loading;
     held_section *held = load->held;
     if (held[VS_SECTION_RECALL].bytes)
-        VS_TRY(vs_recall_decode(held[VS_SECTION_RECALL].bytes, &loading->metadata.recall));
+        VS_TRY(vs_recall_decode(held[VS_SECTION_RECALL].bytes, loading->metadata.spilled,
+                                &loading->metadata.recall));
     order_held(&held[VS_SECTION_CENTROIDS], vs_centroid_width(&loading->metadata));
     order_held(&held[VS_SECTION_IDS], sizeof(int64_t));
     order_held(&held[VS_SECTION_LABELS], sizeof(int32_t));
+    order_held(&held[VS_SECTION_SPILLS], sizeof(int32_t));
+    order_held(&held[VS_SECTION_SPILLED_CODES], sizeof(int32_t));
     order_held(&held[VS_SECTION_EDGES], sizeof(int32_t));
     order_held(&held[VS_SECTION_MARKS], sizeof(uint32_t));
     order_held(&held[VS_SECTION_TUNING], sizeof(float));
@@ -147,12 +150,13 @@ static voisin_status map_section(vs_loading *loading, vs_section_reader *reader,
     }
     bool checked = !aligned || section == VS_SECTION_CENTROIDS || section == VS_SECTION_RECALL ||
                    section == VS_SECTION_TUNING || section == VS_SECTION_LABELS ||
-                   section == VS_SECTION_MARKS;
+                   section == VS_SECTION_SPILLS || section == VS_SECTION_MARKS;
     VS_TRY(vs_section_skip(reader, entry, checked ? (*buffer)->address : NULL));
     if (section == VS_SECTION_TUNING)
         loading->metadata.tuning = (*buffer)->address;
     return section == VS_SECTION_RECALL
-               ? vs_recall_decode((*buffer)->address, &loading->metadata.recall)
+               ? vs_recall_decode((*buffer)->address, loading->metadata.spilled,
+                                  &loading->metadata.recall)
                : VOISIN_OK;
 }
 

@@ -99,9 +99,9 @@ static voisin_status write_content(section_writer *writer, vs_section section)
         return write_words(writer, writer->saving->graph.marks);
     if (section != VS_SECTION_RECALL)
         return write_column(writer, vs_section_column(section));
-    char recall[VS_RECALL_BYTES];
+    char recall[VS_SPILLED_RECALL_BYTES];
     vs_recall_encode(&metadata->recall, recall);
-    return write_bytes(writer, recall, sizeof recall);
+    return write_bytes(writer, recall, writer->entry->size);
 }
 
 static voisin_status write_section(section_writer *writer, const vs_section_entry *entry)

@@ -24,22 +24,33 @@ enum {
 _Static_assert(VS_NAME_BYTES + 8 * ENTRY_FIELDS == VS_ENTRY_BYTES, "an entry has no spare bytes");
 
 static const char names[VS_SECTIONS][VS_NAME_BYTES] = {
-    [VS_SECTION_CENTROIDS] = "centroids", [VS_SECTION_RECALL] = "recall",
-    [VS_SECTION_TUNING] = "queries",      [VS_SECTION_IDS] = "ids",
-    [VS_SECTION_LABELS] = "labels",       [VS_SECTION_EDGES] = "edges",
-    [VS_SECTION_MARKS] = "marks",         [VS_SECTION_CODES] = "codes",
-    [VS_SECTION_WHOLE] = "rows",          [VS_SECTION_SCREEN] = "screen",
-    [VS_SECTION_LISTS] = "lists",         [VS_SECTION_TREE] = "tree",
+    [VS_SECTION_CENTROIDS] = "centroids",
+    [VS_SECTION_RECALL] = "recall",
+    [VS_SECTION_TUNING] = "queries",
+    [VS_SECTION_IDS] = "ids",
+    [VS_SECTION_LABELS] = "labels",
+    [VS_SECTION_EDGES] = "edges",
+    [VS_SECTION_MARKS] = "marks",
+    [VS_SECTION_CODES] = "codes",
+    [VS_SECTION_WHOLE] = "rows",
+    [VS_SECTION_SCREEN] = "screen",
+    [VS_SECTION_LISTS] = "lists",
+    [VS_SECTION_TREE] = "tree",
     [VS_SECTION_SKETCHES] = "sketches",
+    [VS_SECTION_SPILLS] = "spills",
+    [VS_SECTION_SPILLED_CODES] = "spilled codes",
+    [VS_SECTION_SPILLED_LISTS] = "spilled lists",
 };
 
 int vs_section_column(vs_section section)
 {
-    return section == VS_SECTION_IDS      ? VS_COLUMN_IDS
-           : section == VS_SECTION_LABELS ? VS_COLUMN_LABELS
-           : section == VS_SECTION_CODES  ? VS_COLUMN_CODES
-           : section == VS_SECTION_WHOLE  ? VS_COLUMN_WHOLE
-                                          : -1;
+    return section == VS_SECTION_IDS             ? VS_COLUMN_IDS
+           : section == VS_SECTION_LABELS        ? VS_COLUMN_LABELS
+           : section == VS_SECTION_SPILLS        ? VS_COLUMN_SPILLS
+           : section == VS_SECTION_SPILLED_CODES ? VS_COLUMN_SPILLED_CODES
+           : section == VS_SECTION_CODES         ? VS_COLUMN_CODES
+           : section == VS_SECTION_WHOLE         ? VS_COLUMN_WHOLE
+                                                 : -1;
 }
 
 static bool is_of_graph(vs_section section)
@@ -56,6 +67,10 @@ static bool is_required(vs_section section)
 
 static bool may_have(const vs_metadata *metadata, vs_section section)
 {
+    if (section == VS_SECTION_SPILLS || section == VS_SECTION_SPILLED_LISTS)
+        return metadata->spilled;
+    if (section == VS_SECTION_SPILLED_CODES)
+        return metadata->spilled && metadata->codec->grid.bits;
     return (metadata->kind->sections | metadata->codec->sections | VS_HAS(TUNING)) >> section & 1;
 }
 
@@ -75,7 +90,7 @@ static size_t implied_size(const vs_metadata *metadata, vs_section section)
     if (section == VS_SECTION_CENTROIDS)
         return vs_centroid_values(metadata) * vs_centroid_width(metadata);
     if (section == VS_SECTION_RECALL)
-        return VS_RECALL_BYTES;
+        return metadata->spilled ? VS_SPILLED_RECALL_BYTES : VS_RECALL_BYTES;
     if (section == VS_SECTION_TUNING)
         return vs_tuning_bytes(metadata->dim);
     if (is_of_graph(section))

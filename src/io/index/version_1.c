@@ -66,7 +66,7 @@ static voisin_status read_recall(vs_source *source, vs_recall *recall, uint64_t 
     VS_TRY(vs_piece_check(source, "recall", bytes, VS_RECALL_AGE_BYTES, sum));
     VS_TRY(vs_source_bytes(source, table, sizeof recall->curves));
     VS_TRY(vs_piece_check(source, "recall", table, sizeof recall->curves, sum));
-    return vs_recall_decode(bytes, recall);
+    return vs_recall_decode(bytes, false, recall);
 }
 
 voisin_status vs_version_1_read(vs_loading *loading, int64_t block_rows, bool measured,

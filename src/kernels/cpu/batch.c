@@ -15,7 +15,7 @@
 
 /* Offsets into the scratch. */
 typedef struct batch_layout {
-    size_t queries, singles, doubles, codes, starts, results, workers;
+    size_t queries, singles, doubles, codes, starts, results, probed, workers;
     size_t end;
 } batch_layout;
 
@@ -23,6 +23,11 @@ static bool needs_doubles(const vs_scan *scan)
 {
     return !scan->rows->grid.bits &&
            (vs_rows_dim(scan->rows) < VS_LONG_DIM || vs_scan_is_f64(scan));
+}
+
+static size_t probed_bytes(const vs_scan *scan)
+{
+    return scan->spilled ? vs_set_bytes(scan->rows->centroids->stored.rows) : 0;
 }
 
 static batch_layout lay_out(const voisin_device *device, const vs_scan *scan, int64_t slots,
@@ -38,6 +43,7 @@ static batch_layout lay_out(const voisin_device *device, const vs_scan *scan, in
     at.codes = vs_size_take(&at.end, count, (size_t)depth);
     at.starts = vs_size_take(&at.end, count, (size_t)vs_start_count(depth) * sizeof(uint16_t));
     at.results = vs_size_take(&at.end, count, capacity * sizeof(vs_result));
+    at.probed = vs_size_take(&at.end, count, probed_bytes(scan));
     at.workers = vs_size_take(&at.end, (size_t)vs_pool_threads(vs_cpu_pool(device)), worker_bytes);
     return at;
 }
@@ -105,6 +111,17 @@ static void read_grid_query(const vs_cpu_batch *batch, int64_t q, vs_cpu_query *
         query->norm = sqrt(vs_square(vs_floats(rotated), batch->dim));
 }
 
+static const uint32_t *note_probes(const vs_cpu_batch *batch, int64_t q)
+{
+    const vs_scan *scan = batch->scan;
+    uint32_t *set = batch->probed + (size_t)q * probed_bytes(scan) / sizeof *set;
+    const int32_t *lists = vs_row_at(&scan->probes, batch->first + q);
+    memset(set, 0, probed_bytes(scan));
+    for (int64_t i = 0; i < scan->probes.cols && lists[i] >= 0; i++)
+        set[lists[i] / 32] |= 1u << lists[i] % 32;
+    return set;
+}
+
 void vs_batch_prepare(const vs_cpu_batch *batch)
 {
     const vs_scan *scan = batch->scan;
@@ -119,6 +136,7 @@ void vs_batch_prepare(const vs_cpu_batch *batch)
         query->norm = query->gain = 1;
         query->self = scan->exclude_self ? scan->self + batch->first + q : -1;
         query->filter = filters ? filters[batch->first + q] : (vs_query_filter){0};
+        query->probed = scan->spilled ? note_probes(batch, q) : NULL;
         query->top_k =
             vs_top_k_empty(batch->results + q * vs_top_k_capacity(batch->kept), batch->kept);
         query->top_k.cutoff = vs_output_limit(&scan->output);
@@ -154,6 +172,7 @@ void vs_batch_begin(vs_cpu_batch *batch, const voisin_device *device, const vs_s
         .codes = (int8_t *)(base + at.codes),
         .starts = (uint16_t *)(base + at.starts),
         .results = (vs_result *)(base + at.results),
+        .probed = (uint32_t *)(base + at.probed),
         .workers = base + at.workers,
         .worker_bytes = worker_bytes,
         .poller = poller,
@@ -174,6 +193,7 @@ vs_cpu_batch vs_batch_part(const vs_cpu_batch *batch, int64_t first, int64_t cou
     part.codes += slot * part.depth;
     part.starts += slot * vs_start_count(part.depth);
     part.results += slot * vs_top_k_capacity(part.kept);
+    part.probed += (size_t)slot * probed_bytes(part.scan) / sizeof *part.probed;
     return part;
 }
 

@@ -20,6 +20,7 @@ typedef struct vs_cpu_query {
     double norm, gain; /* For ip and cosine. exact.h defines the gain. */
     int64_t self;      /* The row to exclude from this query's results, or -1. */
     vs_query_filter filter;
+    const uint32_t *probed;       /* In a scan of spilled lists: the set of the query's lists. */
     vs_quantised_query quantised; /* With a screen. */
     vs_top_k top_k;
 } vs_cpu_query;
@@ -42,6 +43,7 @@ typedef struct vs_cpu_batch {
     int8_t *codes;    /* With a screen: laid out as in vs_cpu_tile. */
     uint16_t *starts; /* With a screen: laid out as in vs_cpu_tile. */
     vs_result *results;
+    uint32_t *probed; /* [query][word]. */
     /* Each thread's own scratch, of `worker_bytes`. */
     char *workers;
     size_t worker_bytes;

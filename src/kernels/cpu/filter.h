@@ -1,6 +1,6 @@
-/* Applies a filter to a block of rows: either the scan's `allowed` set, or one query's own
- * vs_query_filter. Each function takes a set of the block's positions, and returns those of them
- * whose rows pass. */
+/* Applies a filter to a block of rows: the scan's `allowed` set, one query's own
+ * vs_query_filter, or the rule that a spilled row counts only once. Each function takes a set of
+ * the block's positions, and returns those of them whose rows pass. */
 #ifndef VS_KERNELS_CPU_FILTER_H
 #define VS_KERNELS_CPU_FILTER_H
 
@@ -60,6 +60,30 @@ VS_INLINE vs_block_set vs_keep_passing(const vs_query_filter *filter, const vs_r
     return filter->form == VS_FILTER_SET
                ? vs_keep_in_set((const uint32_t *)(uintptr_t)filter->address, block, among)
                : vs_keep_by_list(filter, block, among);
+}
+
+/* For a block of rows in their second list: drops those that the query finds in their first. */
+static inline vs_block_set vs_keep_unprobed(const vs_rows *rows, const vs_cpu_query *query,
+                                            const vs_row_block *block, vs_block_set among)
+{
+    const int32_t *labels = rows->labels.data;
+    for (int i = 0; i < VS_BLOCK_ROWS / 64; i++) {
+        for (uint64_t word = among.word[i]; word; word &= word - 1) {
+            int bit = __builtin_ctzll(word);
+            bool probed = vs_set_has(query->probed, labels[block->rows[64 * i + bit]]);
+            among.word[i] &= ~((uint64_t)probed << bit);
+        }
+    }
+    return among;
+}
+
+/* The positions that may be results for a member of a pass. */
+VS_INLINE vs_block_set vs_keep_wanted(const vs_cpu_pass *pass, int member,
+                                      const vs_row_block *block, vs_block_set among)
+{
+    const vs_cpu_query *query = pass->queries[member];
+    among = vs_keep_passing(&query->filter, block, among);
+    return pass->spilled ? vs_keep_unprobed(pass->batch->rows, query, block, among) : among;
 }
 
 #endif

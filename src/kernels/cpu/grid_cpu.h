@@ -37,7 +37,7 @@ typedef struct vs_grid_range {
 vs_grid_range vs_grid_list_in(const vs_rows *rows, const vs_segment *segment, int32_t list);
 
 /* Makes panels of `count` stored rows. The last row is repeated to fill up its panel. */
-void vs_grid_gather(const vs_level *level, const vs_rows *rows, const int32_t *numbers,
+void vs_grid_gather(const vs_level *level, const voisin_array *codes, const int32_t *numbers,
                     int64_t count, uint32_t *panels);
 
 #endif

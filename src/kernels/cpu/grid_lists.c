@@ -38,14 +38,14 @@ size_t vs_cpu_grid_lists_bytes(const voisin_device *device, const vs_rows *rows,
     return lay_out(rows, count).end;
 }
 
-void vs_grid_gather(const vs_level *level, const vs_rows *rows, const int32_t *numbers,
+void vs_grid_gather(const vs_level *level, const voisin_array *codes, const int32_t *numbers,
                     int64_t count, uint32_t *panels)
 {
-    int words = vs_grid_words(rows->grid);
+    int words = (int)codes->cols - VS_GRID_FACTORS;
     for (int64_t first = 0; first < count; first += VS_PANEL_ROWS) {
         const uint32_t *stored[VS_PANEL_ROWS];
         for (int i = 0; i < VS_PANEL_ROWS; i++)
-            stored[i] = vs_row_at(&rows->stored, numbers[VS_MIN(first + i, count - 1)]);
+            stored[i] = vs_row_at(codes, numbers[VS_MIN(first + i, count - 1)]);
         level->grid->floats->transpose(stored, words + VS_GRID_FACTORS, panels);
         panels += vs_grid_panel_words(words);
     }
@@ -57,7 +57,8 @@ static void gather_task(void *context, int64_t task, int worker)
     const gather_job *job = context;
     int64_t first = task * TASK_ROWS;
     size_t words = vs_grid_panel_words(vs_grid_words(job->rows->grid));
-    vs_grid_gather(job->level, job->rows, job->order + first, VS_MIN(TASK_ROWS, job->count - first),
+    vs_grid_gather(job->level, &job->rows->stored, job->order + first,
+                   VS_MIN(TASK_ROWS, job->count - first),
                    job->panels + (size_t)first / VS_PANEL_ROWS * words);
 }
 

@@ -39,6 +39,7 @@ typedef struct grid_pass {
     const vs_visit *visits;
     int count;
     int block_rows;
+    bool spilled; /* The rows are in their second list. */
     int64_t pairs;
     vs_masks masks[VS_TILE_QUERIES];
 } grid_pass;
@@ -119,15 +120,17 @@ static vs_block_set positions_of(const grid_block *block)
 }
 
 /* For l2 a score is NaN if the terms of its bound overflowed, and the bound is then 0. */
-static void offer_kept(const vs_cpu_batch *batch, vs_cpu_query *query, const grid_block *block,
+static void offer_kept(const grid_pass *pass, vs_cpu_query *query, const grid_block *block,
                        vs_block_set kept, const float *scores)
 {
     if (!vs_block_set_any(&kept))
         return;
+    const vs_cpu_batch *batch = &pass->job->batch;
     bool l2 = batch->rows->metric == VOISIN_METRIC_L2;
     vs_row_block numbers = {.rows = block->rows};
     kept = block->allowed ? vs_keep_in_set(block->allowed, &numbers, kept) : kept;
     kept = vs_keep_passing(&query->filter, &numbers, kept);
+    kept = pass->spilled ? vs_keep_unprobed(batch->rows, query, &numbers, kept) : kept;
     vs_batch_lock(batch, query);
     for (int at; (at = vs_block_set_take(&kept)) >= 0;) {
         double key = l2 && !(scores[at] > 0) ? 0 : scores[at] * query->gain;
@@ -175,7 +178,7 @@ static void score_block(grid_pass *pass, const grid_block *block)
         if (!level->score(&tile, pass->masks))
             continue;
         for (int q = 0; q < tile.queries; q++)
-            offer_kept(&job->batch, query_of(pass, first + q), block,
+            offer_kept(pass, query_of(pass, first + q), block,
                        vs_block_set_masked(live, &pass->masks[q]), vs_grid_scores_at(&tile, q, 0));
     }
     pass->pairs += (int64_t)(block->end - block->first) * pass->count;
@@ -201,12 +204,18 @@ static void scan_in_place(grid_pass *pass, vs_grid_range range)
     }
 }
 
+static const voisin_array *codes_of(const grid_pass *pass)
+{
+    const vs_rows *rows = pass->job->batch.rows;
+    return pass->spilled ? &rows->spilled_codes : &rows->stored;
+}
+
 /* Takes a block of allowed rows from the front of the range, and starts to fetch them. Returns
  * their number. */
 static int take_block(const grid_pass *pass, vs_grid_range *range, int32_t *numbers)
 {
     const vs_cpu_batch *batch = &pass->job->batch;
-    const voisin_array *stored = &batch->rows->stored;
+    const voisin_array *stored = codes_of(pass);
     int count = 0, most = pass->block_rows;
     if (pass->count <= PACKED_QUERIES)
         most = VS_MIN(most,
@@ -228,7 +237,7 @@ static void scan_gathering(grid_pass *pass, vs_grid_range range)
     int32_t numbers[2][VS_BLOCK_ROWS];
     int count = take_block(pass, &range, numbers[0]);
     for (int side = 0; count > 0 && !stops(pass); side = !side) {
-        vs_grid_gather(batch->level, batch->rows, numbers[side], count, panels);
+        vs_grid_gather(batch->level, codes_of(pass), numbers[side], count, panels);
         int next = take_block(pass, &range, numbers[!side]);
         score_block(pass, &(grid_block){panels, numbers[side], 0, count, NULL});
         count = next;
@@ -237,15 +246,19 @@ static void scan_gathering(grid_pass *pass, vs_grid_range range)
 
 /* Lists are scattered through memory, so one is fetched while the one before it is scanned. The
  * `score` kernel fetches the rest of its panels. */
-static void fetch_list(const vs_rows *rows, int32_t list)
+static void fetch_list(const vs_scan *scan, int32_t list)
 {
+    const vs_rows *rows = scan->rows;
     vs_fetch(vs_row_at(&rows->centroids->origins, list),
              VS_MIN(rows->centroids->origins.stride, VS_STREAM_BYTES));
-    vs_grid_range range = vs_grid_list_in(rows, rows->segments, list);
     size_t words = vs_grid_panel_words(vs_grid_words(rows->grid));
-    __builtin_prefetch(range.rows + range.first);
-    if (range.panels)
-        vs_fetch(range.panels + (size_t)range.first / VS_PANEL_ROWS * words, VS_STREAM_BYTES);
+    for (int i = 0; i < vs_scanned_segments(scan); i += rows->segment_count) {
+        vs_segment segment = vs_scanned_segment(rows, i);
+        vs_grid_range range = vs_grid_list_in(rows, &segment, list);
+        __builtin_prefetch(range.rows + range.first);
+        if (range.panels)
+            vs_fetch(range.panels + (size_t)range.first / VS_PANEL_ROWS * words, VS_STREAM_BYTES);
+    }
 }
 
 static void scan_slice(grid_pass *pass, int64_t slice)
@@ -253,8 +266,10 @@ static void scan_slice(grid_pass *pass, int64_t slice)
     const grid_job *job = pass->job;
     const vs_rows *rows = job->batch.rows;
     bool quantised = false;
-    for (int i = 0; i < rows->segment_count; i++) {
-        vs_grid_range range = vs_grid_list_in(rows, &rows->segments[i], pass->visits->list);
+    for (int i = 0; i < vs_scanned_segments(job->batch.scan); i++) {
+        vs_segment segment = vs_scanned_segment(rows, i);
+        vs_grid_range range = vs_grid_list_in(rows, &segment, pass->visits->list);
+        pass->spilled = i >= rows->segment_count;
         int64_t count = range.end - range.first;
         range.end = range.first + count * (slice + 1) / job->slices;
         range.first += count * slice / job->slices;
@@ -288,7 +303,7 @@ static void visit_task(void *context, int64_t task, int worker)
                pass.visits[pass.count].list == pass.visits->list)
             pass.count++;
         if (at + pass.count < end && batch->rows->segment_count > 0)
-            fetch_list(batch->rows, pass.visits[pass.count].list);
+            fetch_list(batch->scan, pass.visits[pass.count].list);
         scan_slice(&pass, task % job->slices);
         if (batch->poller->status != VOISIN_OK)
             return;

@@ -157,6 +157,16 @@ static int64_t split_visits(lists_job *job)
     return vs_div_up(job->count, job->task_visits) * job->slices;
 }
 
+static void scan_slice(const lists_job *job, vs_cpu_pass *pass, vs_segment segment, int32_t list,
+                       int64_t slice)
+{
+    vs_row_range range = list_in(job->batch.rows, &segment, list);
+    int64_t count = range.end - range.first;
+    range.end = range.first + count * (slice + 1) / job->slices;
+    range.first += count * slice / job->slices;
+    vs_pass_scan(pass, range);
+}
+
 static void visit_task(void *context, int64_t task, int worker)
 {
     const lists_job *job = context;
@@ -169,12 +179,12 @@ static void visit_task(void *context, int64_t task, int worker)
         int64_t full = VS_MIN(at + vs_pass_max_queries(job->batch.dim), end);
         for (; at < full && job->visits[at].list == list; at++)
             vs_pass_add_query(pass, job->visits[at].query);
-        for (int i = 0; i < rows->segment_count; i++) {
-            vs_row_range range = list_in(rows, &rows->segments[i], list);
-            int64_t count = range.end - range.first;
-            range.end = range.first + count * (slice + 1) / job->slices;
-            range.first += count * slice / job->slices;
-            vs_pass_scan(pass, range);
+        for (int i = 0; i < rows->segment_count; i++)
+            scan_slice(job, pass, rows->segments[i], list, slice);
+        if (job->batch.scan->spilled) {
+            vs_pass_begin_spills(pass);
+            for (int i = 0; i < rows->segment_count; i++)
+                scan_slice(job, pass, vs_spilled_segment(&rows->segments[i]), list, slice);
         }
         vs_pass_end(pass);
     }

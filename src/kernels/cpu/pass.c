@@ -104,7 +104,7 @@ vs_cpu_pass *vs_pass_begin(const vs_cpu_batch *batch, int worker)
     pass->batch = batch;
     pass->block_rows = vs_pass_block_rows(batch);
     pass->seen = pass->count = pass->queued = pass->misses = pass->ties = pass->gathered = 0;
-    pass->cold = pass->crowded = false;
+    pass->cold = pass->crowded = pass->spilled = false;
     memset(pass->counts, 0, sizeof pass->counts);
     pass->estimable = !is_short(batch->rows);
     pass->row_bytes = vs_array_row_bytes(&batch->rows->stored);
@@ -231,7 +231,7 @@ static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
             vs_block_set kept = vs_block_set_masked(block->live, &masks[i]);
             if (!vs_block_set_any(&kept))
                 continue;
-            kept = vs_keep_passing(&pass->queries[member + i]->filter, block, kept);
+            kept = vs_keep_wanted(pass, member + i, block, kept);
             if (pass->ties >= MANY_TIES) {
                 vs_rerank_duplicates(pass, member + i, block, kept);
             } else if (may_filter && vs_block_set_count(&kept) * CROWDED > block->count) {
@@ -260,7 +260,7 @@ static void enqueue_block(vs_cpu_pass *pass, const vs_row_block *block)
                  vs_block_set_count(&block->live) == block->count;
     for (int member = 0; member < pass->count; member++) {
         const vs_query_filter *filter = &pass->queries[member]->filter;
-        vs_block_set kept = vs_keep_passing(filter, block, block->live);
+        vs_block_set kept = vs_keep_wanted(pass, member, block, block->live);
         pass->counts[VS_COUNT_FALLBACK] += vs_block_set_count(&kept);
         if (thins && filter->form == VS_FILTER_NONE)
             kept = vs_rerank_estimate(pass, member, block);
@@ -510,7 +510,7 @@ static void warm_up(vs_cpu_pass *pass, vs_row_range *range)
 
 void vs_pass_scan(vs_cpu_pass *pass, vs_row_range range)
 {
-    if (pass->cold && pass->seen == 0 && range.panels)
+    if (pass->cold && pass->seen == 0 && range.panels && !pass->spilled)
         warm_up(pass, &range);
     while (range.first < range.end && pass->count > 0) {
         vs_row_block block;
@@ -521,6 +521,13 @@ void vs_pass_scan(vs_cpu_pass *pass, vs_row_range range)
             scan_block(pass, &block);
         pass->seen += live;
     }
+}
+
+void vs_pass_begin_spills(vs_cpu_pass *pass)
+{
+    if (pass->gathered > 0)
+        scan_gathered(pass);
+    pass->spilled = true;
 }
 
 void vs_pass_end(vs_cpu_pass *pass)

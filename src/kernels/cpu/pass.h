@@ -34,6 +34,9 @@ void vs_pass_add_query(vs_cpu_pass *pass, int64_t q);
  * vs_pass_end returns, each query has been offered every allowed row that could enter its top k. */
 void vs_pass_scan(vs_cpu_pass *pass, vs_row_range range);
 
+/* Makes the ranges that follow those of rows in their second lists. */
+void vs_pass_begin_spills(vs_cpu_pass *pass);
+
 void vs_pass_end(vs_cpu_pass *pass);
 
 #endif

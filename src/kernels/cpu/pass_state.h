@@ -47,6 +47,7 @@ typedef struct vs_cpu_pass {
     const vs_cpu_batch *batch;
     int64_t block_rows, seen;
     bool crowded; /* The last block had several survivors for each of its rows. */
+    bool spilled; /* The rows are in their second lists. */
     size_t row_bytes;
     int64_t counts[VS_COUNTS]; /* Added to the scan's counts when the pass ends. */
 

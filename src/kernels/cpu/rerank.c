@@ -211,7 +211,7 @@ void vs_rerank_short(vs_cpu_pass *pass, int member, const vs_row_block *block,
     if (!batch->level->filter_short(columns, values, query->gain, vs_query_cutoff(query), &masks))
         return;
     vs_block_set kept =
-        vs_keep_passing(&query->filter, block, vs_block_set_masked(block->live, &masks));
+        vs_keep_wanted(pass, member, block, vs_block_set_masked(block->live, &masks));
     for (int position; (position = vs_block_set_take(&kept)) >= 0;) {
         double exact =
             vs_exact_short(columns->metric, values, cell_of(pass, position), columns->dim);

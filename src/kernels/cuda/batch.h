@@ -66,7 +66,17 @@ void vs_launch_count(vs_cuda_launches *launches, const vs_scan *scan, vs_cuda_li
 
 /* Fills in the arguments that depend only on the scan, as vs_cuda_batch does. */
 bool vs_cuda_plan_lists(const voisin_device *device, const vs_scan *scan, vs_cuda_list_args *args);
-void vs_cuda_list_segments(const vs_rows *rows, vs_cuda_list_args *args);
+void vs_cuda_list_segments(const vs_scan *scan, vs_cuda_list_args *args);
+
+/* How many of a scan's lists have each row. The sample takes a row only from the first. */
+static inline int64_t vs_cuda_listings(const vs_cuda_list_args *args)
+{
+    return args->probed.words ? 2 : 1;
+}
+
+/* For spilled lists: takes the scratch for the queries' sets of lists, and fills them. */
+void vs_cuda_take_probed(char *start, size_t *end, vs_cuda_list_args *args);
+void vs_launch_probed(vs_cuda_launches *launches, const vs_cuda_list_args *args);
 
 /* Sizes each query's maxima for the batch's `need`, and its candidates for this capacity. Returns
  * the bytes of whichever is larger. */

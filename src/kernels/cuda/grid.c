@@ -87,7 +87,7 @@ static size_t plan_sample(vs_cuda_grid_args *args)
     lists->sample_rows = SAMPLE_ROWS_PER_RESULT * need;
     args->stride =
         lists->nprobe <= FEW_LISTS && typical >= STRIDE * lists->sample_rows ? STRIDE : 1;
-    lists->sample_rows *= args->stride;
+    lists->sample_rows *= args->stride * vs_cuda_listings(lists);
     int64_t sampled = VS_MAX(typical * lists->nprobe / share, typical / args->stride);
     args->group_tiles =
         (int32_t)VS_MAX(sampled / BLOCK_ROWS / vs_div_up(16 * need, BLOCK_GROUPS), 1);
@@ -100,7 +100,7 @@ static int64_t plan_items(vs_cuda_list_args *args, int blocks)
 {
     int64_t query_sets =
         vs_cuda_plan_item_rows(args, blocks, 4 * (int64_t)BLOCK_ROWS, MOST_ITEM_ROWS);
-    int64_t typical = vs_div_up(args->batch.base.count, args->lists);
+    int64_t typical = vs_div_up(args->batch.base.count * vs_cuda_listings(args), args->lists);
     args->most_splits = (int32_t)VS_MIN(VS_MIN(args->lists, 8) * typical / args->item_rows + 2,
                                         VS_MAX(64 * (int64_t)blocks / query_sets, 8));
     return query_sets * args->most_splits;
@@ -114,6 +114,7 @@ static size_t make_plan(const voisin_device *device, const vs_scan *scan, bool m
     *args = (vs_cuda_grid_args){.grid = rows->grid,
                                 .caution = scan->caution,
                                 .origins = rows->centroids->origins.data,
+                                .spilled_codes = rows->spilled_codes.data,
                                 .pitch = pitch_of(rows->grid),
                                 .tile = may_tile && rows->stored.rows ? tile_of(device, rows->grid)
                                                                       : 0};
@@ -130,6 +131,7 @@ static size_t make_plan(const voisin_device *device, const vs_scan *scan, bool m
     args->queries = vs_cuda_take(start, &end, batch->count, sizeof(vs_cuda_grid_query));
     if (rows->grid.dim > VS_GRID_STREAM_DIM)
         args->long_queries = vs_cuda_take(start, &end, batch->fallback_blocks, (size_t)args->pitch);
+    vs_cuda_take_probed(start, &end, &args->lists);
     if (!args->tile)
         return end;
     vs_cuda_take_thresholds(start, &end, batch, batch->count);
@@ -163,11 +165,12 @@ static voisin_status scan(voisin_stream *stream, const vs_scan *scan, voisin_ran
     vs_cuda_grid_args args;
     make_plan(stream->device, scan, !vs_cuda_is_few(stream->device, scan, VS_FEW_QUERIES),
               vs_range_address(scratch), &args);
-    vs_cuda_list_segments(scan->rows, &args.lists);
+    vs_cuda_list_segments(scan, &args.lists);
     vs_cuda_batch_args *batch = &args.lists.batch;
     vs_cuda_launches launches = vs_launches_begin(stream);
     vs_launch_threads(&launches, VS_PREPARE, 32 * (int64_t)batch->count, batch);
     vs_launch_threads(&launches, VS_GRID_PREPARE, 32 * (int64_t)batch->count, &args);
+    vs_launch_probed(&launches, &args.lists);
     if (args.tile)
         launch_tiles(&launches, &args);
     args.lists.counts = vs_cuda_address(scan->counts);

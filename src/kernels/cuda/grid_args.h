@@ -45,7 +45,8 @@ typedef struct vs_cuda_grid_args {
     vs_grid grid;
     float caution;
     const float *origins;
-    float *rotated; /* The queries, packed. */
+    const void *spilled_codes; /* With the stride of the stored ones. */
+    float *rotated;            /* The queries, packed. */
     vs_cuda_grid_query *queries;
     int8_t
         *long_queries; /* For the streaming scan, above VS_GRID_STREAM_DIM: one for each block. */

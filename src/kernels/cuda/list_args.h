@@ -1,8 +1,8 @@
 /* The arguments of the CUDA kernels that scan IVF lists.
  *
  * A segment holds its row numbers sorted by list, and the offset where each list begins. A list's
- * members are its rows in each segment in turn. A "pair" here is a query and one list that it
- * probes.
+ * members are its rows in each segment in turn, and then any that are spilled to it. A "pair" here
+ * is a query and one list that it probes.
  *
  * A flat index of float16 codes uses these kernels too. It has no segments and no probes: row r is
  * in list r % lists, and every query probes every list. */
@@ -22,6 +22,13 @@ typedef struct vs_cuda_list_segment {
     int32_t first;
 } vs_cuda_list_segment;
 
+/* For spilled lists: each query's set of lists, of `words` words, and each row's first list. */
+typedef struct vs_cuda_probed {
+    uint32_t *sets; /* NULL if the scan has no spilled rows. */
+    const int32_t *labels;
+    int32_t words;
+} vs_cuda_probed;
+
 /* An item of work for one block: some of a list's pairs, against its members `from` to below
  * `to`. */
 typedef struct vs_cuda_list_item {
@@ -36,10 +43,12 @@ typedef struct vs_cuda_list_counters {
 
 typedef struct vs_cuda_list_args {
     vs_cuda_batch_args batch;
-    vs_cuda_list_segment segments[VS_MAX_SEGMENTS];
+    vs_cuda_list_segment segments[2 * VS_MAX_SEGMENTS];
     vs_cuda_sparse_filter sparse; /* For a flat index with a sparse filter: replaces the lists. */
     const int32_t *probes;
     int32_t segment_count, lists, nprobe;
+    int32_t first_spilled; /* The segments from this one on have rows by their second lists. */
+    vs_cuda_probed probed;
 
     /* A query's sample is its nearest lists: enough of them to hold both this fraction of the rows
      * that it probes, and this many rows. */

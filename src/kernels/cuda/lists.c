@@ -83,7 +83,7 @@ static size_t plan_sample(vs_cuda_list_args *args)
             capacity = VS_MAX(CANDIDATES_PER_RESULT * need, VS_SPARE_CANDIDATES);
     args->sample_fraction = (float)VS_MAX(
         CANDIDATES_PER_RESULT / 2.0 * (double)need / (double)capacity, SMALLEST_FRACTION);
-    args->sample_rows = SAMPLE_ROWS_PER_RESULT * need;
+    args->sample_rows = SAMPLE_ROWS_PER_RESULT * need * vs_cuda_listings(args);
     return vs_cuda_plan_sample(&args->batch, capacity);
 }
 
@@ -92,7 +92,7 @@ int64_t vs_cuda_plan_item_rows(vs_cuda_list_args *args, int blocks, int64_t shor
 {
     int64_t pairs = (int64_t)args->batch.count * args->nprobe;
     int64_t query_sets = VS_MIN(args->lists, pairs) + pairs / VS_GATHER_TILE;
-    int64_t typical = vs_div_up(args->batch.base.count, args->lists);
+    int64_t typical = vs_div_up(args->batch.base.count * vs_cuda_listings(args), args->lists);
     int64_t rows = query_sets * typical / (8 * (int64_t)blocks);
     args->item_rows = (int32_t)VS_MIN(VS_MAX(rows, shortest), longest);
     return query_sets;
@@ -106,8 +106,8 @@ static int64_t plan_items(vs_cuda_list_args *args, int blocks)
     args->most_splits = MOST_SPLITS;
     /* Each further split of a list takes `item_rows` of its rows, for each of its sets of queries.
      */
-    int64_t further =
-        vs_div_up(args->batch.count, VS_GATHER_TILE) * (args->batch.base.count / shortest);
+    int64_t further = vs_div_up(args->batch.count, VS_GATHER_TILE) *
+                      (args->batch.base.count * vs_cuda_listings(args) / shortest);
     return VS_MIN(query_sets + further, query_sets * MOST_SPLITS);
 }
 
@@ -119,9 +119,24 @@ bool vs_cuda_plan_lists(const voisin_device *device, const vs_scan *scan, vs_cud
         .probes = centroids ? scan->probes.data : NULL,
         .lists = (int32_t)(centroids ? centroids->stored.rows : interleaved),
         .nprobe = (int32_t)(centroids ? scan->probes.cols : interleaved),
+        .probed.labels = scan->rows->labels.data,
+        .probed.words = scan->spilled ? (int32_t)vs_div_up(centroids->stored.rows, 32) : 0,
     };
     return vs_cuda_batch(device, scan, &args->batch) &&
            scan->queries.rows * args->nprobe <= INT32_MAX / 2;
+}
+
+void vs_cuda_take_probed(char *start, size_t *end, vs_cuda_list_args *args)
+{
+    if (args->probed.words)
+        args->probed.sets = vs_cuda_take(start, end, args->batch.count,
+                                         (size_t)args->probed.words * sizeof(uint32_t));
+}
+
+void vs_launch_probed(vs_cuda_launches *launches, const vs_cuda_list_args *args)
+{
+    if (args->probed.words)
+        vs_launch_threads(launches, VS_LIST_PROBED, 32 * (int64_t)args->batch.count, args);
 }
 
 bool vs_cuda_take_items(char *start, size_t *end, vs_cuda_list_args *args, int64_t items)
@@ -151,6 +166,7 @@ static size_t make_plan(const voisin_device *device, const vs_scan *scan, bool s
         vs_cuda_plan_slices(batch, scan->spare);
     vs_cuda_take_slots(start, &end, batch, screen_bytes);
     vs_cuda_take_queries(start, &end, batch, screened ? vs_round_up(batch->count, VS_WARPS) : 0);
+    vs_cuda_take_probed(start, &end, args);
     if (!screened)
         return end;
     int64_t items = plan_items(args, 2 * device->info.units);
@@ -196,14 +212,16 @@ bool vs_cuda_is_few(const voisin_device *device, const vs_scan *scan, int64_t mo
            vs_list_capacity(keep, VS_THREADS) <= VS_SHARED_ENTRIES;
 }
 
-void vs_cuda_list_segments(const vs_rows *rows, vs_cuda_list_args *args)
+void vs_cuda_list_segments(const vs_scan *scan, vs_cuda_list_args *args)
 {
-    for (; rows->centroids && args->segment_count < rows->segment_count; args->segment_count++) {
-        const vs_segment *segment = &rows->segments[args->segment_count];
-        vs_group group = grouping(rows, segment);
-        args->segments[args->segment_count] =
-            (vs_cuda_list_segment){vs_range_address(group.offsets), vs_range_address(group.order),
-                                   (int32_t)segment->first};
+    const vs_rows *rows = scan->rows;
+    args->first_spilled = rows->segment_count;
+    args->segment_count = rows->centroids ? vs_scanned_segments(scan) : 0;
+    for (int i = 0; i < args->segment_count; i++) {
+        vs_segment segment = vs_scanned_segment(rows, i);
+        vs_group group = grouping(rows, &segment);
+        args->segments[i] = (vs_cuda_list_segment){
+            vs_range_address(group.offsets), vs_range_address(group.order), (int32_t)segment.first};
     }
 }
 
@@ -214,11 +232,12 @@ voisin_status vs_cuda_lists_scan(voisin_stream *stream, const vs_scan *scan, voi
     bool screened = rows->screen && rows->stored.rows && !few;
     vs_cuda_list_args args;
     make_plan(stream->device, scan, screened, vs_range_address(scratch), &args);
-    vs_cuda_list_segments(rows, &args);
+    vs_cuda_list_segments(scan, &args);
 
     vs_cuda_batch_args *batch = &args.batch;
     vs_cuda_launches launches = vs_launches_begin(stream);
     vs_launch_threads(&launches, VS_PREPARE, 32 * (int64_t)batch->count, batch);
+    vs_launch_probed(&launches, &args);
     if (screened)
         launch_screen(&launches, &args);
     vs_launch_count(&launches, scan, &args);

@@ -45,6 +45,7 @@
     X(VS_COMPACT_FILTER, vs_compact_filter, VS_THREADS, false)                                     \
     X(VS_PREPARE_POINTS, vs_prepare_points, VS_THREADS, false)                                     \
     X(VS_LABEL_DISTANCES, vs_label_distances, VS_THREADS, false)                                   \
+    X(VS_LIST_PROBED, vs_list_probed, VS_THREADS, false)                                           \
     X(VS_LIST_TALLY, vs_list_tally, VS_THREADS, false)                                             \
     X(VS_LIST_PLAN, vs_list_plan, VS_THREADS, false)                                               \
     X(VS_LIST_PAIRS, vs_list_pairs, VS_THREADS, false)                                             \

@@ -185,7 +185,8 @@ template <class Real, int DEPTH> struct Item {
 #pragma unroll 1
         for (int r = 0; r < LANE_ROWS; r++) {
             int row = bits >> r & 1 ? rows[32 * r + lane_id()] : -1;
-            if (row >= 0 && (row == args.self + number || !passes(args.filters, number, row)))
+            if (row >= 0 && (row == args.self + number || !passes(args.filters, number, row) ||
+                             is_repeat(all.probed, number, shared.round.list, row)))
                 bits ^= 1u << r;
             count += __popc(__ballot_sync(ALL_LANES, bits >> r & 1));
         }

@@ -105,11 +105,14 @@ INLINE void multiply_rows(const vs_cuda_grid_args &args, const int (&rows)[LANE_
 {
     int words = vs_grid_words(args.grid), steps = (args.grid.dim - 1) / VS_GRID_STEP + 1;
     Codes next[LANE_ROWS];
+    const uint32_t *codes[LANE_ROWS];
+#pragma unroll
+    for (int r = 0; r < LANE_ROWS; r++)
+        codes[r] = codes_of(args, rows[r]);
     auto load = [&](int step) {
 #pragma unroll
         for (int r = 0; r < LANE_ROWS; r++)
-            next[r].load(row_of<uint32_t>(args.lists.batch.base.stored, max(rows[r], 0)), words,
-                         step);
+            next[r].load(codes[r], words, step);
     };
     load(0);
 #pragma unroll 1

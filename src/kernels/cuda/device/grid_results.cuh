@@ -16,25 +16,25 @@ INLINE Entry entry_of(const vs_cuda_grid_args &args, int query, float score, int
     return Entry::of(score * args.queries[query].unit + 0.0, id_of(base, row));
 }
 
-/* The score of each lane's row, or NaN for a row of -1. Four lanes read a row together, and each
+/* The score of each lane's member, or NaN for -1. Four lanes read a row together, and each
  * four take their own rows in turn. */
 template <class Codes>
 INLINE float score_of_own(const vs_cuda_grid_args &args, const Pair &pair, const int8_t *query,
                           int own)
 {
-    const vs_cuda_matrix &stored = args.lists.batch.base.stored;
-    int words = vs_grid_words(args.grid), sums[4] = {}, rows[4], sum = 0;
+    const uint32_t *rows[4];
+    int words = vs_grid_words(args.grid), sums[4] = {}, sum = 0;
     uint2 factors = Factors::load(args, own);
 #pragma unroll
     for (int r = 0; r < 4; r++)
-        rows[r] = max(__shfl_sync(ALL_LANES, own, r, 4), 0);
+        rows[r] = codes_of(args, __shfl_sync(ALL_LANES, own, r, 4));
 #pragma unroll 2
     for (int step = 0; step * VS_GRID_STEP < args.grid.dim; step++) {
         uint4 q = ((const uint4 *)query)[4 * step + threadIdx.x % 4];
 #pragma unroll
         for (int r = 0; r < 4; r++) {
             Codes codes;
-            codes.load(row_of<uint32_t>(stored, rows[r]), words, step);
+            codes.load(rows[r], words, step);
             sums[r] = dot_bytes(codes.four(0), q.x, dot_bytes(codes.four(1), q.y, sums[r]));
             sums[r] = dot_bytes(codes.four(2), q.z, dot_bytes(codes.four(3), q.w, sums[r]));
         }
@@ -63,17 +63,18 @@ INLINE void stream_list(const vs_cuda_grid_args &args, Results &results, int lis
     }
     __syncthreads();
     for (int64_t first = from; first < to; first += VS_THREADS) {
-        int row =
-            first + threadIdx.x < to ? list_member(args.lists, list, first + threadIdx.x) : -1;
-        if (row >= 0 && !(in_set(batch.base.allowed, row) && passes(batch.filters, query, row)))
-            row = -1;
+        int member =
+            first + threadIdx.x < to ? member_at(args.lists, list, first + threadIdx.x) : -1;
+        if (member != -1 && !(in_set(batch.base.allowed, number_of(member)) &&
+                              is_wanted(batch.filters, args.lists.probed, query, member)))
+            member = -1;
         float score = CUDART_NAN_F;
-        if (__any_sync(ALL_LANES, row >= 0))
+        if (__any_sync(ALL_LANES, member != -1))
             by_bits(args.grid, [&](auto piece) {
-                score = score_of_own<decltype(piece)>(args, pair, codes, row);
+                score = score_of_own<decltype(piece)>(args, pair, codes, member);
             });
         bool there = score < CUDART_INF_F;
-        Entry entry = there ? entry_of(args, query, score, row) : Entry::missing();
+        Entry entry = there ? entry_of(args, query, score, number_of(member)) : Entry::missing();
         if (__syncthreads_or(there && entry < results.worst))
             results.offer(there, entry, true);
     }

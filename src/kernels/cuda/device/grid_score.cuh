@@ -2,7 +2,10 @@
  * list, and unpacking a row's codes. */
 #pragma once
 
+#include <limits.h>
+
 #include "grid_coding.cuh"
+#include "list_plan.cuh"
 
 namespace grid
 {
@@ -180,17 +183,46 @@ template <class Body> INLINE void by_bits(vs_grid grid, Body body)
         aligned ? body(Piece<8, true>()) : body(Piece<8, false>());
 }
 
-/* A row's side of a score. A row of -1 gets scores of NaN. */
+/* A "member" is a row's number, with this bit set if the row is in its second list. -1 is none. */
+constexpr int SPILLED = INT_MIN;
+
+INLINE int number_of(int member)
+{
+    return member & ~SPILLED;
+}
+
+/* The codes of a member, or of some row if it is -1. */
+INLINE const uint32_t *codes_of(const vs_cuda_grid_args &args, int member)
+{
+    const vs_cuda_matrix &stored = args.lists.batch.base.stored;
+    const char *all = (const char *)(member < -1 ? args.spilled_codes : stored.data);
+    return (const uint32_t *)(all + (member == -1 ? 0 : number_of(member)) * stored.stride);
+}
+
+INLINE int member_at(const vs_cuda_list_args &args, int list, int position)
+{
+    bool spilled = args.probed.sets && position >= spills_start(args, list);
+    return list_member(args, list, position) | (spilled ? SPILLED : 0);
+}
+
+/* Whether a member may be one of a query's results. */
+INLINE bool is_wanted(const vs_query_filter *filters, const vs_cuda_probed &probed, int query,
+                      int member)
+{
+    return passes(filters, query, number_of(member)) &&
+           !(member < 0 && probes_first_list(probed, query, number_of(member)));
+}
+
+/* A row's side of a score. A member of -1 gets scores of NaN. */
 struct Factors {
     float offset, scale, error;
 
     /* The two words that hold them. */
-    static INLINE uint2 load(const vs_cuda_grid_args &args, int row)
+    static INLINE uint2 load(const vs_cuda_grid_args &args, int member)
     {
         uint2 words = {0x7fffffff, 0};
-        if (row >= 0) {
-            const uint32_t *at =
-                row_of<uint32_t>(args.lists.batch.base.stored, row) + vs_grid_words(args.grid);
+        if (member != -1) {
+            const uint32_t *at = codes_of(args, member) + vs_grid_words(args.grid);
             words = {__ldg(at), __ldg(at + 1)};
         }
         return words;

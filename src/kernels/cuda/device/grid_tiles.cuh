@@ -26,14 +26,15 @@ static_assert(offsetof(TileMemory, codes) == VS_GRID_FIXED_BYTES, "the host size
 
 /* Moves a warp's queue to its queries' candidates. */
 __device__ __noinline__ void drain(const QueuedRow *queue, int count,
-                                   const vs_query_filter *filters, uint32_t *counts,
-                                   vs_cuda_candidate *candidates, int capacity)
+                                   const vs_query_filter *filters, vs_cuda_probed probed,
+                                   uint32_t *counts, vs_cuda_candidate *candidates, int capacity)
 {
     __syncwarp();
     for (int i = lane_id(); i < count; i += 32) {
         QueuedRow hit = queue[i];
-        if (!passes(filters, hit.query, hit.candidate.row))
+        if (!is_wanted(filters, probed, hit.query, hit.candidate.row))
             continue;
+        hit.candidate.row = number_of(hit.candidate.row);
         unsigned at = atomicAdd(counts + hit.query, 1);
         if (at < capacity)
             candidates[(size_t)hit.query * capacity + at] = hit.candidate;
@@ -71,8 +72,8 @@ template <bool SAMPLE, bool HOPPER> struct Pass {
     int first_size = args.lists.segments[0].offsets[item.list + 1] - first_begin;
     int queued = 0;
 
-    /* The row that this lane fetches for the warp, or -1. In the first segment, which has most of
-     * the rows, nothing waits for that load here. */
+    /* The member that this lane fetches for the warp, or -1. In the first segment, which has most
+     * of the rows, nothing waits for that load here. */
     INLINE int fetch(int tile) const
     {
         unsigned place = tile * BLOCK_ROWS + threadIdx.x;
@@ -84,25 +85,25 @@ template <bool SAMPLE, bool HOPPER> struct Pass {
             return -1;
         if (position < first_size)
             return __ldg(args.lists.segments[0].members + first_begin + position);
-        return list_member(args.lists, item.list, position);
+        return member_at(args.lists, item.list, position);
     }
 
     /* Returns -1 for a row that is not allowed. Otherwise starts to load the row's codes. */
-    INLINE int admit(int row) const
+    INLINE int admit(int member) const
     {
-        if (row < 0 || !in_set(batch.base.allowed, row))
+        if (member == -1 || !in_set(batch.base.allowed, number_of(member)))
             return -1;
-        const char *codes = row_of<char>(batch.base.stored, row);
+        const char *codes = (const char *)codes_of(args, member);
         int last = min((int)batch.base.stored.stride, 512) - 4;
         for (int at = 0; at < last + 128 && is_cold; at += 128)
             asm volatile("prefetch.global.L2 [%0];" ::"l"(codes + min(at, last)));
-        return row;
+        return member;
     }
 
     INLINE void drain()
     {
-        grid::drain(shared.queues[threadIdx.x / 32], queued, batch.filters, batch.candidate_counts,
-                    batch.candidates, batch.capacity);
+        grid::drain(shared.queues[threadIdx.x / 32], queued, batch.filters, args.lists.probed,
+                    batch.candidate_counts, batch.candidates, batch.capacity);
         queued = 0;
     }
 
@@ -184,7 +185,7 @@ template <bool SAMPLE, bool HOPPER> struct Pass {
 #pragma unroll
             for (int r = 0; r < LANE_ROWS; r++)
                 rows[r] = from_holder(own, r);
-            if (HOPPER || __any_sync(ALL_LANES, own >= 0)) {
+            if (HOPPER || __any_sync(ALL_LANES, own != -1)) {
                 uint2 factors = Factors::load(args, own);
                 Sums sums = {};
                 by_bits(args.grid, [&](auto codes) {

@@ -26,10 +26,12 @@ struct Probes {
         return total;
     }
 
-    INLINE int row(const vs_cuda_list_args &args, int position) const
+    /* -1 for a row that the query finds in another list. */
+    INLINE int row(const vs_cuda_list_args &args, int query, int position) const
     {
         int probe = first_where(VS_THREADS, [&](int i) { return ends[i] > position; });
-        return list_member(args, lists[probe], position - (probe ? ends[probe - 1] : 0));
+        int member = list_member(args, lists[probe], position - (probe ? ends[probe - 1] : 0));
+        return is_repeat(args.probed, query, lists[probe], member) ? -1 : member;
     }
 };
 
@@ -69,7 +71,7 @@ INLINE void search_slice(const vs_cuda_list_args &args, Results &results, int sl
             rows = probes.load(args, query, first);
         int64_t end = min(to, (int64_t)rows);
         for (int64_t position = max(from, (int64_t)0); position < end; position += VS_THREADS) {
-            int row = position + own < end ? probes.row(args, position + own) : -1;
+            int row = position + own < end ? probes.row(args, query, position + own) : -1;
             if (row >= 0 && (row == batch.self + query || !in_set(batch.base.allowed, row) ||
                              !passes(batch.filters, query, row)))
                 row = -1;

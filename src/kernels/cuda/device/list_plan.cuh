@@ -6,17 +6,41 @@
 #include "common.cuh"
 #include "kernels/cuda/list_args.h"
 
-/* The number of rows in a list, or 0 if `list` is -1. */
-INLINE int list_size(const vs_cuda_list_args &args, int list)
+/* The number of a list's rows in the first segments, or 0 if `list` is -1. */
+INLINE int list_size(const vs_cuda_list_args &args, int list, int segments)
 {
     if (!args.probes)
         return list < 0
                    ? 0
                    : (int)(((int64_t)args.batch.base.count - list + args.lists - 1) / args.lists);
     int size = 0;
-    for (int i = 0; i < args.segment_count && list >= 0; i++)
+    for (int i = 0; i < segments && list >= 0; i++)
         size += args.segments[i].offsets[list + 1] - args.segments[i].offsets[list];
     return size;
+}
+
+INLINE int list_size(const vs_cuda_list_args &args, int list)
+{
+    return list_size(args, list, args.segment_count);
+}
+
+/* The position in a list of the first row that is spilled to it, or else its size. */
+INLINE int spills_start(const vs_cuda_list_args &args, int list)
+{
+    return list_size(args, list, args.first_spilled);
+}
+
+/* Whether a query probes the first list of a row. */
+INLINE bool probes_first_list(const vs_cuda_probed &probed, int query, int row)
+{
+    int list = probed.labels[row];
+    return probed.sets[(size_t)query * probed.words + list / 32] >> list % 32 & 1;
+}
+
+/* Whether a row of this list is spilled to it, and the query also finds it in its first list. */
+INLINE bool is_repeat(const vs_cuda_probed &probed, int query, int list, int row)
+{
+    return probed.sets && probed.labels[row] != list && probes_first_list(probed, query, row);
 }
 
 /* The row number of the member at a position in a list. */
@@ -39,6 +63,23 @@ INLINE int probed(const vs_cuda_list_args &args, int query, int probe)
     return probe >= args.nprobe ? -1
            : args.probes        ? args.probes[(size_t)query * args.nprobe + probe]
                                 : probe;
+}
+
+/* Each warp makes one query's set of lists. */
+KERNEL __launch_bounds__(VS_THREADS) vs_list_probed(const vs_cuda_list_args args)
+{
+    int query = thread_number() / 32;
+    if (query >= args.batch.count)
+        return;
+    uint32_t *set = args.probed.sets + (size_t)query * args.probed.words;
+    for (int word = lane_id(); word < args.probed.words; word += 32)
+        set[word] = 0;
+    __syncwarp();
+    for (int probe = lane_id(); probe < args.nprobe; probe += 32) {
+        int list = probed(args, query, probe);
+        if (list >= 0)
+            atomicOr(set + list / 32, 1u << list % 32);
+    }
 }
 
 /* Each warp takes one query. It resets the query's maxima, decides which of its lists are its
@@ -83,14 +124,18 @@ KERNEL __launch_bounds__(VS_THREADS) vs_list_plan(const vs_cuda_list_args args)
     if (lane_id() < 2)
         args.tallies[2 * list + lane_id()] = start + lane_id() * sampled;
 
-    int size = list_size(args, list), tiles = (size - 1) / VS_GATHER_TILE + 1;
-    int splits = min((size - 1) / args.item_rows + 1, args.most_splits);
-    auto boundary = [&](int64_t split) {
-        return (int)min(tiles * split / splits * VS_GATHER_TILE, (int64_t)size);
-    };
 #pragma unroll
     for (int pass = 0; pass < 2; pass++) {
-        int pairs = pass ? all : sampled,
+        /* No two maxima may come from one row, so the sample leaves out the spilled ones. */
+        int size = pass ? list_size(args, list) : spills_start(args, list);
+        int tiles = (size - 1) / VS_GATHER_TILE + 1;
+        int splits = min((size - 1) / args.item_rows + 1, args.most_splits);
+        auto boundary = [&](int64_t split) {
+            return (int)min(tiles * split / splits * VS_GATHER_TILE, (int64_t)size);
+        };
+        int pairs = pass   ? all
+                    : size ? sampled
+                           : 0,
             query_sets = (pairs + VS_GATHER_TILE - 1) / VS_GATHER_TILE;
         vs_cuda_list_item *items =
             args.items[pass] + take(&args.counters->items[pass], query_sets * splits);

@@ -25,7 +25,7 @@ struct Hit {
 /* A block's shared state for one round: the item's queries, and the allowed rows among the next
  * VS_ROUND_ROWS members of its list. */
 struct Round {
-    int item, row_count, hit_count, unused;
+    int item, row_count, hit_count, list;
     int queries[gather::TILE];
     int rows[VS_ROUND_ROWS];
     float biases[VS_ROUND_ROWS];
@@ -83,10 +83,12 @@ INLINE void raise_to(float *bin, float value)
         atomicMin((unsigned *)bin, __float_as_uint(value));
 }
 
-INLINE void deliver(const vs_cuda_batch_args &batch, const Round &round, Hit hit)
+INLINE void deliver(const vs_cuda_list_args &args, const Round &round, Hit hit)
 {
+    const vs_cuda_batch_args &batch = args.batch;
     size_t query = round.queries[hit.query];
-    if (!passes(batch.filters, query, round.rows[hit.row]))
+    if (!passes(batch.filters, query, round.rows[hit.row]) ||
+        is_repeat(args.probed, query, round.list, round.rows[hit.row]))
         return;
     unsigned at = atomicAdd(batch.candidate_counts + query, 1);
     if (at < batch.capacity)
@@ -95,8 +97,9 @@ INLINE void deliver(const vs_cuda_batch_args &batch, const Round &round, Hit hit
 
 /* Consumes the scores of a lane's two queries. */
 struct ListConsumer {
-    const vs_cuda_batch_args &batch;
+    const vs_cuda_list_args &args;
     Round &round;
+    const vs_cuda_batch_args &batch = args.batch;
     int own = threadIdx.x / 32 * 16 + lane_id() / 4;
     float thresholds[2];
     /* A bit for each query: its candidates have overflowed, and some row has reached its threshold.
@@ -162,7 +165,7 @@ struct ListConsumer {
                 if (at < VS_ROUND_HITS)
                     round.hits[at] = hit;
                 else
-                    deliver(batch, round, hit);
+                    deliver(args, round, hit);
             }
         }
     }
@@ -174,7 +177,7 @@ INLINE void run_round(const vs_cuda_list_args &args, Round &round, const vs_cuda
 {
     const vs_cuda_batch_args &batch = args.batch;
     look_up(args, round, item.list, from, item.to - from);
-    ListConsumer consumer = {batch, round};
+    ListConsumer consumer = {args, round};
 #pragma unroll
     for (int line = 0; line < 2; line++) {
         int query = round.queries[consumer.own + 8 * line];
@@ -227,7 +230,7 @@ INLINE void run_round(const vs_cuda_list_args &args, Round &round, const vs_cuda
             args.reached[item.first_pair + consumer.own + 8 * line] = true;
     __syncthreads();
     for (int i = threadIdx.x; i < min(round.hit_count, (int)VS_ROUND_HITS); i += VS_THREADS)
-        deliver(batch, round, round.hits[i]);
+        deliver(args, round, round.hits[i]);
     __syncthreads();
 }
 
@@ -266,6 +269,8 @@ template <class Multiplier, bool CODED = false> INLINE void pass(const vs_cuda_l
     for (int which = blockIdx.x; which < items.count; which = round.item) {
         vs_cuda_list_item item = items[which];
         int next = me == 0 ? gridDim.x + atomicAdd(&args.counters->taken[args.pass], 1) : 0;
+        if (me == 0)
+            round.list = item.list;
         if (me < gather::TILE)
             round.queries[me] = me >= item.pairs ? -1
                                 : args.pairs     ? args.pairs[item.first_pair + me]
