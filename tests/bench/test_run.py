@@ -75,6 +75,21 @@ def test_the_scripts_on_changes_check_and_time_each_call(script, expected):
     assert re.search(expected, done.stdout, re.DOTALL), done.stdout
 
 
+def test_the_sweep_for_steps_times_each_curve_and_lists_what_the_work_does_not_explain():
+    command = [sys.executable, BENCH / "steps.py", "--library", BUILD / "lib/libvoisin.so"]
+    command += ["--device", DEVICE, "--rows", "10000", "--queries", "4", "--seconds", "0"]
+    done = subprocess.run([*command, "--threads", "1"], capture_output=True, text=True, check=False)
+    assert not done.stderr
+    curves = dict(re.findall(r"^(.+?): (\d+=.*)$", done.stdout, re.MULTILINE))
+    assert {name.split(",")[0] for name in curves} == {"lists", "nprobe", "k", "dimension", "batch"}
+    steps = re.findall(r"^(.+): \S+ ms at (\d+), and \S+ ms at (\d+)$", done.stdout, re.MULTILINE)
+    assert f"\n{len(steps)} steps" in done.stdout
+    assert done.returncode == bool(steps)
+    for name, value, next_value in steps:
+        times = dict(point.split("=") for point in curves[name].split())
+        assert not 0.7 < float(times[next_value]) / float(times[value]) < 1.45
+
+
 def test_a_search_has_its_counts_in_its_note(tmp_path):
     done = run(tmp_path, "--rows", "20000", "--peers", "--only", "descriptors, 100 q", "exact")
     assert done.returncode == 0, done.stderr
