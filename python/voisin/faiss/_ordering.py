@@ -20,9 +20,9 @@ def blocks(starts: NDArray[Any]) -> Iterator[tuple[int, int]]:
 
 def sort_dense(distances: NDArray[Any], positions: NDArray[Any], rows: int) -> None:
     """Sorts one query's results in place, by positions that are a large share of the rows."""
-    scattered, found = np.empty(rows, distances.dtype), np.zeros(rows, bool)
-    scattered[positions], found[positions] = distances, True
-    positions[:] = np.flatnonzero(found)
+    scattered = np.full(rows, np.nan, distances.dtype)  # No distance within a radius is NaN.
+    scattered[positions] = distances
+    positions[:] = np.flatnonzero(~np.isnan(scattered))
     scattered.take(positions, out=distances, mode="clip")
 
 

@@ -191,12 +191,18 @@ static void sort_by_bits(packed_result *words, packed_result *spare, int64_t cou
     }
 }
 
-/* Two digits usually tell nearly all the words apart, so the other bits are sorted run by run. */
+/* Two digits usually tell nearly all the words apart, so the other bits are sorted only in the runs
+ * that are then out of order. */
 static void sort_words(packed_result *words, packed_result *spare, int64_t count, int bits)
 {
     int low = VS_MAX(bits - 2 * VS_MIN(bits_in((uint64_t)count), DIGIT_BITS), 0);
     sort_by_bits(words, spare, count, low, bits);
-    for (int64_t first = 0, end = 1; end < count; first = end++) {
+    for (int64_t end = 1; end < count; end++) {
+        if (words[end - 1] <= words[end])
+            continue;
+        int64_t first = end - 1;
+        while (first > 0 && (words[first - 1] ^ words[end]) >> low == 0)
+            first--;
         while (end < count && (words[end] ^ words[first]) >> low == 0)
             end++;
         if (end - first > FULL_BUCKET) {
@@ -219,15 +225,17 @@ static bool sort_long(vs_result *list, int64_t count)
 {
     if (count < LONG_LIST)
         return false;
-    int64_t lowest = INT64_MAX, highest = INT64_MIN, first_id = INT64_MAX, last_id = INT64_MIN;
+    int64_t first_id = INT64_MAX, last_id = INT64_MIN;
+    double low = INFINITY, high = -INFINITY;
     for (int64_t i = 0; i < count; i++) {
-        if (list[i].key != 0 && fabs(list[i].key) < DBL_MIN)
+        if (fabs(list[i].key) < DBL_MIN && list[i].key != 0)
             return false;
-        lowest = VS_MIN(lowest, rank_of_key(list[i].key));
-        highest = VS_MAX(highest, rank_of_key(list[i].key));
+        low = VS_MIN(list[i].key, low);
+        high = VS_MAX(list[i].key, high);
         first_id = VS_MIN(first_id, list[i].id);
         last_id = VS_MAX(last_id, list[i].id);
     }
+    int64_t lowest = rank_of_key(low), highest = rank_of_key(high);
     int id_bits = bits_in((uint64_t)last_id - (uint64_t)first_id);
     int bits = id_bits + bits_in((uint64_t)(highest - lowest));
     if (bits >= 64)
