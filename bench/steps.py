@@ -97,7 +97,10 @@ class Curves:
         for name, (index, nprobe) in self._indexes.items():
             yield (
                 name,
-                (Point(k, k, self._search(index, self.queries, k, nprobe)) for k in values(1, 1025)),
+                (
+                    Point(k, k, self._search(index, self.queries, k, nprobe))
+                    for k in values(1, 1025)
+                ),
             )
 
     def batch(self) -> Iterator[Curve]:
