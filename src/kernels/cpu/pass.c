@@ -26,6 +26,9 @@
 /* When the screen keeps more than 1 / CROWDED of a block of short rows, it is cheaper to score the
  * whole block in float64, as long as at least CROWDED queries share the transposition. */
 #define CROWDED 8
+/* When it keeps more than 1 / DENSE of a block, and most survivors are results, they skip the
+ * queue. */
+#define DENSE 4
 /* After this many recent ties, the pass looks for identical rows. */
 #define MANY_TIES 16
 
@@ -238,6 +241,8 @@ static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
                 columns = columns.values ? columns : vs_rerank_transpose(pass, block);
                 vs_rerank_short(pass, member + i, block, &columns);
                 pass->counts[VS_COUNT_RERANKED] += vs_block_set_count(&kept);
+            } else if (vs_expects_hits(pass) && vs_block_set_count(&kept) * DENSE > block->count) {
+                survivors += vs_rerank_dense(pass, member + i, block, kept);
             } else {
                 survivors += enqueue_all(pass, member + i, block, kept, &fetched);
             }

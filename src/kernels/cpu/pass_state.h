@@ -99,6 +99,15 @@ vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_ro
 /* Scores every queued survivor exactly, offers it to its query, and empties the queue. */
 void vs_rerank_queue(vs_cpu_pass *pass);
 
+static inline bool vs_expects_hits(const vs_cpu_pass *pass)
+{
+    return pass->misses < 0;
+}
+
+/* Reranks a member's survivors in one block at once, and returns how many there are. */
+int vs_rerank_dense(vs_cpu_pass *pass, int member, const vs_row_block *block,
+                    vs_block_set survivors);
+
 /* Reranks a member's survivors in one block, and scores each set of identical rows only once. */
 void vs_rerank_duplicates(vs_cpu_pass *pass, int member, const vs_row_block *block,
                           vs_block_set survivors);

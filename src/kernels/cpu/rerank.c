@@ -92,6 +92,11 @@ vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_ro
                                      : VS_BY_METRIC(within_cutoff, metric, &found, query);
 }
 
+static void note_hits(vs_cpu_pass *pass, int survivors, int hits)
+{
+    pass->misses = VS_MIN(VS_MAX(pass->misses + survivors - 2 * hits, -HISTORY), HISTORY);
+}
+
 void vs_rerank_queue(vs_cpu_pass *pass)
 {
     int count = pass->queued, hits = 0;
@@ -104,8 +109,48 @@ void vs_rerank_queue(vs_cpu_pass *pass)
         hits += offer(pass, query, next.row, key);
         vs_update_margin(pass, next.member);
     }
-    pass->misses = VS_MIN(VS_MAX(pass->misses + count - 2 * hits, -HISTORY), HISTORY);
+    note_hits(pass, count, hits);
     pass->queued = 0;
+}
+
+/* The keys are computed first, so that their loop has nothing to wait for. The query is then locked
+ * only once. */
+int vs_rerank_dense(vs_cpu_pass *pass, int member, const vs_row_block *block,
+                    vs_block_set survivors)
+{
+    const vs_cpu_batch *batch = pass->batch;
+    vs_cpu_query *query = pass->queries[member];
+    const voisin_array stored = batch->rows->stored;
+    const voisin_metric metric = batch->rows->metric;
+    double (*exact)(voisin_metric, const float *, const float *, int64_t) = batch->level->exact;
+    bool in_place = query->values && !vs_rows_need_decoding(batch->rows);
+    vs_result scored[VS_BLOCK_ROWS];
+    int count = 0, hits = 0, entered = 0;
+    for (int i = 0; i < VS_BLOCK_ROWS / 64; i++) {
+        for (uint64_t word = survivors.word[i]; word; word &= word - 1) {
+            int64_t row = vs_block_row(block, 64 * i + __builtin_ctzll(word));
+            double key = in_place
+                             ? exact(metric, query->values, vs_code_at(&stored, row), stored.cols) *
+                                   query->gain
+                             : vs_batch_key(batch, query, row, pass->row);
+            scored[count] = (vs_result){key, vs_id_of(batch->rows, row)};
+            count += row != query->self;
+        }
+    }
+    vs_batch_lock(batch, query);
+    for (const vs_result *next = scored; next < scored + count; next++) {
+        if (!(next->key <= query->top_k.cutoff) || !vs_key_is_sound(next->key))
+            continue;
+        int64_t before = query->top_k.count;
+        hits++;
+        entered +=
+            vs_top_k_offer(&query->top_k, next->key, next->id) || query->top_k.count > before;
+    }
+    vs_batch_unlock(query);
+    pass->ties = VS_MIN(VS_MAX(pass->ties + hits - 2 * entered, 0), HISTORY);
+    note_hits(pass, count, hits);
+    vs_update_margin(pass, member);
+    return count;
 }
 
 /* A cheap fingerprint: identical rows have the same quantisation error, and other rows seldom
