@@ -5,7 +5,7 @@
 In a file, the first 10,000 rows are the queries. For each recall, Auto is built in one add, and then
 grown in 200 adds of rows that are sorted by cluster. "Tuned" is the first after `tune`, on queries
 that each lie midway between two others. Every other spec is asked for the same recall. On one
-thread of a CPU, times are CPU time. The voisin package must be installed.
+thread of a CPU, times are CPU time. The voisin package must be installed, and for CUDA, PyTorch.
 """
 
 import argparse
@@ -37,6 +37,15 @@ def load(name: str, most: int) -> tuple[Rows, Rows, Any]:
     return rows[QUERIES:], rows[:QUERIES], metric or "l2"
 
 
+def resident(rows: Rows, device: str) -> tuple[Any, Callable[[], object]]:
+    """The rows as a search on CUDA takes them without a copy, and what waits for that search."""
+    if not device.startswith("cuda"):
+        return rows, lambda: None
+    import torch
+
+    return torch.from_numpy(rows).to(device), torch.cuda.synchronize
+
+
 @dataclass
 class Timing:
     """Seconds for each query, with k = 10."""
@@ -46,7 +55,9 @@ class Timing:
     single: float
 
     def __str__(self) -> str:
-        return f"{self.layout:38}{1e6 * self.batch:8.2f} us in a batch,{1e6 * self.single:6.0f} alone"
+        return (
+            f"{self.layout:38}{1e6 * self.batch:8.2f} us in a batch,{1e6 * self.single:6.0f} alone"
+        )
 
 
 class Comparison:
@@ -80,10 +91,17 @@ class Comparison:
         return min(taken)
 
     def time(self, index: voisin.Index) -> Timing:
-        singles = self.queries[:SINGLES, None]
-        batch = self.seconds(partial(index.search, self.queries, 10), self.options.seconds)
-        single = self.seconds(lambda: [index.search(q, 10) for q in singles], self.options.seconds)
-        return Timing(index.layout, batch / len(self.queries), single / len(singles))
+        queries, wait = resident(self.queries, self.options.device)
+
+        def search(*batches: Any) -> None:
+            for batch in batches:
+                index.search(batch, 10)
+                wait()
+
+        singles = list(queries[:SINGLES, None])
+        batch = self.seconds(partial(search, queries), self.options.seconds)
+        single = self.seconds(partial(search, *singles), self.options.seconds)
+        return Timing(index.layout, batch / len(queries), single / len(singles))
 
     def reached(self, index: voisin.Index, queries: Rows, truth: Rows) -> str:
         """Rows are reranked, so a distance is a true one, and a tie with the true k-th counts."""
@@ -124,7 +142,9 @@ class Comparison:
             index.train(self.base)
             index.add(self.base)
             for index.recall in recalls:
-                exact = others[recalls[0]][-1:] if spec == "Flat" and index.recall != recalls[0] else []
+                exact = (
+                    others[recalls[0]][-1:] if spec == "Flat" and index.recall != recalls[0] else []
+                )
                 others[index.recall] += exact or [self.time(index)]
         for recall, auto in own.items():
             print(f"  {recall:4} Auto: {auto}", *others[recall], sep="\n" + 13 * " ")

@@ -62,9 +62,6 @@ static voisin_status fit_codec(vs_member *member)
         (metadata->codec->has_codebook && !kernels->pq))
         return vs_fail(VOISIN_ERROR_UNSUPPORTED, "%s cannot search %s codes",
                        member->device->info.name, metadata->codec->name);
-    if (metadata->spilled && member->device->info.kind == VOISIN_DEVICE_VULKAN)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "%s cannot search spilled lists",
-                       member->device->info.name);
     bool uses_host = metadata->whole_on_host && member->device->info.kind != VOISIN_DEVICE_CPU;
     return uses_host ? vs_member_use_host(member) : VOISIN_OK;
 }

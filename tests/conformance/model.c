@@ -103,6 +103,10 @@ model model_create(voisin_device *on, voisin_index_params params, int64_t capaci
         .positional = true,
         .every = 1,
     };
+    m.spills = strstr(params.spec, "_Spill") ? allocate((size_t)capacity, sizeof(int64_t)) : NULL;
+    /* At 8 bits, reranking goes by a proven bound. */
+    m.exact = (m.refined && !(m.spills && strstr(params.spec, "8,Refine"))) ||
+              strcmp(params.spec, "Auto") == 0;
     m.estimated = !m.refined && (strstr(params.spec, "RaBitQ") || strstr(params.spec, "SQ8"));
     assert_ok(voisin_index_create(on, &params, &m.index));
     m.centroids = table_zeros(describe(&m).lists, params.dim);
@@ -158,11 +162,31 @@ static void adopt_lists(model *m, int64_t first, int64_t count)
     }
 }
 
+/* Only a saved file tells the second lists. Its table of sections has entries of 56 bytes from byte
+ * 128 on, with each section's offset at 32. The older rows must have kept their lists. */
+static void adopt_spills(model *m, int64_t first)
+{
+    size_t mark = allocation_mark();
+    const char *file = save(m->index).bytes, *entry = file + 128;
+    while (strcmp(entry, "spills") != 0)
+        entry += 56;
+    uint64_t offset;
+    memcpy(&offset, entry + 32, sizeof offset);
+    for (int64_t row = 0; row < m->rows.rows; row++) {
+        int32_t list;
+        memcpy(&list, file + offset + (size_t)row * sizeof list, sizeof list);
+        assert_in_range(list, 0, m->centroids.rows - 1);
+        assert_true(list != m->lists[row] && (row >= first || list == m->spills[row]));
+        m->spills[row] = list;
+    }
+    free_since(mark);
+}
+
 /* float16 differences from the centroid, if they are kept, taken and added back in float32. */
 static void round_to_codes(model *m, int64_t first, int64_t count)
 {
     table codes = table_slice(m->rows, first, count);
-    bool differences = m->centroids.rows && !m->refined &&
+    bool differences = m->centroids.rows && !m->refined && !m->spills &&
                        m->params.metric != VOISIN_METRIC_COSINE &&
                        routing_of(m) == VOISIN_METRIC_L2;
     for (int sign = -1; sign <= 1; sign += 2) {
@@ -200,6 +224,8 @@ static int64_t forget(model *m, id_list ids)
         memmove(row_at(m->rows, kept), row_at(m->rows, row), (size_t)m->rows.dim * sizeof(double));
         m->ids[kept] = m->ids[row];
         m->shifts[kept] = m->shifts[row];
+        if (m->spills)
+            m->spills[kept] = m->spills[row];
         m->lists[kept++] = m->lists[row];
     }
     m->rows.rows = kept;
@@ -234,6 +260,8 @@ static void put(model *m, table rows, voisin_type type, id_list ids, bool replac
         round_to_codes(m, first, rows.rows);
     if (m->centroids.rows)
         adopt_lists(m, first, rows.rows);
+    if (m->spills && rows.rows)
+        adopt_spills(m, first);
     if (m->half)
         round_to_codes(m, first, rows.rows);
     if (m->estimated)
@@ -325,12 +353,14 @@ static const bool *admitted_for(const model *m, const question *asked, const boo
         int64_t nearer = 0;
         for (int64_t j = 0; j < lists; j++)
             nearer += keys[j] < keys[i] || (keys[j] == keys[i] && j < i);
-        probed[i] = nearer < nprobe || m->refined;
+        probed[i] = nearer < nprobe || m->exact;
     }
     bool *admitted = allocate((size_t)m->rows.rows, sizeof *admitted);
     for (int64_t row = 0; row < m->rows.rows; row++)
-        admitted[row] = (!allowed || allowed[row]) && (!lists || probed[m->lists[row]]) &&
-                        filter_passes(filter, m->ids[row]);
+        admitted[row] =
+            (!allowed || allowed[row]) &&
+            (!lists || probed[m->lists[row]] || (m->spills && probed[m->spills[row]])) &&
+            filter_passes(filter, m->ids[row]);
     return admitted;
 }
 
@@ -382,8 +412,8 @@ results model_search(model *m, question asked)
         .k = asked.k,
         .out_ids = place(m, ids_of(found)),
         .out_distances = place(m, distances_of(found)),
-        .nprobe = m->refined ? 0 : asked.nprobe,
-        .recall = m->refined,
+        .nprobe = m->exact ? 0 : asked.nprobe,
+        .recall = m->exact,
         .allow = place_ids(m, asked.allow),
         .filter = filter_made(asked.filter),
         .filters = own_filters(&asked),
@@ -399,8 +429,8 @@ int64_t model_search_radius(model *m, question asked)
     voisin_radius_params params = {
         .queries = place_queries(m, &asked),
         .radius = asked.radius,
-        .nprobe = m->refined ? 0 : asked.nprobe,
-        .recall = m->refined,
+        .nprobe = m->exact ? 0 : asked.nprobe,
+        .recall = m->exact,
         .allow = place_ids(m, asked.allow),
         .filter = filter_made(asked.filter),
         .filters = own_filters(&asked),
@@ -483,6 +513,7 @@ void model_export(model *m, int64_t first, int64_t count)
     assert_int_equal(info.next_id, m->next_id);
     assert_int_equal(info.positional, m->positional);
 
+    info.lists = m->centroids.rows ? info.lists : 0; /* The reference ignores Auto's. */
     table rows = table_zeros(count, m->rows.dim), centroids = table_zeros(info.lists, info.dim);
     id_list ids = ids_from(-1, count, 0), lists = ids_from(0, count, 0);
     voisin_export_params params = {.first = first,

@@ -10,13 +10,16 @@ typedef struct model {
     voisin_index *index;
     voisin_index_params params;
     bool half;
-    bool refined;    /* It has codes and whole rows, and is asked for exact results. */
+    bool refined; /* It has codes and whole rows. */
+    /* It is Auto, or its reranking may lose rows, so it is asked for exact results. */
+    bool exact;
     bool estimated;  /* It has codes alone. `rows` are then the decoded ones. */
     double *origin;  /* That such codes are relative to, if there are no lists. */
     double *shifts;  /* For each such row, how its estimates differ from its decoded row's. */
     table centroids; /* None unless it is IVF. */
     table rows;      /* As they are stored, oldest first. */
     int64_t *ids, *lists;
+    int64_t *spills; /* Each row's second list if the lists are spilled, and otherwise NULL. */
     int64_t next_id;
     bool positional;
 
@@ -85,6 +88,8 @@ void assert_estimates(const model *m, const bool *admitted, const double *query,
 
 /* The seeds from this one on give sequences on indexes of codes. */
 #define FIRST_SEED_OF_CODES 1000000
+/* And from this one on, on spilled lists and on Auto. */
+#define FIRST_SEED_OF_SPILLS 2000000
 
 /* test_model.c: seeded sequences that start on the first device, and move among them all. */
 void run_sequences(voisin_device *const *devices, size_t device_count, int first_seed, int count);

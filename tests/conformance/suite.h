@@ -89,6 +89,7 @@ int run_cloud_tests(void);
 int run_batch_tests(void);
 int run_farthest_tests(void);
 int run_ivf_tests(void);
+int run_spill_tests(void);
 int run_int8_tests(void);
 int run_float16_tests(void);
 int run_auto_tests(void);

@@ -213,6 +213,18 @@ static void choose_codes(voisin_index_params *params, int seed)
     params->routing = params->spec[0] == 'I' ? params->routing : VOISIN_ROUTING_METRIC;
 }
 
+static void choose_spills(voisin_index_params *params, int seed)
+{
+    static const char *const specs[] = {"IVF8_Spill,Flat", "IVF8_Spill,SQfp16",
+                                        "IVF8_Spill,RaBitQ8,Refine(Flat)", "IVF8_Spill,Flat",
+                                        "IVF8_Spill,SQ8,Refine(SQfp16)"};
+    params->spec = specs[(size_t)seed / 2 % COUNT(specs)];
+    params->refine_on = strstr(params->spec, "Refine") ? (uint64_t)below(4) : 0;
+    if (seed % 8 == 7)
+        *params =
+            (voisin_index_params){params->dim, "Auto", params->metric, .split = params->split};
+}
+
 void run_sequences(voisin_device *const *devices, size_t device_count, int first_seed, int count)
 {
     static const int64_t dims[] = {1, 2, 3, 7, 20, 40, 3};
@@ -236,7 +248,9 @@ void run_sequences(voisin_device *const *devices, size_t device_count, int first
             .scratch_bytes = below(4) ? 0 : 1,
             .split = some_split(),
         };
-        if (seed >= FIRST_SEED_OF_CODES)
+        if (seed >= FIRST_SEED_OF_SPILLS)
+            choose_spills(&params, seed);
+        else if (seed >= FIRST_SEED_OF_CODES)
             choose_codes(&params, seed);
         trial t = {model_create(devices[0], params, CAPACITY), devices, device_count,
                    .lattice = !below(3)};
@@ -266,16 +280,26 @@ static void random_sequences_match_the_reference(void **state)
     voisin_device_release(cpu);
 }
 
-static void random_sequences_on_codes_match_the_reference(void **state)
+static void run_on_several_devices(int first_seed, int count)
 {
-    (void)state;
     require_codes();
     voisin_device *cpu = open_list("cpu", 0), *two = open_list("#,#", 0);
-    run_sequences((voisin_device *[]){device, device, two, cpu}, 4, FIRST_SEED_OF_CODES,
-                  (int)sized(33, 11));
+    run_sequences((voisin_device *[]){device, device, two, cpu}, 4, first_seed, count);
     assert_int_equal(voisin_device_memory_used(cpu) + voisin_device_memory_used(two), 0);
     voisin_device_release(cpu);
     voisin_device_release(two);
+}
+
+static void random_sequences_on_codes_match_the_reference(void **state)
+{
+    (void)state;
+    run_on_several_devices(FIRST_SEED_OF_CODES, (int)sized(33, 11));
+}
+
+static void random_sequences_on_spilled_lists_and_auto_match_the_reference(void **state)
+{
+    (void)state;
+    run_on_several_devices(FIRST_SEED_OF_SPILLS, (int)sized(32, 8));
 }
 
 int run_model_tests(void)
@@ -283,6 +307,7 @@ int run_model_tests(void)
     const struct CMUnitTest tests[] = {
         HOST_TEST(random_sequences_match_the_reference),
         HOST_TEST(random_sequences_on_codes_match_the_reference),
+        HOST_TEST(random_sequences_on_spilled_lists_and_auto_match_the_reference),
     };
     return cmocka_run_group_tests_name("model", tests, NULL, NULL);
 }

@@ -2,7 +2,7 @@
 voisin_test_program(guest voisin_objects fixture.c index_operations.c large.c operations.c
                     runner.c test_audit.c test_process.c test_resize.c test_searchers.c
                     test_sweep.c usage.c change_operations.c cloud_operations.c file_operations.c
-                    bit_operations.c code_operations.c capture_operations.c
+                    bit_operations.c code_operations.c capture_operations.c auto_operations.c
                     ../support/oracle.c ../support/table.c)
 voisin_plant_faults(guest)
 target_link_options(guest PRIVATE LINKER:--wrap=atexit)

@@ -46,7 +46,7 @@ extern const operation operations[], index_operations[], large_operations[], vul
 
 extern const operation cloud_operations[], change_operations[], file_operations[];
 extern const operation bit_operations[];
-extern const operation code_operations[];
+extern const operation code_operations[], spill_operations[], auto_operations[];
 extern const operation capture_operations[];
 extern const operation mapped_operations[]; /* For the CPU alone. */
 

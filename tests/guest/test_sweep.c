@@ -217,6 +217,8 @@ static const operation *const of_search[] = {
     large_operations,   file_operations,  cloud_operations,
     capture_operations, bit_operations,   NULL};
 
+static const operation *const of_auto[] = {auto_operations, NULL};
+
 /* Sweeps with rows that are scanned, and with `trees` also with points that go in a tree. */
 static void sweep_everything(const operation *const *lists, fault_kind kind, bool trees)
 {
@@ -242,7 +244,7 @@ static void sweep_everything(const operation *const *lists, fault_kind kind, boo
                     calls += sweep(op, task, kind);
     }
     printf("%" PRId64 " calls failed in turn, in %" PRId64 " trials\n", calls, trials);
-    assert_true(calls > (lists == of_search ? 50 : 20));
+    assert_true(calls > (lists == of_search ? 50 : lists == of_auto ? 3 : 20));
 }
 
 static void every_host_allocation_may_fail(void)
@@ -259,7 +261,7 @@ static void every_allocation_of_a_mapped_index_may_fail(void)
     sweep_everything((const operation *const[]){mapped_operations, NULL}, HOST_MEMORY, true);
 }
 
-static const operation *const of_codes[] = {code_operations, NULL};
+static const operation *const of_codes[] = {code_operations, spill_operations, NULL};
 
 static void every_allocation_for_codes_may_fail(void)
 {
@@ -268,6 +270,15 @@ static void every_allocation_for_codes_may_fail(void)
         host_start();
 #endif
     sweep_everything(of_codes, HOST_MEMORY, false);
+}
+
+/* A trial builds an index of two million values, so only a few allocations are failed unless
+ * VOISIN_TEST_SWEEP asks for more. */
+static void allocations_may_fail_while_auto_reorganises(void)
+{
+    limit_trials();
+    most_calls = most_calls ? most_calls : 8;
+    sweep_everything(of_auto, HOST_MEMORY, false);
 }
 
 static void *fail_with_no_memory(void *messages)
@@ -362,6 +373,7 @@ const guest_test sweep_tests[] = {
     TEST(every_host_allocation_may_fail, ON_CPU | ON_CUDA),
     TEST(every_allocation_of_a_mapped_index_may_fail, ON_CPU),
     TEST(every_allocation_for_codes_may_fail, ON_CPU | ON_CUDA),
+    TEST(allocations_may_fail_while_auto_reorganises, ON_CPU),
     TEST(a_threads_first_message_may_find_no_memory, ON_CPU),
 #ifdef VS_HAVE_CUDA
     TEST(every_driver_call_may_fail, ON_TEST_DRIVER),

@@ -22,7 +22,6 @@
 #define FEWEST_TRIED_LISTS 32
 /* In fewer dimensions, a row's int8 copy is about as quick to read as its code and factors. */
 #define FEWEST_DIMS_FOR_CODES 96
-#define FEWEST_DIMS_FOR_2_BITS 256
 #define FEWEST_DIMS_FOR_GRAPH 64
 /* Lists of which a query must scan more than this share are no match for a graph. */
 #define WEAK_LISTS_SHARE 3
@@ -223,22 +222,20 @@ static bool graph_suits(const voisin_index *index, const vs_metadata *layout, vs
     return layout->aim <= HIGHEST_FOR_GRAPH && !spilling_pays(trial.at_tail);
 }
 
-/* The CPU's lists get codes, which one query reads several times as fast as it does a screen. */
+/* The CPU's lists get codes, which one query reads twice as fast as it does a screen. */
 voisin_status vs_auto_revise(const voisin_index *index, int64_t more, vs_list_trial trial,
                              vs_metadata *layout)
 {
     vs_metadata lists = *layout, candidates[3];
-    lists.spilled = spilling_pays(trial.at_aim) && index->device->info.kind != VOISIN_DEVICE_VULKAN;
+    lists.spilled = spilling_pays(trial.at_aim);
     int count = 0;
     if (graph_suits(index, layout, trial))
         candidates[count++] = layout_of(index, 0, "Graph32");
     if (!lists_pay(index, &lists, lists.spilled ? trial.at_aim.spilled : trial.at_aim.plain)) {
         candidates[count++] = layout_of(index, 0, "Flat");
     } else if (is_on_cpu(index) && layout->dim >= FEWEST_DIMS_FOR_CODES) {
-        const char *codes =
-            layout->dim < FEWEST_DIMS_FOR_2_BITS ? "RaBitQ4,Refine(Flat)" : "RaBitQ2,Refine(Flat)";
         candidates[count] = lists;
-        candidates[count++].codec = layout_of(index, layout->lists, codes).codec;
+        candidates[count++].codec = layout_of(index, layout->lists, "RaBitQ4,Refine(Flat)").codec;
     }
     candidates[count++] = lists;
     memory_survey memory;

@@ -51,7 +51,7 @@ TARGET VS_INLINE void multiply_packed(const vs_grid_tile *tile, const __m256i *c
             sums[place][0] = sums[place][1] = _mm256_setzero_si256();
         const __m256i *end = codes + 2 * VS_MIN(left, span);
         do {
-            vs_stream_ahead(codes, 1, VS_STREAM_BYTES);
+            vs_stream_ahead(codes, 1, tile->ahead);
             __m256i low = _mm256_load_si256(codes), high = _mm256_load_si256(codes + 1);
             VS_UNROLL
             for (int i = 0; i < 2 * places; i++, step += VS_STEP) {
@@ -114,7 +114,7 @@ TARGET VS_INLINE void multiply_bytes(const vs_grid_tile *tile, const __m256i *co
     for (int half = 0; half < 2; half++) {
         for (ptrdiff_t word = 0; word < tile->words; word++) {
             if (half == 0)
-                vs_stream_ahead(codes + 2 * word, queries, VS_STREAM_BYTES);
+                vs_stream_ahead(codes + 2 * word, queries, tile->ahead);
             __m256i rows = _mm256_load_si256(codes + 2 * word + half) ^ _mm256_set1_epi8(INT8_MIN);
             __m256i sizes = _mm256_abs_epi8(rows);
             const int8_t *step = tile->codes + word * VS_STEP;
@@ -161,8 +161,8 @@ TARGET VS_INLINE bool score_panels(const vs_grid_tile *tile, vs_masks *masks, in
             multiply_packed(tile, codes, width, totals[0]);
         else
             multiply_unpacked(tile, codes, queries, span, totals);
-        vs_stream_ahead(factors, queries, VS_STREAM_BYTES);
-        vs_stream_ahead(factors + 2, queries, VS_STREAM_BYTES);
+        vs_stream_ahead(factors, queries, tile->ahead);
+        vs_stream_ahead(factors + 2, queries, tile->ahead);
 
         VS_UNROLL
         for (int q = 0; q < queries; q++) {

@@ -49,7 +49,7 @@ TARGET VS_INLINE bool score_packed(const vs_grid_tile *tile, vs_masks *masks, in
         for (int i = 0; i < 8 / bits; i++)
             sums[i] = _mm512_setzero_si512();
         for (const __m512i *end = codes + tile->words; codes < end; codes++) {
-            vs_stream_ahead(codes, 1, VS_STREAM_BYTES);
+            vs_stream_ahead(codes, 1, tile->ahead);
             __m512i word = _mm512_load_si512(codes);
             VS_UNROLL
             for (int i = 0; i < 8 / bits; i++, step += VS_STEP) {
@@ -58,8 +58,8 @@ TARGET VS_INLINE bool score_packed(const vs_grid_tile *tile, vs_masks *masks, in
                              _mm512_set1_epi32(vs_load_word(step)));
             }
         }
-        vs_stream_ahead(codes, 1, VS_STREAM_BYTES);
-        vs_stream_ahead(codes + 1, 1, VS_STREAM_BYTES);
+        vs_stream_ahead(codes, 1, tile->ahead);
+        vs_stream_ahead(codes + 1, 1, tile->ahead);
         VS_UNROLL
         for (int i = 1; i < 8 / bits; i++)
             sums[0] = _mm512_add_epi32(sums[0], _mm512_srai_epi32(sums[i], (unsigned)(i * bits)));

@@ -24,7 +24,9 @@ typedef struct vs_grid_tile {
     int words;   /* Of one row's codes, in these panels. */
     int depth;   /* The dimensions in those words. */
     const uint32_t *rows;
-    int panels;  /* 1 to VS_BLOCK_PANELS. */
+    size_t
+        ahead;  /* A few queries prefetch at this offset from what they read. It may wrap around. */
+    int panels; /* 1 to VS_BLOCK_PANELS. */
     int queries; /* 1 to VS_TILE_QUERIES. */
     const vs_grid_member *members;
     const int8_t *codes; /* [query][depth], padded with zeros. None is -128. */

@@ -58,7 +58,7 @@ VS_INLINE bool score_panels(const vs_grid_tile *tile, vs_masks *masks, int queri
             sums[i / 4][i % 4] = vdupq_n_s32(0);
         int left = tile->words;
         do {
-            vs_stream_ahead(codes, queries, VS_STREAM_BYTES);
+            vs_stream_ahead(codes, queries, tile->ahead);
             VS_UNROLL
             for (int shift = 0; shift < 8; shift += width, step += VS_STEP) {
                 uint8x16_t rows[4];
@@ -78,8 +78,8 @@ VS_INLINE bool score_panels(const vs_grid_tile *tile, vs_masks *masks, int queri
             }
             codes += VS_STEP_BYTES;
         } while (--left > 0);
-        vs_stream_ahead(codes, queries, VS_STREAM_BYTES);
-        vs_stream_ahead(codes + VS_STEP_BYTES, queries, VS_STREAM_BYTES);
+        vs_stream_ahead(codes, queries, tile->ahead);
+        vs_stream_ahead(codes + VS_STEP_BYTES, queries, tile->ahead);
         VS_UNROLL
         for (int q = 0; q < queries; q++)
             any |= masks[q].panel[p] = finish(tile, q, p, sums[q]);

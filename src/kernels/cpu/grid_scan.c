@@ -11,8 +11,9 @@
 
 #define BLOCK_BYTES (20 << 10) /* Of unpacked panels, which should stay in the L1 cache. */
 #define FETCH_BYTES (4 << 10)  /* A few queries gather about this much, and fetch as much ahead. */
-#define PACKED_QUERIES 2       /* Unpacking pays for more queries than this. */
-#define TASKS_PER_THREAD 8     /* Lists differ in size, so this balances the load. */
+#define AHEAD_BYTES 3000   /* Panels that are read in place are fetched at least this far ahead. */
+#define PACKED_QUERIES 2   /* Unpacking pays for more queries than this. */
+#define TASKS_PER_THREAD 8 /* Lists differ in size, so this balances the load. */
 #define MOST_TASK_VISITS 2048
 /* With this many queries, a list takes little time to read and unpack beside that to score it. */
 #define GOOD_GROUP 48
@@ -41,6 +42,7 @@ typedef struct grid_pass {
     int block_rows;
     bool spilled; /* The rows are in their second list. */
     int64_t pairs;
+    int32_t next_list; /* Of the thread's next pass, or this one's again. */
     vs_masks masks[VS_TILE_QUERIES];
 } grid_pass;
 
@@ -49,6 +51,7 @@ typedef struct grid_block {
     const int32_t *rows;     /* The row number at each of the panels' positions. */
     int first, end;          /* The positions that count. `first` is in the first panel. */
     const uint32_t *allowed; /* A set that the rows have yet to be tested against, or NULL. */
+    size_t ahead;            /* As in vs_grid_tile. */
 } grid_block;
 
 static int depth_of(vs_grid grid)
@@ -151,6 +154,7 @@ static void score_block(grid_pass *pass, const grid_block *block)
         .words = vs_grid_words(grid),
         .depth = depth_of(grid),
         .rows = block->panels,
+        .ahead = block->ahead,
         .panels = (int)vs_div_up(block->end, VS_PANEL_ROWS),
         .scores = (float *)(pass->scratch + job->at.scores),
     };
@@ -163,6 +167,7 @@ static void score_block(grid_pass *pass, const grid_block *block)
         tile.packed = false;
         tile.words = steps;
         tile.rows = unpacked;
+        tile.ahead = 0;
     }
     vs_block_set live = positions_of(block);
     for (int first = 0; first < pass->count; first += tile.queries) {
@@ -189,17 +194,37 @@ static bool stops(const grid_pass *pass)
     return vs_poller_stops(pass->job->batch.poller, pass->worker);
 }
 
-static void scan_in_place(grid_pass *pass, vs_grid_range range)
+/* The panel that holds a position of a range. */
+static const uint32_t *panel_of(const vs_rows *rows, vs_grid_range range, int64_t position)
+{
+    size_t words = vs_grid_panel_words(vs_grid_words(rows->grid));
+    return range.panels + (size_t)position / VS_PANEL_ROWS * words;
+}
+
+/* Lists are scattered through memory. So for a few queries, the last panels of a range are a block
+ * of their own, which prefetches the start of the next range in place of what lies beyond. */
+static void scan_in_place(grid_pass *pass, vs_grid_range range, vs_grid_range next)
 {
     const vs_cpu_batch *batch = &pass->job->batch;
-    size_t words = vs_grid_panel_words(vs_grid_words(batch->rows->grid));
-    int64_t rows = pass->count > PACKED_QUERIES ? pass->block_rows : VS_BLOCK_ROWS;
-    int64_t at = range.first / VS_PANEL_ROWS * VS_PANEL_ROWS;
-    for (; at < range.end && !stops(pass); at += rows) {
-        grid_block block = {range.panels + (size_t)at / VS_PANEL_ROWS * words, range.rows + at,
-                            (int)VS_MAX(range.first - at, 0), (int)VS_MIN(range.end - at, rows),
-                            batch->allowed};
-        vs_fetch(block.rows, (size_t)block.end * sizeof *block.rows);
+    size_t bytes = vs_grid_panel_words(vs_grid_words(batch->rows->grid)) * sizeof(uint32_t);
+    bool few = pass->count <= PACKED_QUERIES;
+    int64_t lead = VS_MIN(AHEAD_BYTES / (int64_t)bytes + 1, VS_BLOCK_PANELS);
+    int64_t tail = few ? (vs_div_up(range.end, VS_PANEL_ROWS) - lead) * VS_PANEL_ROWS : range.end;
+    int64_t at = range.first / VS_PANEL_ROWS * VS_PANEL_ROWS,
+            most = few ? VS_BLOCK_ROWS : pass->block_rows;
+    for (int64_t end; at < range.end && !stops(pass); at = end) {
+        end = at < tail ? VS_MIN(at + most, tail) : range.end;
+        grid_block block = {panel_of(batch->rows, range, at),
+                            range.rows + at,
+                            (int)VS_MAX(range.first - at, 0),
+                            (int)(end - at),
+                            batch->allowed,
+                            (size_t)lead * bytes};
+        if (at >= tail)
+            block.ahead =
+                (uintptr_t)panel_of(batch->rows, next, next.first) - (uintptr_t)block.panels;
+        if (!few)
+            vs_fetch(block.rows, (size_t)block.end * sizeof *block.rows);
         score_block(pass, &block);
     }
 }
@@ -239,47 +264,43 @@ static void scan_gathering(grid_pass *pass, vs_grid_range range)
     for (int side = 0; count > 0 && !stops(pass); side = !side) {
         vs_grid_gather(batch->level, codes_of(pass), numbers[side], count, panels);
         int next = take_block(pass, &range, numbers[!side]);
-        score_block(pass, &(grid_block){panels, numbers[side], 0, count, NULL});
+        score_block(pass, &(grid_block){panels, numbers[side], .end = count});
         count = next;
     }
 }
 
-/* Lists are scattered through memory, so one is fetched while the one before it is scanned. The
- * `score` kernel fetches the rest of its panels. */
-static void fetch_list(const vs_scan *scan, int32_t list)
+static vs_grid_range slice_of(const grid_job *job, int segment, int32_t list, int64_t slice)
 {
-    const vs_rows *rows = scan->rows;
-    vs_fetch(vs_row_at(&rows->centroids->origins, list),
-             VS_MIN(rows->centroids->origins.stride, VS_STREAM_BYTES));
-    size_t words = vs_grid_panel_words(vs_grid_words(rows->grid));
-    for (int i = 0; i < vs_scanned_segments(scan); i += rows->segment_count) {
-        vs_segment segment = vs_scanned_segment(rows, i);
-        vs_grid_range range = vs_grid_list_in(rows, &segment, list);
-        __builtin_prefetch(range.rows + range.first);
-        if (range.panels)
-            vs_fetch(range.panels + (size_t)range.first / VS_PANEL_ROWS * words, VS_STREAM_BYTES);
-    }
+    vs_segment own = vs_scanned_segment(job->batch.rows, segment);
+    vs_grid_range range = vs_grid_list_in(job->batch.rows, &own, list);
+    int64_t count = range.end - range.first;
+    range.end = range.first + count * (slice + 1) / job->slices;
+    range.first += count * slice / job->slices;
+    return range;
 }
 
 static void scan_slice(grid_pass *pass, int64_t slice)
 {
     const grid_job *job = pass->job;
     const vs_rows *rows = job->batch.rows;
+    int segments = vs_scanned_segments(job->batch.scan);
+    int32_t list = pass->visits->list;
     bool quantised = false;
-    for (int i = 0; i < vs_scanned_segments(job->batch.scan); i++) {
-        vs_segment segment = vs_scanned_segment(rows, i);
-        vs_grid_range range = vs_grid_list_in(rows, &segment, pass->visits->list);
+    vs_fetch(vs_row_at(&rows->centroids->origins, pass->next_list),
+             VS_MIN(rows->centroids->origins.stride, VS_STREAM_BYTES));
+    vs_grid_range next = segments ? slice_of(job, 0, list, slice) : (vs_grid_range){0};
+    for (int i = 0; i < segments; i++) {
+        vs_grid_range range = next;
+        next = i + 1 < segments ? slice_of(job, i + 1, list, slice)
+                                : slice_of(job, 0, pass->next_list, slice);
         pass->spilled = i >= rows->segment_count;
-        int64_t count = range.end - range.first;
-        range.end = range.first + count * (slice + 1) / job->slices;
-        range.first += count * slice / job->slices;
         if (range.first == range.end)
             continue;
         if (!quantised)
             quantise_queries(pass);
         quantised = true;
         if (range.panels && !job->sparse)
-            scan_in_place(pass, range);
+            scan_in_place(pass, range, next);
         else
             scan_gathering(pass, range);
     }
@@ -302,8 +323,7 @@ static void visit_task(void *context, int64_t task, int worker)
         while (pass.count < VS_MIN(group, end - at) &&
                pass.visits[pass.count].list == pass.visits->list)
             pass.count++;
-        if (at + pass.count < end && batch->rows->segment_count > 0)
-            fetch_list(batch->scan, pass.visits[pass.count].list);
+        pass.next_list = pass.visits[at + pass.count < end ? pass.count : 0].list;
         scan_slice(&pass, task % job->slices);
         if (batch->poller->status != VOISIN_OK)
             return;

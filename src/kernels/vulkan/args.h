@@ -206,7 +206,11 @@ struct vs_vulkan_duplicates_args {
 
 struct vs_vulkan_filter_args {
     vs_vulkan_round round;
-    vs_u64 filters; /* A vs_query_filter for each of the round's queries. */
+    vs_u64 filters; /* Optional: a vs_query_filter for each of the round's queries. */
+    vs_u64 labels;  /* Present if the rows are spilled ones: their first lists. */
+    vs_u64 visits;  /* This and `probes` are as in vs_vulkan_mark_args. */
+    vs_u32 probes;
+    vs_u32 query_at, capacity; /* For candidates, as in vs_vulkan_screen_args. Otherwise 0. */
 };
 
 struct vs_vulkan_count_args {

@@ -177,6 +177,24 @@ static void multiply_tiles(const vs_int8_block *block, vs_shader shader,
     }
 }
 
+/* The spilled rows come first, so that the repeats can be dropped from all the candidates so far.
+ * The sample has no spilled rows, since no two of its maxima may come from one row. */
+static void multiply_spilled(const vs_int8_block *block, vs_shader shader,
+                             struct vs_vulkan_screen_args args)
+{
+    const vs_rows *rows = block->scan->rows;
+    for (int i = 0; i < rows->segment_count; i++) {
+        args.round.segment = vs_vulkan_address(rows->segments[i].spilled->address);
+        multiply_tiles(block, shader, args, vs_count_tiles(rows, rows->segments[i].count));
+    }
+    struct vs_vulkan_filter_args repeats = {args.round,   0,           vs_start_of(&rows->labels),
+                                            args.visits,  args.probes, args.query_at,
+                                            args.capacity};
+    vs_work_spend(block->work, args.round.queries, (int64_t)args.capacity * VS_LOOKUP_WORK);
+    vs_dispatch(&block->work->series, VS_SHADER_FILTER,
+                vs_div_up(args.round.queries, VS_GROUP_THREADS), 1, &repeats, sizeof repeats);
+}
+
 static void multiply(const vs_int8_block *block, bool sample, vs_u64 visits, int64_t probes)
 {
     const vs_rows *rows = block->scan->rows;
@@ -198,6 +216,8 @@ static void multiply(const vs_int8_block *block, bool sample, vs_u64 visits, int
     if (!rows->centroids)
         multiply_tiles(block, shader, args,
                        vs_div_up(rows->stored.rows, (int64_t)args.run * VS_TILE_ROWS));
+    if (block->scan->spilled && !sample)
+        multiply_spilled(block, shader, args);
     for (int i = 0; rows->centroids && i < rows->segment_count; i++) {
         args.round.segment = vs_vulkan_address(rows->segments[i].buffer->address);
         multiply_tiles(block, shader, args, vs_count_tiles(rows, rows->segments[i].count));

@@ -73,7 +73,7 @@ static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *sc
         plan.pair_work = vs_key_work(dim, plan.f64_keys);
         plan.list_at = vs_query_end(dim, plan.f64_keys);
     }
-    plan.pair_work += scan->filters.size ? VS_LOOKUP_WORK : 0;
+    plan.pair_work += (int64_t)((scan->filters.size > 0) + scan->spilled) * VS_LOOKUP_WORK;
     if (plan.keep <= GROUP_KEEP)
         plan.pair_work += 2 * vs_div_up(plan.keep, VS_GROUP_THREADS);
     plan.int8 = vs_int8_plan_of(scan);
@@ -125,6 +125,7 @@ typedef struct query_block {
     struct vs_vulkan_collect_args collect;
     vs_u64 counts;  /* The address of the scan's counts, or 0. */
     vs_u64 filters; /* The address of the block's first vs_query_filter, or 0. */
+    vs_u64 labels;  /* While the rows are spilled ones: the address of their first lists. */
     /* A tile's best rows prove a cutoff. Not so with those filters, which the marking shader does
      * not test, and not for codes. */
     bool tiles_cut;
@@ -223,7 +224,8 @@ static int64_t tile_step(int64_t tiles)
 
 static void filter_marks(query_block *at, int64_t tiles)
 {
-    struct vs_vulkan_filter_args args = {at->mark.round, at->filters};
+    struct vs_vulkan_filter_args args = {at->mark.round, at->filters, at->labels, at->mark.visits,
+                                         .probes = at->mark.probes};
     vs_dispatch(&at->work->series, VS_SHADER_FILTER,
                 vs_div_up(args.round.queries, VS_GROUP_THREADS), tiles, &args, sizeof args);
 }
@@ -291,7 +293,7 @@ static void run_rounds(query_block *at, int64_t total, int64_t need)
         vs_work_spend(at->work, at->collector_threads, tiles * at->thread_work);
         vs_dispatch(&at->work->series, at->marker, at->marker_groups, tiles, &at->mark,
                     sizeof at->mark);
-        if (at->filters)
+        if (at->filters || at->labels)
             filter_marks(at, tiles);
         if (at->counts)
             count_pairs(at, tiles);
@@ -443,9 +445,13 @@ static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vulkan
     else if (rows->centroids)
         group_probes(&at, vs_start_of(&probes), probes.cols, rows->centroids->stored.rows);
     if (rows->centroids) {
-        for (int i = 0; i < rows->segment_count; i++) {
-            at.mark.round.segment = vs_vulkan_address(rows->segments[i].buffer->address);
-            run_rounds(&at, vs_count_tiles(rows, rows->segments[i].count), need);
+        for (int i = 0; i < vs_scanned_segments(scan); i++) {
+            vs_segment segment = vs_scanned_segment(rows, i);
+            at.mark.round.segment = vs_vulkan_address(segment.buffer->address);
+            at.labels = i >= rows->segment_count ? vs_start_of(&rows->labels) : 0;
+            if (at.labels && rows->grid.bits)
+                at.mark.round.stored = vs_vulkan_matrix_of(&rows->spilled_codes);
+            run_rounds(&at, vs_count_tiles(rows, segment.count), need);
         }
     } else {
         run_rounds(&at, vs_count_tiles(rows, rows->stored.rows), need);
