@@ -74,7 +74,7 @@ voisin_status vs_builder_open(voisin_device *device, const vs_metadata *metadata
 }
 
 /* One device checks that all the rows are finite in one pass at the end, which is far faster than
- * the calling thread. A shard could not tell the number of a bad row. Packed codes need no check.
+ * the calling thread. A shard could not tell the number of a bad row. Packed codes have few floats.
  */
 static bool checks_rows_on_device(const voisin_index *index)
 {

@@ -91,12 +91,29 @@ static voisin_status check_finite(voisin_type type, const void *rows, int64_t co
     return vs_rows_check(&array, number);
 }
 
+static voisin_status check_factors(vs_grid grid, const char *rows, int64_t count, int64_t number)
+{
+    uint32_t factors[VS_GRID_FACTORS];
+    size_t skipped = (size_t)vs_grid_words(grid) * sizeof(uint32_t);
+    for (int64_t i = 0; i < count; i++, rows += skipped + sizeof factors) {
+        memcpy(factors, rows + skipped, sizeof factors);
+        if (!isfinite(vs_float_from_bits(factors[0])) || !isfinite(vs_grid_scale(factors[1])) ||
+            !isfinite(vs_grid_error(factors[1])))
+            return vs_fail(VOISIN_ERROR_INVALID,
+                           "the code of row %" PRId64 " holds NaN or infinity", number + i);
+    }
+    return VOISIN_OK;
+}
+
 voisin_status vs_records_check(const vs_records *records, const vs_metadata *metadata,
                                int64_t number, int64_t *next_id)
 {
     if (records->rows && !vs_codec_is_packed(metadata->codec))
         VS_TRY(check_finite(metadata->codec->type, records->rows, records->count, metadata->dim,
                             number));
+    if (records->rows && metadata->codec->grid.bits)
+        VS_TRY(check_factors(vs_codec_grid(metadata->codec, metadata->dim), records->rows,
+                             records->count, number));
     if (records->whole)
         VS_TRY(check_finite(metadata->codec->whole->type, records->whole, records->count,
                             metadata->dim, number));

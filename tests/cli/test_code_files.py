@@ -11,7 +11,7 @@ import index_file
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import ROOT, build, info, neighbours, save
+from support import ROOT, build, info, neighbours, save, voisin
 
 FOLDER = ROOT / "tests/io/fixtures/codes"
 RESULTS = json.loads((FOLDER / "results.json").read_text())
@@ -56,3 +56,19 @@ def test_a_frozen_file_has_its_rows_and_gives_its_results(name):
         tolerance = (1e-5 if "rows" in index else 0.01) * abs(table).max()
         assert_allclose(distances, best, atol=tolerance)
         assert_allclose(np.take_along_axis(table, ids, 1), best, atol=2 * tolerance)
+
+
+@pytest.mark.parametrize("factors", [(0x7F800000, 0), (0, 0xFF000000), (0, 0xFFF)])
+def test_a_code_whose_offset_scale_or_error_is_not_finite_is_refused(factors):
+    name = next(name for name, frozen in RESULTS.items() if frozen["spec"] == "IVF2,RaBitQ1")
+    index = index_file.read(FOLDER / f"{name}.voisin")
+    codes = index["codes"].copy()
+    codes[5, -2:] = factors
+    arrays = {name: index[name] for name in ("centroids", "ids", "labels") if name in index}
+    sections = [
+        (name, 1, 0, array.tobytes()) for name, array in (arrays | {"codes": codes}).items()
+    ]
+    header = {field: index[field] for field in index_file.FIELDS} | {"parts": len(sections)}
+    index_file.write_sections("a", header, sections, block=codes.nbytes)
+    for command in ("info", "verify"):
+        assert "code of row 5 holds NaN or infinity" in voisin(command, "a", status=1).stderr
