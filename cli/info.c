@@ -46,6 +46,8 @@ static void describe_index(const voisin_index_info *info, const voisin_origin *o
                info->picks_nprobe ? " at k = 10, picked by the index" : "");
     if ((info->lists || info->ef) && info->recall > 0)
         printf("recall:     %.3f expected at k = 10\n", info->recall);
+    else if (cli_keeps_only_codes(info))
+        printf("recall:     unknown, since codes alone lose neighbours that they cannot count\n");
     if (info->routing != VOISIN_ROUTING_METRIC)
         printf("lists by:   %s\n", info->routing == VOISIN_ROUTING_L2 ? "l2" : "ip");
 }

@@ -314,7 +314,8 @@ static const cli_option_spec specs[CLI_OPTION_COUNT] = {
                    "Auto, which chooses for the size and the device. Or\n"
                    "Flat (exact), SQfp16 (float16 rows), or codes: SQ8,\n"
                    "RaBitQ1, 2, 4 or 8, PQ32. Any may be in lists, as in\n"
-                   "IVF1024,Flat. Codes may have whole rows to rerank from,\n"
+                   "IVF1024,Flat, or IVF1024_Spill,Flat for two lists a row.\n"
+                   "Codes may have whole rows to rerank from,\n"
                    "as in 'RaBitQ4,Refine(Flat)' or 'SQ8,Refine(SQfp16)'.\n"
                    "Graph32 is a graph, for single queries on a CPU"},
     [CLI_NPROBE] = {"--nprobe", NULL, "N", parse_nprobe,
@@ -322,7 +323,8 @@ static const cli_option_spec specs[CLI_OPTION_COUNT] = {
                     "(default: as saved, else enough for a recall of 0.95)"},
     [CLI_RECALL] = {"--recall", NULL, "R", parse_recall,
                     "the recall to aim at, in place of --nprobe; 1 is exact\n"
-                    "if the index keeps whole rows (default: 0.95)"},
+                    "if the index keeps whole rows. Codes alone reach less\n"
+                    "than they aim at (default: 0.95)"},
     [CLI_EF] = {"--ef", NULL, "N", parse_ef,
                 "the rows that a search of a graph keeps as it walks\n"
                 "(default: as saved, else enough for a recall of 0.95)"},

@@ -47,6 +47,7 @@ class Index(IndexState):
         spec: "Auto" chooses among the others as it grows, and needs no training.
             "Flat" is exact. "IVF1024,Flat" must be trained; it divides the rows into 1,024 lists,
             and a query probes `nprobe` of them. "SQfp16" and "IVF1024,SQfp16" store float16.
+            "IVF1024_Spill,Flat" puts each row in a second list too, so that fewer need probing.
             "Graph32" gives each row 32 edges, and is meant for single queries on a CPU.
             "RaBitQ4" stores 4 bits for each dimension, or 1, 2 or 8, "SQ8" stores 8, and "PQ32"
             stores 32 bytes a row. These must be trained, may follow "IVF1024,", and give estimated
@@ -56,7 +57,8 @@ class Index(IndexState):
             are similarities. "hamming" counts the bits that differ between rows of packed uint8.
         device: One device or several. By default, the device that holds the first array given to
             `train` or `add`.
-        recall: What the searches of an approximate index aim at. The default is 0.95.
+        recall: What the searches of an approximate index aim at. The default is 0.95. Codes
+            without "Refine" lose more neighbours than this allows for: see `Index.recall`.
         split: On several devices, "replicas" each hold all the rows and divide the queries, and
             "shards" divide the rows. The default is replicas for as long as the rows fit.
         memory: The most memory to use on each device, such as "700M".
@@ -272,7 +274,8 @@ class Index(IndexState):
             nprobe: For IVF, how many lists to probe. The default is the index's `nprobe` if that
                 is set, and otherwise enough lists for a recall of 0.95.
             recall: The recall to aim at, in place of `nprobe` or `ef`. With 1 the search is exact,
-                on every index that keeps whole rows.
+                on every index that keeps whole rows. On codes without "Refine" it only chooses
+                `nprobe`, and the true recall is lower.
             ef: For a graph, how many of the nearest rows so far its walk keeps.
             allow: Only rows with these ids are searched. Give ids, a `range` or a `Filter`. To
                 filter each query differently, give a list with one of those or None for each

@@ -137,7 +137,10 @@ class IndexState:
     @property
     def recall(self) -> float:
         """What searches aim at, unless they or the index have an `nprobe` or an `ef`. Setting it
-        ends the index's. Copies and files keep it."""
+        ends the index's. Copies and files keep it.
+
+        It is a share of what a search of every stored row would find. For codes without "Refine",
+        that search itself misses true neighbours, so the true recall is lower than this."""
         return self._info().aim
 
     @recall.setter

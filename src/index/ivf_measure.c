@@ -25,6 +25,7 @@ _Static_assert(VS_TUNING_QUERIES <= QUERIES, "a calibration holds every tuning q
 #define NEIGHBOURS 100
 #define RESULTS (NEIGHBOURS + 1) /* One may be the query's own row. */
 #define THINNING 32
+#define UNSEEN_MISSES 3
 /* Ranking the lists takes queries x lists entries on the host. This many are held at a time. */
 #define MOST_RANKS ((int64_t)4 << 20)
 
@@ -227,27 +228,43 @@ static voisin_status count_found(calibration *run)
     return status;
 }
 
-/* Lowers each point of a curve to the recall that was measured. If no query had
- * neighbours for some k, the recall there is 0, and a default search with that k probes every list.
- */
-static void lower_curve(const misses *measured, uint16_t *curve)
+/* The recall that is likely to be reached at a step, had `more` further queries each missed this
+ * share of their neighbours. If no query had neighbours it is 0, and a default search with that k
+ * probes every list. */
+static double least_recall(const misses *measured, int step, int more, double share)
 {
-    double count = VS_MAX(measured->count, 1);
-    for (int step = 0; step < VS_RECALL_STEPS; step++) {
-        double mean = measured->sums[step] / count;
-        double variance = measured->squares[step] / count - mean * mean;
-        double least = measured->count ? vs_recall_least(1 - mean, variance, count) : 0;
-        curve[step] = VS_MIN(curve[step], (uint16_t)(least * VS_FULL_RECALL));
-    }
+    if (measured->count == 0)
+        return 0;
+    double count = measured->count + more, mean = (measured->sums[step] + more * share) / count;
+    double variance = (measured->squares[step] + more * share * share) / count - mean * mean;
+    return vs_recall_least(1 - mean, variance, count);
 }
 
+static void lower_to(uint16_t *point, double recall)
+{
+    *point = VS_MIN(*point, (uint16_t)(recall * VS_FULL_RECALL));
+}
+
+/* Lowers each point of the curves to the recall that was measured. A small k has so few neighbours
+ * that all may be found by luck. So it claims no more than it could with a few further misses,
+ * unless a larger k, whose neighbours are harder to find, reaches that much. */
 static void lower_curves(const calibration *run, vs_recall *recall)
 {
     fenv_t callers;
     vs_float_mode_enter(&callers);
-    for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++)
-        lower_curve(&run->by_depth[depth], recall->curves[depth]);
-    lower_curve(&run->unspilled, recall->unspilled);
+    for (int step = 0; step < VS_RECALL_STEPS; step++) {
+        double deeper = 0;
+        for (int depth = VS_RECALL_DEPTHS; depth-- > 0;) {
+            const misses *measured = &run->by_depth[depth];
+            double k = (double)vs_recall_depth(depth), least = least_recall(measured, step, 0, 0);
+            if (k < VS_USUAL_K)
+                least =
+                    fmin(least, fmax(least_recall(measured, step, UNSEEN_MISSES, 1 / k), deeper));
+            lower_to(&recall->curves[depth][step], least);
+            deeper = least;
+        }
+        lower_to(&recall->unspilled[step], least_recall(&run->unspilled, step, 0, 0));
+    }
     vs_float_mode_leave(&callers);
 }
 

@@ -1,7 +1,7 @@
 /* A row x in the list of centroid c is spilled to the centroid that is nearest to 2x - c, among the
- * few that are nearest to x. That is SOAR's loss (arXiv 2404.00774) made linear, and finds as many
- * neighbours. It needs only the keys from x to those few centroids, which one scan gives, and the
- * keys from c to them, which the host computes. So no back end needs a kernel for it. */
+ * few that are nearest to x. That is SOAR's loss (arXiv 2404.00774) made linear, and finds about as
+ * many neighbours. It needs only the keys from x to those few centroids, which one scan gives, and
+ * the keys from c to them, which the host computes. So no back end needs a kernel for it. */
 #include "index/spill.h"
 
 #include "base/alloc.h"

@@ -50,6 +50,7 @@ def test_codes_alone_are_built_updated_and_said_to_be_approximate():
     build("base.npy", "--index", "RaBitQ8", "-o", "a")
     voisin("update", "a", "q.npy", "--remove", "0-99", "-o", "a")
     assert (info("a")["type"], info("a")["rows"]) == ("codes alone", "2908")
+    assert info("a")["recall"].startswith("unknown, since codes alone")
     assert_array_equal(neighbours("a", "q.npy", "-k", 1)[0].ravel(), np.arange(3000, 3008))
     assert "a keeps only codes" in build("a", "--index", "Flat", "-o", "b").stderr
 

@@ -107,3 +107,12 @@ def test_tuning_holds_the_recall_for_other_queries(spec):
     assert recall_of(pickle.loads(pickle.dumps(index)), base, queries[300:]) >= 0.89
     with pytest.raises(voisin.InvalidError, match="row 7 holds NaN"):
         index.tune(np.where(np.arange(600)[:, None] == 7, np.nan, queries))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lucky_measure_does_not_overstate_the_recall_of_one_neighbour(seed):
+    base, queries = np.split(np.random.default_rng(seed).random((10000, 12), np.float32), [6000])
+    index = voisin.Index(12, "IVF128,Flat", device="cpu", recall=0.99)
+    index.train(base)
+    index.add(base)
+    assert (index.search(queries, 1)[1] == voisin.knn(base, queries, 1)[1]).mean() >= 0.98
