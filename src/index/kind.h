@@ -45,7 +45,8 @@ typedef struct vs_kind {
     void (*describe)(const vs_store *store, const vs_metadata *metadata, voisin_index_info *info);
 } vs_kind;
 
-extern const vs_kind vs_kind_flat, vs_kind_tree, vs_kind_ivf, vs_kind_centred, vs_kind_graph;
+extern const vs_kind vs_kind_flat, vs_kind_tree, vs_kind_ivf, vs_kind_centred, vs_kind_graph,
+    vs_kind_coded_graph;
 
 /* For `measure`: a new array of the metadata's `tuning` queries. The caller releases it, even if
  * this fails. */

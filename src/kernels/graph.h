@@ -23,6 +23,12 @@
  */
 #define VS_MOST_KEPT 16384
 
+/* Whether the rows are grid codes or product-quantised codes. */
+static inline bool vs_rows_are_coded(const vs_rows *rows)
+{
+    return rows->grid.bits || rows->pq.bits;
+}
+
 static inline int32_t *vs_edges_of(const vs_graph *graph, int64_t row)
 {
     return (int32_t *)graph->edges->address + row * graph->degree;

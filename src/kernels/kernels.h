@@ -103,6 +103,8 @@ typedef struct vs_graph_walk {
     const int32_t
         *absent; /* Optional: for each query, a row that its walk does not enter, or -1. */
     bool skips_copies;
+    /* Optional, for grid codes: the whole rows, whose keys the results then have. */
+    voisin_array whole;
 } vs_graph_walk;
 
 /* The rows of an index, oldest first. Removed rows stay here until the index is compacted, and

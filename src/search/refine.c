@@ -390,9 +390,22 @@ static voisin_status search_at(const refinement *s, const vs_request *request, i
     return status;
 }
 
+/* A walk reranks from the whole rows itself. */
+/* NOLINTNEXTLINE(misc-no-recursion): the view is not refined */
+static voisin_status run_walk(vs_request request, vs_store view, voisin_stream *stream,
+                              voisin_buffer **scratch)
+{
+    view.rows.refined = false;
+    request.walk.whole =
+        vs_array_slice(view.columns[VS_COLUMN_WHOLE].array, 0, view.rows.stored.rows);
+    return vs_request_run(&request, &view, stream, scratch);
+}
+
 voisin_status vs_refined_run(const vs_request *request, const vs_store *store,
                              voisin_stream *stream, voisin_buffer **scratch)
 {
+    if (request->scanner == &vs_kernels_of(stream->device)->walk)
+        return run_walk(*request, *store, stream, scratch);
     const vs_rows *rows = &store->rows, *centroids = request->routing.centroids;
     refinement s = {
         store,

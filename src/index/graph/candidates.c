@@ -182,17 +182,12 @@ voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *co
     const vs_graph *graph = linker->graph;
     const vs_kernels *kernels = vs_kernels_of(linker->stream->device);
     int64_t k = candidate_count(graph), total = *count;
-    candidate_search s = {
-        linker, *linker->store,
-        .request = {.k = k,
-                    .scanner = vs_flat_scanner(linker->stream->device, &linker->store->rows)}};
+    candidate_search s = {linker, *linker->store, .request = {.k = k, .walk.skips_copies = true}};
     s.among.rows.ids = (voisin_array){0};
     /* Many queries share the cost of a scan, so it has to be a larger one for a walk to pay. */
     int64_t ef = WALK_EFFORT * k;
-    if (kernels->walk.run && vs_walk_pays(graph, total > 8 ? 4 * ef : ef, graph->count)) {
-        s.request.scanner = &kernels->walk;
-        s.request.walk = (vs_graph_walk){.ef = ef, .skips_copies = true};
-    }
+    bool walks = kernels->walk.run && vs_walk_pays(graph, total > 8 ? 4 * ef : ef, graph->count);
+    vs_graph_plan(&s.request, &s.among, linker->stream->device, walks ? ef : 0);
     voisin_status status = list_old_heads(linker, &s.request.among);
     if (status == VOISIN_OK)
         status = open_search(&s, total);
@@ -296,12 +291,11 @@ static voisin_status make_lists(candidate_search *s, tiling *t, int32_t *heads, 
                                 const vs_progress *progress)
 {
     voisin_stream *stream = s->linker->stream;
-    const vs_store *store = s->linker->store;
-    int64_t rows = store->rows.stored.rows - s->first;
+    const vs_rows *fresh = &s->linker->fresh;
     t->lists.stored.rows = t->tiles + 1;
-    s->among = vs_store_empty(store->rows.metric, store->codec, store->rows.stored.cols, &t->lists);
-    VS_TRY(vs_store_fit_column(&s->among, stream, VS_COLUMN_LABELS, rows));
-    vs_store_borrow(&s->among, vs_array_slice(store->rows.stored, s->first, rows));
+    s->among = vs_store_empty(fresh->metric, s->linker->fresh_codec, fresh->stored.cols, &t->lists);
+    VS_TRY(vs_store_fit_column(&s->among, stream, VS_COLUMN_LABELS, fresh->stored.rows));
+    vs_store_borrow(&s->among, fresh->stored);
     VS_TRY(label_rows(s, t, progress));
     VS_TRY(sort_by_tile(s, t, heads, count));
     VS_TRY(vs_store_update_screen(&s->among, stream, 0));
@@ -360,8 +354,7 @@ static voisin_status link_by_scan(candidate_search *s, const int32_t *heads, int
                                   const vs_progress *progress)
 {
     const vs_store *store = s->linker->store;
-    voisin_array rows =
-        vs_array_slice(store->rows.stored, s->first, s->linker->rows.stored.rows - s->first);
+    voisin_array rows = s->linker->fresh.stored;
     s->among = vs_store_empty(store->rows.metric, store->codec, rows.cols, NULL);
     vs_store_borrow(&s->among, rows);
     s->request.scanner = vs_flat_scanner(s->linker->stream->device, &store->rows);
@@ -377,7 +370,7 @@ voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
         return VOISIN_OK;
     const vs_store *store = linker->store;
     candidate_search s = {linker,
-                          vs_store_empty(store->rows.metric, store->codec, 1, NULL),
+                          vs_store_empty(store->rows.metric, linker->fresh_codec, 1, NULL),
                           .request.k = VS_MIN(candidate_count(linker->graph) + 1, count),
                           .first = linker->graph->count,
                           .by_tile = heads,

@@ -157,8 +157,7 @@ static voisin_status link_rows(vs_linker *linker, const vs_progress *progress)
     int32_t *heads = vs_linker_take(linker, end - first, sizeof *heads);
     if (!heads)
         return VOISIN_ERROR_MEMORY;
-    if (!vs_device_links(linker))
-        VS_TRY(vs_linker_load_from(linker, first));
+    VS_TRY(vs_linker_take_fresh(linker));
     VS_TRY(vs_find_heads(linker, heads, &count));
     int64_t steps = first ? 5 : 3;
     vs_progress to_old = vs_progress_part(progress, 0, steps - 3, steps),
@@ -199,7 +198,7 @@ static voisin_status sketch_rows(vs_store *draft, voisin_stream *stream)
     vs_graph *graph = &draft->rows.graph;
     int64_t dim = draft->rows.stored.cols, count = draft->rows.stored.rows;
     size_t bytes = vs_sketch_bytes(draft->rows.metric, dim, draft->rows.capacity);
-    if (!bytes || !vs_kernels_of(stream->device)->walk.run)
+    if (!bytes || vs_rows_are_coded(&draft->rows) || !vs_kernels_of(stream->device)->walk.run)
         return VOISIN_OK;
     size_t threads = (size_t)vs_pool_threads(vs_cpu_pool(stream->device));
     void *scratch = vs_alloc_aligned(threads * vs_sketch_scratch(dim));

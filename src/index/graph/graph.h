@@ -14,6 +14,10 @@ voisin_status vs_graph_measure(const vs_store *store, const vs_metadata *metadat
                                voisin_stream *stream, size_t scratch_limit,
                                const vs_progress *progress, vs_recall *recall);
 
+/* Plans a walk or, with an `ef` of 0, a scan of every row. */
+void vs_graph_plan(vs_request *request, const vs_store *store, const voisin_device *device,
+                   int64_t ef);
+
 /* repair.c */
 
 /* Makes the graph that the store's live rows are to have once they are numbered by position. The

@@ -1,9 +1,11 @@
 /* The graph kind. Each row has edges to rows near it, and a CPU answers a query by walking along
  * them. Wherever a scan of every row is faster, which on a GPU is always, the search is that of the
- * flat kind.
+ * flat kind. A graph over packed codes is a kind of its own, since its rows are those of the
+ * centred kind, whose search it then has.
  */
 #include "base/checked.h"
 #include "index/graph/graph.h"
+#include "index/ivf.h"
 
 /* The k for which a description gives the effort and the recall. */
 #define USUAL_K 10
@@ -23,14 +25,25 @@ static int64_t choose_ef(const vs_store *store, const vs_metadata *metadata, int
     return vs_walk_pays(&store->rows.graph, ef, vs_store_count(store)) ? ef : 0;
 }
 
+void vs_graph_plan(vs_request *request, const vs_store *store, const voisin_device *device,
+                   int64_t ef)
+{
+    request->walk.ef = ef;
+    if (ef)
+        request->scanner = &vs_kernels_of(device)->walk;
+    else if (vs_rows_are_coded(&store->rows))
+        vs_kind_centred.plan(request, store, NULL, device);
+    else
+        request->scanner = vs_flat_scanner(device, &store->rows);
+}
+
 static void plan(vs_request *request, const vs_store *store, const vs_metadata *metadata,
                  const voisin_device *device)
 {
-    const vs_kernels *kernels = vs_kernels_of(device);
-    request->walk.ef =
-        kernels->walk.run ? choose_ef(store, metadata, request->nprobe, request->recall, request->k)
-                          : 0;
-    request->scanner = request->walk.ef ? &kernels->walk : vs_flat_scanner(device, &store->rows);
+    bool walks = vs_kernels_of(device)->walk.run;
+    vs_graph_plan(request, store, device,
+                  walks ? choose_ef(store, metadata, request->nprobe, request->recall, request->k)
+                        : 0);
 }
 
 /* After a compaction, the store itself gets its sketches, or a new graph if it had too few rows
@@ -45,6 +58,12 @@ static voisin_status update(vs_store *draft, voisin_stream *stream, int64_t firs
     if (status != VOISIN_OK && !vs_store_is_linked(draft))
         vs_graph_drop(draft, &draft->rows.graph);
     return status == VOISIN_ERROR_MEMORY || status == VOISIN_ERROR_INVALID ? VOISIN_OK : status;
+}
+
+static voisin_status update_coded(vs_store *draft, voisin_stream *stream, int64_t first)
+{
+    VS_TRY(vs_store_count_lists(draft, stream, first));
+    return update(draft, stream, first);
 }
 
 static void describe(const vs_store *store, const vs_metadata *metadata, voisin_index_info *info)
@@ -64,6 +83,21 @@ const vs_kind vs_kind_graph = {
                 VS_HAS(SKETCHES),
     .has_graph = true,
     .update = update,
+    .extend = vs_graph_extend,
+    .plan = plan,
+    .measure = vs_graph_measure,
+    .describe = describe,
+};
+
+const vs_kind vs_kind_coded_graph = {
+    .saved_as = 2,
+    .sections = VS_HAS(CENTROIDS) | VS_HAS(RECALL) | VS_HAS(IDS) | VS_HAS(LABELS) | VS_HAS(EDGES) |
+                VS_HAS(MARKS),
+    .has_lists = true,
+    .has_graph = true,
+    .train = vs_ivf_train,
+    .segmenter = vs_ivf_segmenter,
+    .update = update_coded,
     .extend = vs_graph_extend,
     .plan = plan,
     .measure = vs_graph_measure,

@@ -12,13 +12,18 @@ voisin_status vs_linker_open(vs_linker *linker)
     const vs_store *store = linker->store;
     VS_TRY(vs_graph_stream(store, linker->stream, &linker->host));
     linker->rows = store->rows;
-    if (linker->host == linker->stream)
+    if (linker->host == linker->stream && store->codec->whole)
+        linker->rows = (vs_rows){store->rows.metric,
+                                 .stored = vs_array_slice(store->columns[VS_COLUMN_WHOLE].array, 0,
+                                                          store->rows.stored.rows)};
+    if (linker->host == linker->stream && !vs_rows_are_coded(&linker->rows))
         return VOISIN_OK;
     /* The system gives this memory only as it is written, so a small change takes little. Such
      * a change avoids a buffer, whose huge pages would each be zeroed for one row. */
     int64_t count = store->rows.stored.rows;
-    linker->rows = (vs_rows){.metric = store->rows.metric,
-                             .stored = vs_array_shape(store->codec->real, store->rows.stored.cols)};
+    linker->rows =
+        (vs_rows){.metric = store->rows.metric,
+                  .stored = vs_array_shape(store->codec->real, vs_rows_dim(&store->rows))};
     linker->rows.stored.rows = count;
     if (vs_device_links(linker) || (linker->draft && 2 * linker->graph->count > count))
         linker->rows.stored.data = linker->sparse =
@@ -32,6 +37,7 @@ voisin_status vs_linker_open(vs_linker *linker)
 void vs_linker_close(vs_linker *linker)
 {
     vs_device_edges_free(linker);
+    voisin_buffer_release(linker->decoded, linker->stream);
     for (int i = 0; i < VS_LINKER_ARRAYS; i++)
         voisin_buffer_release(linker->arrays[i], NULL);
     free(linker->sparse);
@@ -110,6 +116,28 @@ voisin_status vs_linker_load(vs_linker *linker, const int32_t *rows, int64_t cou
     free(stage);
     free(missing);
     return status;
+}
+
+voisin_status vs_linker_take_fresh(vs_linker *linker)
+{
+    const vs_store *store = linker->store;
+    int64_t first = linker->graph->count, count = linker->rows.stored.rows - first;
+    if (!vs_device_links(linker))
+        VS_TRY(vs_linker_load_from(linker, first));
+    bool coded = vs_rows_are_coded(&store->rows), on_host = linker->host == linker->stream;
+    voisin_array *fresh = &linker->fresh.stored;
+    linker->fresh.metric = store->rows.metric;
+    *fresh = vs_array_slice(on_host ? linker->rows.stored : store->rows.stored, first, count);
+    linker->fresh_codec = !coded                           ? store->codec
+                          : on_host && store->codec->whole ? store->codec->whole
+                                                           : vs_codec_flat(store->codec->real);
+    if (on_host || !coded)
+        return VOISIN_OK;
+    VS_TRY(vs_array_create(linker->stream, store->codec->real, count, linker->rows.stored.cols,
+                           fresh));
+    linker->decoded = fresh->buffer;
+    vs_reading reading = {NULL, first, count, .by_number = true, .rows = vs_operand_own(*fresh)};
+    return vs_store_read(store, linker->stream, &reading);
 }
 
 voisin_status vs_linker_will_change(const vs_linker *linker, int32_t row)

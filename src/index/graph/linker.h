@@ -15,13 +15,18 @@ typedef struct vs_linker {
     voisin_stream *stream, *host;
     size_t scratch_limit;
 
-    /* The store's rows themselves or, if the host cannot read those, a copy that is filled as rows
-     * are needed. `loaded` is then the set of those that it has. */
+    /* The store's rows themselves or, if those are on a GPU or are codes, a decoded copy that is
+     * filled as rows are needed. `loaded` is then the set of those that it has. */
     vs_rows rows;
     uint32_t *loaded;
     void *sparse;           /* The memory of that copy, unless it is one of the `arrays`. */
     const int32_t *numbers; /* Optional: for each row of the graph, its number in `rows`. */
     bool marked_old_rows;   /* A row that was in the graph before has become an entry. */
+    /* While rows are linked: the new ones on the store's device, and their codec. Where the store
+     * has codes, these are a decoded copy, which `decoded` may own. */
+    vs_rows fresh;
+    const vs_codec *fresh_codec;
+    voisin_buffer *decoded;
     /* While a GPU chooses the edges: the arrays of a vs_prune. And afterwards, its `lengths`. */
     voisin_array device_heads, device_edges;
     uint16_t *lengths;
@@ -45,6 +50,9 @@ void vs_linker_give_back(vs_linker *linker, const void *array);
  * Negative numbers are ignored. */
 voisin_status vs_linker_load_from(vs_linker *linker, int64_t first);
 voisin_status vs_linker_load(vs_linker *linker, const int32_t *rows, int64_t count);
+
+/* Sets `fresh`, and loads those rows unless the device links them. */
+voisin_status vs_linker_take_fresh(vs_linker *linker);
 
 /* As vs_graph_will_change, for one thread, and for any linker. */
 voisin_status vs_linker_will_change(const vs_linker *linker, int32_t row);

@@ -47,8 +47,8 @@ static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
         run->absent[q] = vs_next_copy(graph, run->own_rows[q]) < 0 ? run->own_rows[q] : -1;
     if (count == 0)
         return VOISIN_OK;
-    VS_TRY(
-        vs_array_create(run->stream, store->codec->real, count, store->rows.stored.cols, queries));
+    VS_TRY(vs_array_create(run->stream, store->codec->real, count, vs_rows_dim(&store->rows),
+                           queries));
     run->request.queries = vs_operand_own(*queries);
     vs_reading reading = {run->own_rows, .count = count, .by_number = true,
                           .rows = run->request.queries};

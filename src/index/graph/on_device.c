@@ -19,7 +19,7 @@ bool vs_device_links(const vs_linker *linker)
 voisin_status vs_device_hash(const vs_linker *linker, uint32_t *hashes)
 {
     voisin_stream *stream = linker->stream;
-    const vs_rows *rows = &linker->store->rows;
+    const vs_rows *rows = &linker->fresh;
     voisin_array array;
     VS_TRY(vs_array_create(stream, VOISIN_TYPE_I32, rows->stored.rows, 1, &array));
     voisin_status status =
@@ -58,7 +58,7 @@ voisin_status vs_device_edges_create(vs_linker *linker, const int32_t *heads, in
 
 static voisin_status prune(const vs_linker *linker, vs_prune job)
 {
-    job.rows = &linker->store->rows;
+    job.rows = &linker->fresh;
     job.heads = linker->device_heads;
     job.edges = linker->device_edges;
     return vs_kernels_of(linker->stream->device)->linking->prune(linker->stream, &job);

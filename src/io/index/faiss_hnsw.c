@@ -138,9 +138,9 @@ static voisin_status build_level(const hnsw_writer *writer, const hnsw_level *le
     voisin_device *cpu = NULL;
     vs_builder *builder = NULL;
     VS_TRY(voisin_device_open("cpu", &(voisin_device_params){.threads = saving->threads}, &cpu));
-    voisin_status status = vs_builder_open(cpu, &metadata, true, NULL, 0, &builder);
+    voisin_status status = vs_builder_open(cpu, &metadata, true, saving->centroids, 0, &builder);
     voisin_device_release(cpu);
-    vs_records part = {.rows = saving->batch.rows};
+    vs_records part = {.rows = saving->batch.rows, .lists = saving->batch.lists};
     for (int64_t first = 0; first < level->count && status == VOISIN_OK; first += part.count) {
         part.count = VS_MIN(saving->batch.count, level->count - first);
         status = vs_snapshot_read(saving->snapshot, level->rows + first, 0, &part);

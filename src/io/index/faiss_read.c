@@ -76,7 +76,7 @@ static void begin_packed(const vs_faiss_parser *in)
     }
     if (metadata->kind->has_lists)
         return;
-    metadata->kind = &vs_kind_centred;
+    metadata->kind = metadata->kind->has_graph ? &vs_kind_coded_graph : &vs_kind_centred;
     metadata->lists = 1;
     in->loading->may_map = false;
 }
@@ -91,10 +91,6 @@ static voisin_status read_scalar_quantizer(vs_faiss_parser *in)
     if (!*codec)
         return vs_faiss_refuse_codes(type);
     in->metadata->codec = *codec;
-    if ((*codec)->ranges && in->metadata->kind->has_graph)
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
-                       "FAISS's IndexHNSWSQ is not supported with %s, only with QT_fp16",
-                       (*codec)->name);
     begin_packed(in);
     VS_TRY(
         vs_faiss_expect(in->source, "the scalar quantizer's dimension", (size_t)in->metadata->dim));
@@ -216,7 +212,7 @@ static voisin_status read_rabitq_fast_scan(vs_faiss_parser *in, const char *tag)
 
 static bool is_hnsw(const char *tag)
 {
-    return vs_faiss_is_among(tag, "IHNf IHNs IHNc IHc2");
+    return vs_faiss_is_among(tag, "IHNf IHNs IHNp IHNc IHc2");
 }
 
 /* Checks an HNSW quantizer's graph and drops it, since an exact search of the centroids is about as
@@ -348,14 +344,14 @@ static voisin_status read_hnsw(vs_faiss_parser *in, const char *tag)
     VS_TRY(vs_source_bytes(in->source, inner, sizeof inner));
     if (vs_faiss_is(inner, "null"))
         return vs_fail(VOISIN_ERROR_UNSUPPORTED, "the graph was written without its rows");
-    if (!is_flat(inner) && !vs_faiss_is(inner, "IxSQ"))
+    if (!is_flat(inner) && !vs_faiss_is_among(inner, "IxSQ IxPq"))
         return vs_faiss_refuse_class("storage", inner);
     faiss_header storage;
     VS_TRY(read_header(in->source, &storage));
     VS_TRY(check_storage(metadata, storage));
     /* FAISS searches by the metric of the rows, which some programs set apart from the graph's. */
     in->metadata->metric = storage.metric;
-    return read_flat(in, !is_flat(inner));
+    return vs_faiss_is(inner, "IxPq") ? read_pq(in) : read_flat(in, !is_flat(inner));
 }
 
 /* What follows the graph of an IndexBinaryHNSW. */

@@ -26,6 +26,9 @@ voisin_status vs_faiss_check(vs_saving *saving)
         return vs_fail(VOISIN_ERROR_UNSUPPORTED,
                        "FAISS's format cannot hold Voisin's %s codes; use Voisin's format",
                        metadata->codec->name);
+    if (metadata->kind->has_graph && (metadata->codec->grid.bits || saving->fast_scan))
+        return vs_fail(VOISIN_ERROR_UNSUPPORTED, "a graph over RaBitQ or fast-scan codes cannot be "
+                                                 "written in FAISS's format; use Voisin's format");
     if (saving->fast_scan && metadata->bits != 4 && !metadata->codec->grid.plain)
         return vs_fail(VOISIN_ERROR_INVALID,
                        "`fast_scan` is only for PQ with 4 bits, and PlainRaBitQ");
@@ -527,6 +530,7 @@ static voisin_status write_index(vs_saving *saving)
         bool quantized = saving->metadata.codec->faiss_quantizer >= 0;
         write_header(&saving->sink,
                      is_binary(&saving->metadata) ? "IBHf"
+                     : saving->metadata.parts     ? "IHNp"
                      : quantized                  ? "IHNs"
                                                   : "IHNf",
                      &saving->metadata);

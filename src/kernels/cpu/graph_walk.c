@@ -5,14 +5,17 @@
  * rows that this row points to. It ends when it has expanded the whole pool. Rows that are removed
  * or filtered out are walked through like any others, and only do not count towards ef.
  *
- * Scores come from sketches. The pool is then reranked exactly, best first, until the errors seen
- * so far make a better row unlikely. If those errors drown the differences between the rows, as in
- * a tight cluster, the query walks on with exact keys. A query whose walk finds too few allowed
- * rows, or takes as long as a scan would, is left to the flat scan. */
+ * Scores come from sketches, or from the rows' own codes. The pool is then reranked exactly, best
+ * first, until the errors seen so far make a better row unlikely. If those errors drown the
+ * differences between the rows, as in a tight cluster, the query walks on with exact keys. A query
+ * whose walk finds too few allowed rows, or takes as long as a scan would, is left to the flat
+ * scan. */
 #include "base/status.h"
 #include "kernels/cpu/batch.h"
 #include "kernels/cpu/exact.h"
-#include "kernels/cpu/graph.h"
+#include "kernels/cpu/graph_codes.h"
+#include "kernels/cpu/grid_cpu.h"
+#include "kernels/cpu/pq_cpu.h"
 
 /* The rerank goes on while a row's estimate is within this many typical errors of the k-th key. It
  * takes at least FEWEST_RERANKED rows, to learn the typical error. */
@@ -45,6 +48,8 @@ typedef struct graph_walk {
     int64_t ef;
     bool filtered, exact;
     const uint8_t *bits;    /* For hamming: the query. */
+    vs_coder *coder;        /* For rows that are codes. */
+    int64_t number;         /* Of the query, in the scan. */
     vs_sketch_query sketch; /* Unless `exact`. */
     int32_t absent;         /* A row that the walk does not enter, or -1. */
 
@@ -64,12 +69,13 @@ typedef struct graph_walk {
 } graph_walk;
 
 typedef struct walk_layout {
-    size_t pool, seen, decoded, entries, sketch, end; /* Offsets into a thread's scratch. */
+    size_t pool, seen, decoded, entries, sketch, coder, end; /* Offsets into a thread's scratch. */
     int64_t capacity, seen_slots;
 } walk_layout;
 
 typedef struct walk_job {
-    vs_cpu_batch batch;
+    const vs_scan *scan;
+    vs_cpu_batch batch; /* Its rows are those that have the keys: see `keyed_rows`. */
     walk_layout at;
     bool *unfinished; /* For each query. */
 } walk_job;
@@ -82,17 +88,19 @@ static bool is_filtered(const vs_scan *scan)
 static walk_layout lay_out(const vs_scan *scan)
 {
     const vs_graph *graph = &scan->rows->graph;
-    int64_t ef = scan->walk.ef, dim = scan->rows->stored.cols;
+    int64_t ef = scan->walk.ef, dim = vs_rows_dim(scan->rows);
     walk_layout at = {.capacity = VS_MIN(graph->count / graph->degree, VS_MOST_KEPT) + 4 * ef + 64,
                       .seen_slots = 1024};
     int64_t scored = (ef + 16) * graph->degree * (is_filtered(scan) ? 4 : 1);
-    while (at.seen_slots < VS_MIN(2 * scored, MOST_SEEN) || graph->count / at.seen_slots >= UINT16_MAX)
+    while (at.seen_slots < VS_MIN(2 * scored, MOST_SEEN) ||
+           graph->count / at.seen_slots >= UINT16_MAX)
         at.seen_slots *= 2;
     at.pool = vs_size_take(&at.end, (size_t)at.capacity + VOISIN_MAX_DEGREE + 1, sizeof(uint64_t));
     at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(uint16_t));
     at.decoded = vs_size_take(&at.end, (size_t)dim, sizeof(float));
     at.entries = vs_size_take(&at.end, (size_t)graph->entry_count, sizeof(float));
     at.sketch = vs_size_take(&at.end, 1, vs_sketch_scratch(dim));
+    at.coder = vs_size_take(&at.end, 1, vs_coder_bytes(scan->rows));
     return at;
 }
 
@@ -209,6 +217,8 @@ static double exact_key(const graph_walk *walk, int32_t row)
     const voisin_array *stored = &walk->batch->rows->stored;
     if (walk->bits)
         return walk->kernels->hamming(walk->bits, vs_row_at(stored, row), (size_t)stored->cols);
+    if (vs_rows_are_coded(walk->batch->rows))
+        return vs_coder_key(walk->coder, walk->batch, row);
     return vs_batch_key(walk->batch, walk->query, row, walk->decoded);
 }
 
@@ -250,8 +260,23 @@ VS_INLINE void fetch_sketches(const graph_walk *walk, walk_step *step, int end)
     step->fetched = end;
 }
 
-/* Memory takes only some twenty requests at a time, so those for the coming step are spread over all
- * of this one: its scoring, its merging, and the start of the next. */
+/* As the `score` of vs_graph_kernels. */
+static inline void estimate(const graph_walk *walk, const vs_sketch_query *query,
+                            const int32_t *rows, int count, const int32_t *coming, int coming_count,
+                            float *scores)
+{
+    if (!walk->coder) {
+        (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(query, rows, count, coming,
+                                                                        coming_count, scores);
+        return;
+    }
+    for (int i = 0; i < coming_count; i++)
+        vs_sketch_fetch(query, coming[i], query->factors);
+    vs_coder_score(walk->coder, rows, count, scores);
+}
+
+/* Memory takes only some twenty requests at a time, so those for the coming step are spread over
+ * all of this one: its scoring, its merging, and the start of the next. */
 static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
 {
     fetch_sketches(walk, step, step->count);
@@ -269,8 +294,8 @@ static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
         }
     } else {
         float scores[VOISIN_MAX_DEGREE], cutoff = (float)walk->cutoff;
-        (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
-            &walk->sketch, step->rows, step->count, coming->rows, coming->fetched, scores);
+        estimate(walk, &walk->sketch, step->rows, step->count, coming->rows, coming->fetched,
+                 scores);
         for (int i = 0; i < step->count; i++) {
             items[count] = (uint64_t)i;
             count += scores[i] <= cutoff;
@@ -347,8 +372,7 @@ static void rank_entries(graph_walk *walk, const vs_sketch_query *rough, walk_st
     const int32_t *entries = walk->graph->entries->address;
     int count = (int)walk->graph->entry_count, ahead = VS_MIN(count, START_STEP);
     float lowest[FIRST_ENTRIES + 1], limit = INFINITY;
-    (walk->bits ? walk->kernels->score_bits : walk->kernels->score)(
-        rough, entries, count, entries + ahead, count - ahead, walk->entry_scores);
+    estimate(walk, rough, entries, count, entries + ahead, count - ahead, walk->entry_scores);
     walk->counts[VS_COUNT_SCREENED] += (uint64_t)count;
     best->count = 0;
     for (int i = 0; i < count; i++) {
@@ -455,6 +479,8 @@ static bool rerank(graph_walk *walk)
 static vs_sketch_query sketch_query(const graph_walk *walk)
 {
     const vs_rows *rows = walk->batch->rows;
+    if (walk->coder)
+        return vs_coder_begin(walk->coder, walk->number);
     if (walk->bits)
         return (vs_sketch_query){rows->stored.data, rows->stored.stride,
                                  rows->stored.cols, (const int8_t *)walk->bits,
@@ -472,7 +498,7 @@ static bool search(graph_walk *walk)
     vs_cpu_query *query = walk->query;
     vs_top_k no_results = query->top_k;
     walk_step best = {0};
-    if (rows->graph.sketches || walk->bits) {
+    if (walk->coder ? walk->coder->estimates : rows->graph.sketches || walk->bits) {
         walk->sketch = sketch_query(walk);
         walk->exact = false;
         clear_pool(walk);
@@ -497,14 +523,18 @@ static bool search(graph_walk *walk)
 static void walk_task(void *context, int64_t task, int worker)
 {
     const walk_job *job = context;
-    const vs_scan *scan = job->batch.scan;
+    const vs_scan *scan = job->scan;
     const vs_graph *graph = &scan->rows->graph;
     char *scratch = job->batch.workers + (size_t)worker * job->at.end;
     int row_bits = 64 - __builtin_clzll((uint64_t)graph->count);
     vs_cpu_batch one;
+    vs_coder coder;
+    if (vs_rows_are_coded(scan->rows))
+        coder = vs_coder_at(scratch + job->at.coder, job->batch.level, scan);
     graph_walk walk = {.batch = &one,
                        .graph = graph,
                        .kernels = vs_graph_kernels_of(job->batch.level),
+                       .coder = vs_rows_are_coded(scan->rows) ? &coder : NULL,
                        .ef = scan->walk.ef,
                        .filtered = is_filtered(scan),
                        .pool = (uint64_t *)(scratch + job->at.pool),
@@ -521,10 +551,11 @@ static void walk_task(void *context, int64_t task, int worker)
         one = vs_batch_part(&job->batch, q, 1, worker);
         vs_batch_prepare(&one);
         walk.query = one.queries;
+        walk.number = q;
         if (scan->rows->metric == VOISIN_METRIC_HAMMING)
             walk.bits = vs_row_at(&scan->queries, q);
         walk.absent = scan->walk.absent ? scan->walk.absent[q] : -1;
-        job->unfinished[q] = walk.query->finite && !search(&walk);
+        job->unfinished[q] = walk.query->finite && !(walk.ef && search(&walk));
         vs_batch_write(&one);
     }
     uint64_t *counts = scan->counts.buffer ? vs_host_address(scan->counts) : NULL;
@@ -532,20 +563,52 @@ static void walk_task(void *context, int64_t task, int worker)
         __atomic_fetch_add(&counts[i], walk.counts[i], __ATOMIC_RELAXED);
 }
 
-/* The scratch starts with the flags of the unfinished queries. */
+/* The rows whose keys are the results': the whole rows, if the codes have those beside them. */
+static vs_rows keyed_rows(const vs_scan *scan)
+{
+    const vs_rows *rows = scan->rows;
+    if (!scan->walk.whole.type)
+        return *rows;
+    return (vs_rows){rows->metric, scan->walk.whole, .ids = rows->ids, .capacity = rows->capacity,
+                     .graph = rows->graph};
+}
+
+/* The scan for the queries that walks leave, and its scanner. Codes are scanned as their one list.
+ * `probes` has a zero for each query. */
+static const vs_scanner *plan_scan(const voisin_device *device, const vs_rows *keyed, void *probes,
+                                   vs_scan *scan)
+{
+    scan->rows = keyed;
+    if (!vs_rows_are_coded(keyed))
+        return vs_flat_scanner(device, keyed);
+    scan->probes = voisin_array_of(VOISIN_TYPE_I32, probes, scan->queries.rows, 1);
+    scan->probes.stride = sizeof(int32_t);
+    return keyed->grid.bits ? &vs_cpu_grid.lists.scan : &vs_cpu_pq.lists->scan;
+}
+
+/* The scratch starts with those probes, and the flags of the unfinished queries. */
 static size_t flags_bytes(const vs_scan *scan)
 {
     size_t end = 0;
-    vs_size_take(&end, (size_t)scan->queries.rows, sizeof(bool));
+    vs_size_take(&end, (size_t)scan->queries.rows, sizeof(int32_t) + sizeof(bool));
     return end;
+}
+
+/* With no ef, codes still go through the walks' tasks, to find the queries that are not finite. */
+static bool has_tasks(const vs_scan *scan, const vs_rows *keyed)
+{
+    return scan->walk.ef || vs_rows_are_coded(keyed);
 }
 
 size_t vs_cpu_walk_bytes(const voisin_device *device, const vs_scan *scan)
 {
     int threads = vs_pool_threads(vs_cpu_pool(device));
-    size_t walks = scan->walk.ef ? vs_batch_bytes(device, scan, threads, lay_out(scan).end) : 0;
-    size_t flat = vs_flat_scanner(device, scan->rows)->bytes(device, scan);
-    return vs_size_add(flags_bytes(scan), VS_MAX(walks, flat));
+    vs_rows keyed = keyed_rows(scan);
+    vs_scan rest = *scan;
+    size_t scans = plan_scan(device, &keyed, NULL, &rest)->bytes(device, &rest);
+    size_t walks =
+        has_tasks(scan, &keyed) ? vs_batch_bytes(device, &rest, threads, lay_out(scan).end) : 0;
+    return vs_size_add(flags_bytes(scan), VS_MAX(walks, scans));
 }
 
 static vs_scan scan_part(const vs_scan *scan, int64_t first, int64_t count)
@@ -554,6 +617,7 @@ static vs_scan scan_part(const vs_scan *scan, int64_t first, int64_t count)
     part.queries = vs_array_slice(scan->queries, first, count);
     part.output.ids = vs_array_slice(scan->output.ids, first, count);
     part.output.distances = vs_array_slice(scan->output.distances, first, count);
+    part.probes = vs_array_slice(scan->probes, first, count);
     part.filters.offset += (size_t)first * sizeof(vs_query_filter);
     part.self += first;
     return part;
@@ -563,25 +627,26 @@ voisin_status vs_cpu_walk(voisin_stream *stream, const vs_scan *scan, voisin_ran
 {
     voisin_range rest = {scratch.buffer, scratch.offset + flags_bytes(scan),
                          scratch.size - flags_bytes(scan)};
-    vs_scan_entry *flat = vs_flat_scanner(stream->device, scan->rows)->run;
-    if (!scan->walk.ef)
-        return flat(stream, scan, rest);
+    int64_t total = scan->queries.rows;
+    int32_t *probes = memset(vs_range_address(scratch), 0, (size_t)total * sizeof *probes);
+    vs_rows keyed = keyed_rows(scan), bare = keyed;
+    vs_scan left = *scan, unscreened = *scan;
+    vs_scan_entry *flat = plan_scan(stream->device, &keyed, probes, &left)->run;
+    if (!has_tasks(scan, &keyed))
+        return flat(stream, &left, rest);
     /* Without the screen, the queries are not quantised for it. */
-    vs_rows bare = *scan->rows;
     bare.screen = NULL;
-    vs_scan unscreened = *scan;
     unscreened.rows = &bare;
-    walk_job job = {.at = lay_out(scan), .unfinished = vs_range_address(scratch)};
+    walk_job job = {scan, .at = lay_out(scan), .unfinished = (bool *)(probes + total)};
     vs_poller poller;
     vs_pool *pool = vs_cpu_pool(stream->device);
     vs_batch_begin(&job.batch, stream->device, &unscreened, vs_pool_threads(pool), job.at.end,
                    vs_range_address(rest), &poller);
-    int64_t total = scan->queries.rows;
     VS_TRY(vs_pool_run_polled(pool, vs_div_up(total, TASK_QUERIES), walk_task, &job, &poller));
     for (int64_t first = 0, end = 0; first < total; first = end + 1) {
         for (end = first; end < total && job.unfinished[end];)
             end++;
-        vs_scan part = scan_part(scan, first, end - first);
+        vs_scan part = scan_part(&left, first, end - first);
         if (end > first)
             VS_TRY(flat(stream, &part, rest));
     }
