@@ -3,7 +3,7 @@
  * Among the rows that are in the graph already, a CPU finds them by walking, and a GPU by its scan.
  * Among the new rows, which in a build are all the rows, nothing is walked. They are divided into
  * "tiles" of a few hundred by k-means, and the tiles are searched as the lists of an IVF index are.
- * Bits have no such lists, so they come a few thousand at a time, and those are scanned.
+ * Bits have no such lists, and bit_tiles.c makes theirs.
  */
 #include "base/alloc.h"
 #include "cluster/assigner.h"
@@ -17,8 +17,6 @@
 #define FEWEST_CANDIDATES 32
 #define WALK_EFFORT 2 /* A walk's ef, for each candidate. */
 #define PROBES 16
-#define TRAINING_ROWS 32 /* For each tile. */
-#define TRAINING_ROUNDS 4
 #define BATCH_BYTES ((size_t)32 << 20)
 
 /* A batch of new rows, as queries. */
@@ -34,6 +32,7 @@ typedef struct candidate_search {
     voisin_array found_on_device; /* Takes the place of `found`, if the device chooses the edges. */
     const int32_t *by_tile;       /* Optional: all the new heads, of which `rows` is a run. */
     int64_t total;
+    const vs_bit_tiles *bit_tiles;
 } candidate_search;
 
 static int64_t candidate_count(const vs_graph *graph)
@@ -91,14 +90,13 @@ static voisin_status find_candidates(candidate_search *s, const int32_t *rows, i
                             vs_request_run(&request, &s->among, linker->stream, &s->scratch));
 }
 
-static void choose_edges(void *context, int64_t item, vs_pruner *pruner)
+static void choose_among(const candidate_search *s, int64_t item, const int32_t *found,
+                         vs_pruner *pruner)
 {
-    const candidate_search *s = context;
     const vs_graph *graph = s->linker->graph;
     int32_t row = s->rows[item], *edges = vs_edges_of(graph, row);
     if (vs_is_copy(graph, row))
         return;
-    const int32_t *found = s->found + item * s->request.k;
     vs_pruner_begin(pruner, row);
     for (int64_t i = 0; i < s->request.k && found[i] >= 0; i++)
         vs_pruner_offer(pruner, (int32_t)(s->first + found[i]), false);
@@ -108,6 +106,12 @@ static void choose_edges(void *context, int64_t item, vs_pruner *pruner)
     for (int i = 0, count = vs_edge_count(graph, row); i < count; i++)
         vs_pruner_offer(pruner, edges[i], false);
     vs_pruner_end(pruner, edges);
+}
+
+static void choose_edges(void *context, int64_t item, vs_pruner *pruner)
+{
+    const candidate_search *s = context;
+    choose_among(s, item, s->found + item * s->request.k, pruner);
 }
 
 /* Puts a new head and its copies at the start of an old head's chain. */
@@ -216,7 +220,7 @@ typedef struct tiling {
 static voisin_status find_tiles(vs_linker *linker, const int32_t *heads, int64_t count, tiling *t)
 {
     const vs_store *store = linker->store;
-    int64_t samples = VS_MIN(count, TRAINING_ROWS * t->tiles), dim = linker->rows.stored.cols;
+    int64_t samples = VS_MIN(count, VS_TILE_SAMPLES * t->tiles), dim = linker->rows.stored.cols;
     int32_t *rows = vs_realloc(NULL, (size_t)samples, sizeof *rows);
     if (!rows)
         return VOISIN_ERROR_MEMORY;
@@ -231,7 +235,7 @@ static voisin_status find_tiles(vs_linker *linker, const int32_t *heads, int64_t
     vs_metadata metadata = {.dim = dim, .metric = store->rows.metric, .lists = t->tiles};
     if (status == VOISIN_OK)
         status = vs_ivf_train(linker->stream, &metadata,
-                              &(voisin_train_params){.rounds = TRAINING_ROUNDS},
+                              &(voisin_train_params){.rounds = VS_TILE_ROUNDS},
                               vs_operand_own(sample), real, &t->means);
     voisin_buffer_release(sample.buffer, linker->stream);
     free(rows);
@@ -304,19 +308,6 @@ static voisin_status make_lists(candidate_search *s, tiling *t, int32_t *heads, 
     return vs_segments_extend(&s->among, stream, &vs_kernels_of(stream->device)->lists);
 }
 
-/* Makes a set of some of the `total` rows from `first` on, on the store's device. */
-static voisin_status list_rows(vs_linker *linker, const int32_t *rows, int64_t count, int64_t first,
-                               int64_t total, voisin_range *set)
-{
-    set->size = vs_set_bytes(total);
-    uint32_t *words = vs_calloc(set->size, 1);
-    if (!words)
-        return VOISIN_ERROR_MEMORY;
-    for (int64_t i = 0; i < count; i++)
-        words[(rows[i] - first) / 32] |= 1u << (rows[i] - first) % 32;
-    return upload_set(linker, words, set);
-}
-
 static voisin_status link_in_batches(candidate_search *s, const int32_t *heads, int64_t count,
                                      const vs_progress *progress)
 {
@@ -350,17 +341,27 @@ static voisin_status link_by_tiles(candidate_search *s, tiling *t, int32_t *head
     return link_in_batches(s, heads, count, &linking);
 }
 
-static voisin_status link_by_scan(candidate_search *s, const int32_t *heads, int64_t count,
-                                  const vs_progress *progress)
+static void choose_from_bits(void *context, int64_t item, vs_pruner *pruner)
 {
-    const vs_store *store = s->linker->store;
-    voisin_array rows = s->linker->fresh.stored;
-    s->among = vs_store_empty(store->rows.metric, store->codec, rows.cols, NULL);
-    vs_store_borrow(&s->among, rows);
-    s->request.scanner = vs_flat_scanner(s->linker->stream->device, &store->rows);
-    VS_TRY(list_rows(s->linker, heads, count, s->first, rows.rows, &s->request.among));
-    VS_TRY(open_search(s, count));
-    return link_in_batches(s, heads, count, progress);
+    const candidate_search *s = context;
+    int32_t found[2 * VOISIN_MAX_DEGREE];
+    vs_bit_tiles_search(s->bit_tiles, item, s->request.k, found);
+    choose_among(s, item, found, pruner);
+}
+
+static voisin_status link_bits(candidate_search s, int64_t tile_count, int32_t *heads,
+                               int64_t count, const vs_progress *progress)
+{
+    vs_progress labelling = vs_progress_part(progress, 0, 1, 8),
+                linking = vs_progress_part(progress, 1, 7, 8);
+    vs_bit_tiles tiles = {s.linker, .count = tile_count};
+    VS_TRY(vs_bit_tiles_make(&tiles, heads, count, &labelling));
+    s.bit_tiles = &tiles;
+    s.rows = heads;
+    s.first = 0;
+    VS_TRY(vs_linker_each(s.linker, count, choose_from_bits, &s, &linking));
+    vs_linker_give_back(s.linker, tiles.offsets);
+    return VOISIN_OK;
 }
 
 voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
@@ -382,9 +383,9 @@ voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
     while (count > PROBES * tile_rows && (t.tiles + 1) * tile_rows <= count &&
            t.tiles * t.tiles < PROBES * count)
         t.tiles++;
-    voisin_status status = close_search(&s, store->rows.metric == VOISIN_METRIC_HAMMING
-                                                ? link_by_scan(&s, heads, count, progress)
-                                                : link_by_tiles(&s, &t, heads, count, progress));
+    if (store->rows.metric == VOISIN_METRIC_HAMMING)
+        return link_bits(s, t.tiles, heads, count, progress);
+    voisin_status status = close_search(&s, link_by_tiles(&s, &t, heads, count, progress));
     vs_store_clear(&s.among, linker->stream);
     vs_store_clear(&t.centroids, linker->stream);
     voisin_buffer_release(t.means.buffer, linker->stream);

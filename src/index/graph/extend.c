@@ -7,9 +7,6 @@
 #include "base/float_mode.h"
 #include "index/graph/linker.h"
 
-#define FEWEST_PART_ROWS 8192
-#define MOST_PARTS 1024
-
 /* The new heads' edges, reversed. Each is 64 bits: its target, whether the target is not the
  * source's nearest row, and its source. They are grouped into buckets by target. */
 typedef struct reversal {
@@ -176,22 +173,6 @@ static voisin_status link_rows(vs_linker *linker, const vs_progress *progress)
     return vs_reach_all(linker, first, end);
 }
 
-/* New rows of bits find one another by a scan, so they are linked in parts. */
-static voisin_status link_bits(vs_linker *linker, const vs_progress *progress)
-{
-    int64_t first = linker->graph->count, end = linker->rows.stored.rows;
-    int64_t step = VS_MAX(FEWEST_PART_ROWS, end / MOST_PARTS);
-    if (end - first > step)
-        VS_TRY(vs_linker_load_from(linker, 0));
-    for (int64_t done = first; done < end; done += step) {
-        int64_t some = VS_MIN(step, end - done);
-        vs_progress part = vs_progress_part(progress, done - first, some, end - first);
-        linker->rows.stored.rows = done + some;
-        VS_TRY(link_rows(linker, &part));
-    }
-    return VOISIN_OK;
-}
-
 /* Brings the sketches up to date. Their centre is fitted anew each time the rows have doubled. */
 static voisin_status sketch_rows(vs_store *draft, voisin_stream *stream)
 {
@@ -244,8 +225,7 @@ voisin_status vs_graph_extend(vs_store *draft, voisin_stream *stream, size_t scr
     if (status == VOISIN_OK)
         status = vs_graph_reserve(draft, linker.host, graph, draft->rows.capacity);
     if (status == VOISIN_OK && graph->count < rows)
-        status = (draft->rows.metric == VOISIN_METRIC_HAMMING ? link_bits : link_rows)(&linker,
-                                                                                       progress);
+        status = link_rows(&linker, progress);
     vs_linker_close(&linker);
     return status == VOISIN_OK ? sketch_rows(draft, stream) : status;
 }

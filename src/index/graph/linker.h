@@ -8,6 +8,9 @@
 
 #define VS_LINKER_ARRAYS 8
 
+#define VS_TILE_SAMPLES 32 /* The rows that tiles are trained on, for each tile. */
+#define VS_TILE_ROUNDS 4
+
 typedef struct vs_linker {
     const vs_store *store;
     vs_graph *graph; /* The one that is being changed. */
@@ -97,6 +100,25 @@ voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *co
 /* Links them to one another, and reorders the list so that rows near each other are together. */
 voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
                                const vs_progress *progress);
+
+/* bit_tiles.c */
+
+typedef struct vs_bit_tiles {
+    vs_linker *linker;
+    int64_t count; /* The caller sets the fields up to here. */
+    const struct vs_bit_kernels *kernels;
+    size_t bytes;
+    int32_t *offsets; /* Where each tile starts in `heads` and `rows`. It has all their memory. */
+    const int32_t *heads;
+    uint8_t *centres, *rows;
+} vs_bit_tiles;
+
+/* Sorts the heads by tile. The caller gives `offsets` back to the linker. */
+voisin_status vs_bit_tiles_make(vs_bit_tiles *tiles, int32_t *heads, int64_t count,
+                                const vs_progress *progress);
+
+/* Writes up to k heads that are near the one at that place, and then -1. */
+void vs_bit_tiles_search(const vs_bit_tiles *tiles, int64_t place, int64_t k, int32_t *found);
 
 /* reach.c */
 
