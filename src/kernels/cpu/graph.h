@@ -122,6 +122,8 @@ void vs_pruner_end(vs_pruner *pruner, int32_t *edges);
 
 /* graph_simd.c */
 
+#define VS_PRODUCTS 4
+
 /* Every SIMD level's kernels give the same bits. */
 typedef struct vs_graph_kernels {
     /* Writes the scores of `count` rows. Meanwhile it prefetches the sketches of the `coming` rows,
@@ -143,7 +145,9 @@ typedef struct vs_graph_kernels {
     float (*subtract)(const float *row, float gain, const float *origin, int64_t dim, float *to);
     /* Rounds gain * values towards zero. Here and below, `depth` is a multiple of 16. */
     void (*round)(const float *values, float gain, int64_t depth, int16_t *to);
-    int32_t (*product)(const int16_t *a, const int16_t *b, int64_t depth);
+    /* The products of `a` with each of the others. */
+    void (*products)(const int16_t *a, const int16_t *const others[VS_PRODUCTS], int64_t depth,
+                     int32_t to[VS_PRODUCTS]);
 } vs_graph_kernels;
 
 const vs_graph_kernels *vs_graph_kernels_of(const vs_level *level);

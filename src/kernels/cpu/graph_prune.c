@@ -225,15 +225,34 @@ static int sort_candidates(const vs_pruner *pruner)
     return count;
 }
 
-/* The squared distance between two candidates. */
-static inline double gap_between(const vs_pruner *pruner, const edge_candidate *one,
-                                 const edge_candidate *other)
+/* Lowers a candidate's gap to its squared distance from each of up to VS_PRODUCTS others. They are
+ * taken together so that the processor need not guess the outcome of each. */
+static inline void compare(const vs_pruner *pruner, edge_candidate *one, edge_candidate **others,
+                           int count)
 {
-    if (has_bits(pruner))
-        return hamming(pruner, one->row, other->row);
-    double a = one->length, b = other->length, cosine = 1 / ((double)ONE * ONE);
-    cosine *= pruner->kernels->product(one->direction, other->direction, pruner->depth);
-    return a * a + b * (b - 2 * a * cosine);
+    double gap = one->gap;
+    if (has_bits(pruner)) {
+        for (int i = 0; i < count; i++) {
+            double between = hamming(pruner, one->row, others[i]->row);
+            gap = VS_MIN(gap, between);
+        }
+        one->gap = gap;
+        return;
+    }
+    const int16_t *directions[VS_PRODUCTS];
+    int32_t products[VS_PRODUCTS];
+    for (int i = 0; i < VS_PRODUCTS; i++) {
+        others[i] = others[i < count ? i : 0];
+        directions[i] = others[i]->direction;
+    }
+    pruner->kernels->products(one->direction, directions, pruner->depth, products);
+    for (int i = 0; i < VS_PRODUCTS; i++) {
+        double a = one->length, b = others[i]->length,
+               cosine = products[i] * (1 / ((double)ONE * ONE));
+        double between = a * a + b * (b - 2 * a * cosine);
+        gap = VS_MIN(gap, between);
+    }
+    one->gap = gap;
 }
 
 static bool is_shadowed(const vs_pruner *pruner, edge_candidate *candidate, int chosen,
@@ -241,11 +260,15 @@ static bool is_shadowed(const vs_pruner *pruner, edge_candidate *candidate, int 
 {
     double a = candidate->length, least = a * a / limit + DBL_MIN;
     while (candidate->gap >= least && candidate->compared < chosen) {
-        const edge_candidate *other = pruner->chosen[candidate->compared++];
-        if (other->place > candidate->place)
-            continue;
-        double gap = gap_between(pruner, candidate, other);
-        candidate->gap = VS_MIN(candidate->gap, gap);
+        edge_candidate *nearer[VS_PRODUCTS];
+        int count = 0, next = candidate->compared;
+        for (; next < chosen && count < VS_PRODUCTS; next++) {
+            nearer[count] = pruner->chosen[next];
+            count += nearer[count]->place < candidate->place;
+        }
+        candidate->compared = next;
+        if (count)
+            compare(pruner, candidate, nearer, count);
     }
     return candidate->gap < least;
 }

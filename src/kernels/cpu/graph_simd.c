@@ -127,12 +127,17 @@ VS_INLINE void round_values(const float *values, float gain, int64_t depth, int1
         to[j] = (int16_t)(int32_t)(gain * values[j]);
 }
 
-VS_INLINE int32_t product(const int16_t *a, const int16_t *b, int64_t depth)
+VS_INLINE void products(const int16_t *a, const int16_t *const *others, int64_t depth, int32_t *to)
 {
-    int32_t sum = 0;
-    for (int64_t j = 0; j < (depth & -16); j++)
-        sum += a[j] * b[j];
-    return sum;
+    const int16_t *b = others[0], *c = others[1], *d = others[2], *e = others[3];
+    int32_t ab = 0, ac = 0, ad = 0, ae = 0;
+    for (int64_t j = 0; j < (depth & -16); j++) {
+        ab += a[j] * b[j];
+        ac += a[j] * c[j];
+        ad += a[j] * d[j];
+        ae += a[j] * e[j];
+    }
+    memcpy(to, (int32_t[VS_PRODUCTS]){ab, ac, ad, ae}, VS_PRODUCTS * sizeof *to);
 }
 
 VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int count,
@@ -158,7 +163,7 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         for (int i = 0; i < VS_MAX(count, coming_count); i++) {                                    \
             if (i < coming_count)                                                                  \
-                vs_sketch_fetch(query, coming[i], (size_t)query->depth / 2);                          \
+                vs_sketch_fetch(query, coming[i], (size_t)query->depth / 2);                       \
             if (i >= count)                                                                        \
                 continue;                                                                          \
             const uint8_t *sketch = query->sketches + (size_t)rows[i] * query->stride;             \
@@ -203,13 +208,14 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         round_values(values, gain, depth, to);                                                     \
     }                                                                                              \
-    TARGET static int32_t name##_product(const int16_t *a, const int16_t *b, int64_t depth)        \
+    TARGET static void name##_products(const int16_t *a, const int16_t *const *others,             \
+                                       int64_t depth, int32_t *to)                                 \
     {                                                                                              \
-        return product(a, b, depth);                                                               \
+        products(a, others, depth, to);                                                            \
     }                                                                                              \
     static const vs_graph_kernels name = {                                                         \
         name##_score,    name##_score_bits, name##_hamming,  name##_centre, name##_rotate,         \
-        name##_quantise, name##_dot,        name##_subtract, name##_round,  name##_product}
+        name##_quantise, name##_dot,        name##_subtract, name##_round,  name##_products}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 VS_INLINE int32_t multiply_reference(const int8_t *codes, const uint8_t *sketch, int64_t depth)
