@@ -16,6 +16,7 @@
 #define RESULTS (NEIGHBOURS + 1) /* One may be the query's own row. */
 #define MEASURED_DEPTHS 5        /* Those whose k is at most NEIGHBOURS. */
 #define FIRST_STEP 5             /* ef = 8. A smaller pool is no faster. */
+#define SPARSE_EF 1024           /* From here on, only every other step is measured. */
 #define ENOUGH 0.992             /* Larger steps are not measured once every k has this recall. */
 
 typedef struct graph_calibration {
@@ -126,9 +127,15 @@ static voisin_status measure_steps(graph_calibration *run, const vs_progress *pr
     if (goes_on)
         VS_TRY(search(run, 0, run->truth));
     for (int step = FIRST_STEP; step < last && goes_on; step++) {
+        bool skips = vs_recall_step(step) > SPARSE_EF && step + 1 < last;
+        step += skips;
         run->request.progress = vs_progress_part(progress, last + step, 1, 2 * (int64_t)last);
         VS_TRY(search(run, vs_recall_step(step), run->keys));
         goes_on = record(run, step, measured);
+        for (int depth = 0; skips && depth < MEASURED_DEPTHS; depth++) {
+            uint16_t *curve = measured->curves[depth] + step;
+            curve[-1] = (uint16_t)((curve[-2] + curve[0]) / 2);
+        }
     }
     return VOISIN_OK;
 }

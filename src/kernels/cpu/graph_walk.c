@@ -24,7 +24,10 @@
 #define FETCH_AHEAD 3
 #define MOST_SEEN ((int64_t)1 << 17)
 #define TASK_QUERIES 4
-#define FIRST_ENTRIES 6
+#define FIRST_ENTRIES 3
+/* Each of the first steps is likely to find a better row than any so far, so the next waits for it.
+ */
+#define LONE_STEPS 3
 #define START_STEP 16 /* Entries are scored this many at a time. */
 
 /* An item of the pool is 64 bits: the leading bits of a key, a row number, and these two flags. */
@@ -345,7 +348,7 @@ static bool expand_all(graph_walk *walk)
     for (int turn = 0; walk->hops < walk->capacity;) {
         walk_step *ready = &steps[turn], *coming = &steps[1 - turn];
         walk->next = next_to_expand(walk, walk->next);
-        if (walk->next >= walk->size) {
+        if (walk->next >= walk->size || (walk->hops <= LONE_STEPS && ready->count)) {
             if (ready->count == 0)
                 return walk->allowed == walk->ef;
             coming->count = 0;
