@@ -148,9 +148,9 @@ static voisin_status take_rows(vs_member *member, const vs_metadata *metadata,
         VS_TRY(take_column(draft, member->stream, column, vs_column_shape(metadata, column),
                            metadata->count, &sections[holding[column]]));
     vs_store_resize(draft, metadata->count);
+    VS_TRY(vs_graph_map(draft, member->stream, sections));
     if (vs_codec_is_packed(draft->codec))
         return derive_from_codes(member);
-    VS_TRY(vs_graph_map(draft, member->stream, sections));
     bool taken = false;
     VS_TRY(take_derived(member, sections, &taken));
     if (!taken)

@@ -103,11 +103,9 @@ voisin_status vs_spec_parse(const char *spec, vs_metadata *metadata)
         return vs_fail(
             VOISIN_ERROR_UNSUPPORTED,
             "index kind \"%.60s\" is not supported; this release has Auto, and Flat, SQfp16, SQ8, "
-            "RaBitQ1, RaBitQ2, RaBitQ4, RaBitQ8 and PQ<m>, each alone or after \"IVF<n>,\" or "
-            "\"IVF<n>_Spill,\". "
-            "\",Refine(Flat)\" or \",Refine(SQfp16)\" may follow SQ8 and RaBitQ, but not PQ. It "
-            "also has "
-            "Graph<m> and Graph<m>,SQfp16",
+            "RaBitQ1, RaBitQ2, RaBitQ4, RaBitQ8 and PQ<m>, each alone or after \"IVF<n>,\", "
+            "\"IVF<n>_Spill,\" or \"Graph<m>,\". "
+            "\",Refine(Flat)\" or \",Refine(SQfp16)\" may follow SQ8 and RaBitQ, but not PQ",
             spec);
     if (ivf && (metadata->lists < 1 || metadata->lists > VOISIN_MAX_LISTS))
         return vs_fail(VOISIN_ERROR_INVALID, "index kind \"%.60s\": there must be 1 to %d lists",
@@ -294,23 +292,19 @@ voisin_status vs_spec_check(vs_metadata *metadata)
                        (int)metadata->routing);
     if (metadata->codec->has_codebook && !metadata->codec->ranges)
         VS_TRY(check_parts(metadata));
-    if (metadata->kind->has_graph && vs_codec_is_packed(metadata->codec))
-        return vs_fail(VOISIN_ERROR_UNSUPPORTED,
-                       "a graph cannot be over %s codes. It makes its own 4-bit codes to walk on, "
-                       "so use Graph<m>, or Graph<m>,SQfp16 for less memory",
-                       metadata->codec->name);
-    if (metadata->kind->has_graph) {
-        if (metadata->degree < VOISIN_MIN_DEGREE || metadata->degree > VOISIN_MAX_DEGREE)
-            return vs_fail(VOISIN_ERROR_INVALID, "Graph<m>: a row must have m = %d to %d edges",
-                           VOISIN_MIN_DEGREE, VOISIN_MAX_DEGREE);
-        metadata->routing = VOISIN_ROUTING_METRIC;
-        metadata->trained = true;
-    } else if (!vs_shows_lists(metadata) && vs_codec_is_packed(metadata->codec)) {
-        metadata->kind = &vs_kind_centred;
+    bool graph = metadata->kind->has_graph;
+    if (graph && (metadata->degree < VOISIN_MIN_DEGREE || metadata->degree > VOISIN_MAX_DEGREE))
+        return vs_fail(VOISIN_ERROR_INVALID, "Graph<m>: a row must have m = %d to %d edges",
+                       VOISIN_MIN_DEGREE, VOISIN_MAX_DEGREE);
+    if (!vs_shows_lists(metadata) && vs_codec_is_packed(metadata->codec)) {
+        metadata->kind = graph ? &vs_kind_coded_graph : &vs_kind_centred;
         /* A plain grid's origin is the rows' mean itself, and not its direction. */
         metadata->routing = metadata->codec->grid.plain ? VOISIN_ROUTING_L2 : VOISIN_ROUTING_METRIC;
         metadata->lists = 1;
-        metadata->nprobe = 0;
+        metadata->nprobe = graph ? metadata->nprobe : 0;
+    } else if (graph) {
+        metadata->routing = VOISIN_ROUTING_METRIC;
+        metadata->trained = true;
     } else if (!metadata->kind->has_lists) {
         metadata->kind = vs_kind_exact_or_wide(metadata->metric, metadata->codec, metadata->dim);
         metadata->routing = VOISIN_ROUTING_METRIC;

@@ -17,13 +17,14 @@
  * spare. In few dimensions it has, and there a walk needs them to cross the gaps between surfaces.
  */
 #define VS_FAR_CANDIDATES 4
-#define VS_TILE_ROWS 256
+#define VS_GRAPH_TILE_ROWS 256
 
 /* `heads` has `count` rows in the order of their tiles. */
 VS_HOST_AND_DEVICE int32_t vs_far_candidate(const int32_t *heads, int64_t count, int64_t place,
                                             uint32_t which)
 {
-    int64_t span = count < VS_TILE_ROWS ? count : VS_TILE_ROWS, first = place - span / 2;
+    int64_t span = count < VS_GRAPH_TILE_ROWS ? count : VS_GRAPH_TILE_ROWS,
+            first = place - span / 2;
     first = first < 0 ? 0 : first > count - span ? count - span : first;
     return heads[first + vs_draw_hash(which, (uint32_t)heads[place]) % (uint32_t)span];
 }

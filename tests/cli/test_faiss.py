@@ -170,7 +170,7 @@ def test_the_tag_for_any_metric_and_bytes_after_the_end():
 @pytest.mark.parametrize(
     ("kind", "metric", "name"),
     [
-        ("HNSW4_PQ1", faiss.METRIC_L2, "IndexHNSWPQ ('IHNp') is not supported as its index"),
+        ("NSG4,Flat", faiss.METRIC_L2, "('INSf') is not supported as its index"),
         ("IDMap,LSH", faiss.METRIC_L2, "IndexLSH ('IxHe') is not supported as its inner index"),
         ("IVF2,PQ1x9", faiss.METRIC_L2, "ProductQuantizer of 9 bits is not supported"),
         ("IVF2,FlatDedup", faiss.METRIC_L2, "IndexIVFFlatDedup ("),
@@ -178,7 +178,6 @@ def test_the_tag_for_any_metric_and_bytes_after_the_end():
         ("PCA4,Flat", faiss.METRIC_L2, "IndexPreTransform ("),
         ("Flat,RFlat", faiss.METRIC_L2, "IndexRefine ("),
         ("LSH", faiss.METRIC_L2, "IndexLSH ("),
-        ("HNSW4,SQ8", faiss.METRIC_L2, "IndexHNSWSQ is not supported with QT_8bit"),
         ("IVF2,SQbf16", faiss.METRIC_L2, "QT_bf16 is not supported"),
         ("Flat", faiss.METRIC_L1, "METRIC_L1 is not supported"),
         ("Flat", faiss.METRIC_Canberra, "METRIC_Canberra is not supported"),

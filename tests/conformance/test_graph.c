@@ -42,6 +42,8 @@ static voisin_index *graph_of(voisin_device *on, voisin_index_params params, voi
     params.dim = rows.cols;
     params.spec = params.spec ? params.spec : "Graph16";
     assert_ok(voisin_index_create(on, &params, &index));
+    if (!describe(index).trained)
+        assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = rows, .rounds = 2}));
     assert_ok(add(index, rows));
     return index;
 }
@@ -146,6 +148,58 @@ static void a_graph_reaches_its_default_recall_with_every_metric(void **state)
         assert_sound_graph(index);
         voisin_index_release(index);
     }
+}
+
+/* The index as it is in a file, on a CPU and mapped, finds what a scan of the same codes does. */
+static void check_coded_graph(const char *spec, voisin_metric metric)
+{
+    table rows = smooth(3300, 40);
+    voisin_index *built = graph_of(device, (voisin_index_params){.spec = spec, .metric = metric},
+                                   as_f32(table_slice(rows, 0, 3000)));
+    assert_string_equal(describe(built).spec, spec);
+    assert_ok(add(built, as_f32(table_slice(rows, 3000, 300))));
+    remove_ids(built, ids_from(0, 100, 7));
+    assert_sound_graph(built);
+    voisin_device *cpu;
+    assert_ok(voisin_device_open("cpu", NULL, &cpu));
+    voisin_index *indexes[] = {map(cpu, save(built)), on_cpu(built)};
+    voisin_filter *filters[3] = {NULL};
+    for (int i = 1; i < 3; i++) {
+        id_list ids = ids_from(1, i == 1 ? 1650 : 30, 2);
+        assert_ok(voisin_filter_from_ids(ids.values, ids.count, &filters[i]));
+    }
+    table queries = smooth(100, 40);
+    *row_at(queries, 5) = NAN;
+    for (size_t i = 0; i < COUNT(indexes); i++) {
+        voisin_search_params asked = {as_f32(queries), .k = 5};
+        assert_true(recall_of(indexes[i], asked) >= 0.92);
+        asked.ef = 20;
+        assert_true(recall_of_walk(indexes[i], asked) >= 0.85);
+        for (size_t f = 1; f < COUNT(filters); f++) {
+            asked.filter = filters[f];
+            assert_true(recall_of(indexes[i], asked) >= 0.85);
+        }
+        voisin_index_release(indexes[i]);
+    }
+    voisin_filter_release(filters[1]);
+    voisin_filter_release(filters[2]);
+    voisin_device_release(cpu);
+}
+
+static void a_graph_over_codes_finds_what_their_scan_does(void **state)
+{
+    (void)state;
+    static const char *const specs[] = {"Graph16,RaBitQ2,Refine(Flat)",
+                                        "Graph16,PQ10x6",
+                                        "Graph16,SQ8",
+                                        "Graph16,RaBitQ4",
+                                        "Graph16,PQ20x4",
+                                        "Graph16,QT_8bit",
+                                        "Graph16,SQ8,Refine(SQfp16)",
+                                        "Graph16,RaBitQ1,Refine(Flat)",
+                                        "Graph16,PQ8x5"};
+    for (int i = 0; i < sized(COUNT(specs), 1); i++)
+        check_coded_graph(specs[i], (voisin_metric)((i + i / 4) % 3));
 }
 
 static void a_graph_is_the_same_for_any_number_of_threads(void **state)
@@ -447,6 +501,7 @@ int run_graph_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(a_walk_finds_the_neighbours_at_every_width),
         TEST(a_graph_reaches_its_default_recall_with_every_metric),
+        TEST(a_graph_over_codes_finds_what_their_scan_does),
         HOST_TEST(a_graph_is_the_same_for_any_number_of_threads),
         HOST_TEST(replacing_every_row_three_times_keeps_the_recall_and_the_size),
         HOST_TEST(rows_added_one_at_a_time_are_found_at_once),

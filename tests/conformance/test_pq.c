@@ -221,7 +221,7 @@ static void pq_refuses_bad_specs_and_training(void **state)
         assert_fails(VOISIN_ERROR_INVALID, wrong[i][1],
                      voisin_index_create(
                          device, &(voisin_index_params){.dim = 8, .spec = wrong[i][0]}, &index));
-    const char *lacking[] = {"PQ", "PQ4x", "PQ4x9", "PQ4x0", "Graph16,PQ4", "PQ4,RFlat"};
+    const char *lacking[] = {"PQ", "PQ4x", "PQ4x9", "PQ4x0", "PQ4,RFlat"};
     for (size_t i = 0; i < COUNT(lacking); i++)
         assert_fails(VOISIN_ERROR_UNSUPPORTED, "PQ",
                      voisin_index_create(

@@ -122,7 +122,7 @@ def test_kmeans_is_as_good_as_faiss_from_its_own_start():
 @pytest.mark.parametrize(
     "action",
     [
-        lambda: ours.IndexHNSWPQ(8, 2, 32),
+        lambda: ours.IndexNSGFlat(8, 32),
         lambda: ours.PolysemousTraining,
         lambda: ours.ScalarQuantizer.QT_4bit_eden,
         lambda: ivf(ours).search_preassigned,

@@ -362,7 +362,6 @@ def test_a_damaged_file_is_refused_or_works(description):
         (lambda: ours.IndexPQ(12, 5, 8), "must divide the dimension, 12"),
         (lambda: ours.IndexPQ(12, 4, 12), "12 bits for each part is not supported"),
         (lambda: ours.index_factory(12, "SQbf16"), "QT_bf16 is not supported"),
-        (lambda: ours.index_factory(12, "HNSW8,SQ8"), "IndexHNSWSQ is not supported with QT_8bit"),
         (lambda: ours.index_factory(12, "ITQ4,Flat"), "could not parse index string ITQ4,Flat"),
         (lambda: ours.IndexPQ(12, 4, 8).add(BASE), "not trained"),
         (lambda: ours.index_factory(12, "PCA4,Flat").add(BASE), "PCAMatrix is not trained"),

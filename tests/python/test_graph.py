@@ -97,6 +97,29 @@ def test_we_walk_and_change_its_graph(kind, mmap, tmp_path):
     np.testing.assert_array_equal(index.search(QUERIES, 1)[1][:, 0], ids)
 
 
+@pytest.mark.parametrize("metric", [0, 1])
+@pytest.mark.parametrize("kind", ["HNSW12,SQ8", "HNSW12,SQ4", "HNSW12_PQ10x6np"])
+def test_each_library_walks_the_others_graph_over_codes(kind, metric):
+    faiss = framework("faiss")
+    for writer, reader in [(faiss, ours), (ours, faiss)]:
+        index = writer.index_factory(40, kind, metric)
+        assert not index.is_trained
+        index.train(BASE[:500])
+        index.add(BASE[:2000])
+        loaded = reader.deserialize_index(writer.serialize_index(index))
+        assert type(loaded).__name__ == type(index).__name__
+        rows = loaded.storage.reconstruct_n(0, 2000)
+        np.testing.assert_allclose(rows, index.reconstruct_n(0, 2000), atol=1e-4)
+        loaded.hnsw.efSearch = 40
+        assert recall(loaded.search(QUERIES, 10)[1], rows, metric=["ip", "l2"][metric]) > 0.93
+
+
+def test_a_graph_over_rabitq_is_refused_in_faiss_format():
+    for spec in "Graph8,RaBitQ4", "Graph8,PlainRaBitQ1":
+        with pytest.raises(voisin.UnsupportedError, match="use Voisin's format"):
+            voisin.Index(40, spec).save(io.BytesIO(), format="faiss")
+
+
 @pytest.mark.parametrize("edge", [50, -2])
 @pytest.mark.parametrize("level", [0, 1])
 def test_an_edge_to_no_row_is_refused_on_any_level(level, edge):

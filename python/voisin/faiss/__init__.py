@@ -77,7 +77,7 @@ from voisin.faiss._gpu import (
     GpuIndexIVFPQ,
     GpuIndexIVFScalarQuantizer,
 )
-from voisin.faiss._hnsw import HNSW, IndexHNSW, IndexHNSWFlat, IndexHNSWSQ, SearchParametersHNSW
+from voisin.faiss._hnsw import HNSW, IndexHNSW, IndexHNSWFlat, IndexHNSWPQ, IndexHNSWSQ, SearchParametersHNSW
 from voisin.faiss._index import (
     Index,
     IndexFlat,
@@ -255,6 +255,7 @@ __all__ = [
     "IndexFlatL2",
     "IndexHNSW",
     "IndexHNSWFlat",
+    "IndexHNSWPQ",
     "IndexHNSWSQ",
     "IndexIDMap",
     "IndexIDMap2",

@@ -5,7 +5,7 @@ import re
 from voisin._errors import UnsupportedError
 from voisin.faiss._base import METRIC_L2
 from voisin.faiss._composite import IndexPreTransform, IndexRefine, IndexRefineFlat
-from voisin.faiss._hnsw import IndexHNSWFlat, IndexHNSWSQ
+from voisin.faiss._hnsw import IndexHNSWFlat, IndexHNSWPQ, IndexHNSWSQ
 from voisin.faiss._index import Index, IndexFlat, IndexIDMap, IndexIDMap2
 from voisin.faiss._ivf import IndexIVFFlat
 from voisin.faiss._ivf_codes import (
@@ -69,6 +69,8 @@ def _flat(d: int, codes: str, metric: int) -> Index | None:
     if match := re.fullmatch(_RABITQ, codes):
         kind = IndexRaBitQFastScan if match[1] else IndexRaBitQ
         return kind(d, metric, nb_bits=int(match[2] or 1))
+    if match := re.fullmatch(rf"HNSW(\d*)[,_]{_PQ}", codes):
+        return IndexHNSWPQ(d, int(match[2]), int(match[1] or 32), int(match[3] or 8), metric)
     if match := re.fullmatch(r"HNSW(\d*)(?:[,_](Flat|SQ\w+))?", codes):
         if match[2] in _SCALARS:
             return IndexHNSWSQ(d, _SCALARS[match[2]], int(match[1] or 32), metric)

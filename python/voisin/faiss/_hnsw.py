@@ -1,16 +1,13 @@
 """FAISS's HNSW indexes, on Voisin's graph. FAISS gives a row 2 M edges on its lowest level, so
 `M` = 16 is "Graph32"."""
 
-from typing import Any
-
-from numpy.typing import NDArray
-
 import voisin
 from voisin._arguments import Metric
-from voisin._errors import InvalidTypeError, UnsupportedError
+from voisin._errors import InvalidTypeError
 from voisin.faiss import _base, _codes
 from voisin.faiss._base import METRIC_L2, Fixed, Strict
 from voisin.faiss._index import Index, cpu_class, cpu_index_for
+from voisin.faiss._quantizers import pq_codec, scalar_core
 from voisin.faiss._selectors import SearchParameters
 
 _EF_SEARCH = 16
@@ -69,15 +66,13 @@ class IndexHNSW(HasGraph, Index):
     """The base class of graph indexes. Unlike FAISS's, they can remove rows."""
 
     def __init__(self, *_: object) -> None:
-        raise InvalidTypeError("IndexHNSW is abstract: use IndexHNSWFlat or IndexHNSWSQ")
+        raise InvalidTypeError("IndexHNSW is abstract: use IndexHNSWFlat, IndexHNSWSQ or IndexHNSWPQ")
 
     @property
     def storage(self) -> Index:
         """A flat index with a copy of the rows."""
-        core = self._core
-        flat = voisin.Index(core.dim, core.spec.partition(",")[2] or "Flat", core.metric)
-        rows: NDArray[Any] = core.rows()
-        flat.add(rows)
+        flat = _codes.trained_like(self._core, spec=_codes.codec_of(self._core))
+        _codes.add_all(flat, self._core, None)
         return cpu_index_for(flat)
 
     def _change_metric(self, metric: int) -> None:
@@ -98,11 +93,18 @@ class IndexHNSWFlat(IndexHNSW):
         self._core = graph_core(d, M, "Flat", _base.metric_name(metric))
 
 
-@cpu_class(r"Graph\d+,SQfp16 ")
+@cpu_class(r"Graph\d+,(SQfp16|QT_\w+) ")
 class IndexHNSWSQ(IndexHNSW):
-    """A graph over rows rounded to float16."""
+    """A graph over rows whose values are each rounded."""
 
     def __init__(self, d: int, qtype: int, M: int, metric: int = METRIC_L2) -> None:
-        if (codec := _codes.scalar_codec(qtype)) != "SQfp16":
-            raise UnsupportedError(f"IndexHNSWSQ is not supported with {codec}, only with QT_fp16")
-        self._core = graph_core(d, M, "SQfp16", _base.metric_name(metric))
+        self._core = scalar_core(d, qtype, metric, f"Graph{2 * M},")
+        self._core.ef = _EF_SEARCH
+
+
+@cpu_class(r"Graph\d+,PQ\w+ ")
+class IndexHNSWPQ(IndexHNSW):
+    """A graph over product-quantised rows."""
+
+    def __init__(self, d: int, pq_m: int, M: int, pq_nbits: int = 8, metric: int = METRIC_L2) -> None:
+        self._core = graph_core(d, M, pq_codec(pq_m, pq_nbits), _base.metric_name(metric))

@@ -179,8 +179,8 @@ def rabitq_codec(nb_bits: int) -> str:
     return f"PlainRaBitQ{next(bits for bits in (1, 2, 4, 8) if bits >= min(wanted, 8))}"
 
 
-def scalar_core(d: int, qtype: int, metric: int) -> voisin.Index:
-    core = voisin.Index(d, _codes.scalar_codec(qtype), _base.metric_name(metric))
+def scalar_core(d: int, qtype: int, metric: int, prefix: str = "") -> voisin.Index:
+    core = voisin.Index(d, prefix + _codes.scalar_codec(qtype), _base.metric_name(metric))
     if "direct" in core.spec:
         choice = core._device_choice
         core.train(np.zeros((1, d), np.float32))

@@ -130,8 +130,9 @@ voisin_status vs_graph_map(vs_store *draft, voisin_stream *stream,
     int64_t count = draft->rows.stored.rows;
     if (!sections[VS_SECTION_EDGES])
         return VOISIN_OK;
-    if (!sections[VS_SECTION_MARKS]) {
-        vs_graph_records records = {.edges = sections[VS_SECTION_EDGES]->address};
+    if (!sections[VS_SECTION_MARKS] || stream->device->info.kind != VOISIN_DEVICE_CPU) {
+        vs_graph_records records = {sections[VS_SECTION_EDGES]->address,
+                                    voisin_buffer_address(sections[VS_SECTION_MARKS])};
         VS_TRY(vs_graph_check(&records, count, graph->degree));
         return vs_graph_adopt(draft, stream, &records);
     }

@@ -379,7 +379,7 @@ voisin_status vs_link_new_rows(vs_linker *linker, int32_t *heads, int64_t count,
     /* Beyond some millions of rows, tiles grow, so that routing costs no more than searching them.
      */
     tiling t = {1, .centroids = s.among};
-    int64_t tile_rows = VS_MAX(VS_TILE_ROWS, s.request.k);
+    int64_t tile_rows = VS_MAX(VS_GRAPH_TILE_ROWS, s.request.k);
     while (count > PROBES * tile_rows && (t.tiles + 1) * tile_rows <= count &&
            t.tiles * t.tiles < PROBES * count)
         t.tiles++;

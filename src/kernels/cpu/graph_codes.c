@@ -125,7 +125,7 @@ static void score_grid(const vs_coder *coder, const int32_t *numbers, int count)
                          .codes = coder->codes,
                          .scores = coder->scores};
     vs_masks masks[VS_TILE_QUERIES];
-    vs_grid_gather(coder->level, coder->scan->rows, numbers, count, coder->panels);
+    vs_grid_gather(coder->level, &coder->scan->rows->stored, numbers, count, coder->panels);
     coder->level->grid->score(&tile, masks);
 }
 
