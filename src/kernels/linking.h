@@ -45,13 +45,14 @@ typedef struct vs_prune {
     /* The second pass, which has no `found`. These are the outputs of that `group`. A head chooses
      * among its targets and the heads that point to it, and writes edges as a graph has them. */
     voisin_range order, offsets;
-    voisin_range lengths; /* Output: a uint16 for each edge, the leading bits of its length. */
+    voisin_range
+        lengths; /* Output: a uint16 for each edge, the leading bits of its length in some unit. */
 } vs_prune;
 
 typedef struct vs_linking_kernels {
-    /* The most edges that a row may have, with half as many candidates again. 0 if the device lacks
-     * the kernels. */
-    int64_t (*most_edges)(const voisin_device *device);
+    /* The most edges that a row may have, with half as many candidates again. 0 if the device
+     * cannot link such rows, which decode to float32 or float64. */
+    int64_t (*most_edges)(const voisin_device *device, voisin_type real, int64_t dim);
     /* Writes a uint32 for each row, which is the same for identical rows. */
     voisin_status (*hash)(voisin_stream *stream, const vs_rows *rows, voisin_range hashes);
     voisin_status (*prune)(voisin_stream *stream, const vs_prune *prune);

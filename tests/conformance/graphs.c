@@ -55,3 +55,24 @@ int64_t assert_sound_graph(voisin_index *index)
     free_since(mark);
     return entries;
 }
+
+double shared_edges(voisin_index *one, voisin_index *other)
+{
+    size_t mark = allocation_mark();
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(one, &info));
+    saved a = save(one), b = save(other);
+    size_t in_a = section_offset(a, "edges"), in_b = section_offset(b, "edges");
+    size_t bytes = 4 * (size_t)info.degree;
+    double both = 0, each = 0;
+    for (size_t row = 0; row < (size_t)info.count; row++, in_a += bytes, in_b += bytes) {
+        for (size_t i = 0; i < bytes; i += 4) {
+            int32_t edge = (int32_t)number_at(a, in_a + i, 4);
+            each += (edge >= 0) + ((int32_t)number_at(b, in_b + i, 4) >= 0);
+            for (size_t j = 0; j < bytes && edge >= 0; j += 4)
+                both += edge == (int32_t)number_at(b, in_b + j, 4);
+        }
+    }
+    free_since(mark);
+    return both / (each - both);
+}

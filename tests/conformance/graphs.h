@@ -9,4 +9,7 @@
  * rows. */
 int64_t assert_sound_graph(voisin_index *index);
 
+/* The share of the edges in either graph that both have. They are of the same shape. */
+double shared_edges(voisin_index *one, voisin_index *other);
+
 #endif

@@ -221,6 +221,60 @@ static void a_graph_is_the_same_for_any_number_of_threads(void **state)
     assert_same_file(files[0], files[1]);
 }
 
+/* So few rows are one tile, in which every device finds the same candidates. One row is far longer
+ * than the rest, so that for ip they all point to it. */
+static void a_gpu_chooses_the_edges_that_the_host_would(void **state)
+{
+    (void)state;
+    if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU)
+        skip();
+    static const struct {
+        const char *spec;
+        int64_t dim;
+        double scale;
+    } cases[] = {{"Graph32", 70, 1},   {"Graph7", 20, 1e-25},      {"Graph64", 33, 1e25},
+                 {"Graph16", 3, 1e25}, {"Graph16,SQfp16", 130, 1}, {"Graph16", 9, 1e-25}};
+    voisin_device *cpu;
+    assert_ok(voisin_device_open("cpu", NULL, &cpu));
+    for (size_t c = 0; c < COUNT(cases); c++) {
+        table rows = smooth(sized(1500, 300), cases[c].dim);
+        for (int64_t i = 0; i < rows.rows * rows.dim; i++)
+            rows.values[i] = i / rows.dim % 9 == 8
+                                 ? rows.values[i - 3 * rows.dim]
+                                 : rows.values[i] * cases[c].scale * (i < rows.dim ? 50 : 1);
+        voisin_index_params params = {
+            .spec = cases[c].spec, .metric = (voisin_metric)(c % 3), .ef = 9};
+        voisin_index *built = graph_of(device, params, as_f32(rows)),
+                     *expected = graph_of(cpu, params, as_f32(rows));
+        assert_sound_graph(built);
+        assert_true(shared_edges(built, expected) > 0.98);
+        voisin_index_release(built);
+        voisin_index_release(expected);
+    }
+    voisin_device_release(cpu);
+}
+
+/* As the budget falls, the host takes over the reverse edges, and then all of the pruning. */
+static void a_gpu_builds_a_graph_within_a_tight_budget(void **state)
+{
+    (void)state;
+    skip_on_software();
+    if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU)
+        skip();
+    voisin_array rows = as_f32(smooth(30000, 16));
+    voisin_index_params params = {.spec = "Graph64", .ef = 9};
+    voisin_index *expected = graph_of(device, params, rows);
+    for (size_t megabytes = 24; megabytes >= 12; megabytes /= 2) {
+        voisin_device *on = open_again((voisin_device_params){.memory_budget = megabytes << 20});
+        voisin_index *built = graph_of(on, params, rows);
+        assert_sound_graph(built);
+        assert_true(shared_edges(built, expected) > 0.98);
+        voisin_index_release(built);
+        voisin_device_release(on);
+    }
+    voisin_index_release(expected);
+}
+
 /* Every other row is the same one. */
 static table half_identical(int64_t count, int64_t dim)
 {
@@ -503,6 +557,8 @@ int run_graph_tests(void)
         TEST(a_graph_reaches_its_default_recall_with_every_metric),
         TEST(a_graph_over_codes_finds_what_their_scan_does),
         HOST_TEST(a_graph_is_the_same_for_any_number_of_threads),
+        TEST(a_gpu_chooses_the_edges_that_the_host_would),
+        HOST_TEST(a_gpu_builds_a_graph_within_a_tight_budget),
         HOST_TEST(replacing_every_row_three_times_keeps_the_recall_and_the_size),
         HOST_TEST(rows_added_one_at_a_time_are_found_at_once),
         HOST_TEST(thousands_of_copies_are_all_found_and_outlive_their_head),

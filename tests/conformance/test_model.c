@@ -207,7 +207,9 @@ static void choose_codes(voisin_index_params *params, int seed)
                                         "IVF8,RaBitQ8",
                                         "IVF8,RaBitQ8,Refine(Flat)",
                                         "IVF8,SQ8",
-                                        "SQ8,Refine(Flat)"};
+                                        "SQ8,Refine(Flat)",
+                                        "Graph8,RaBitQ4,Refine(Flat)",
+                                        "Graph6,SQ8"};
     params->spec = specs[(size_t)seed % COUNT(specs)];
     params->refine_on = strstr(params->spec, "Refine") ? (uint64_t)below(4) : 0;
     params->routing = params->spec[0] == 'I' ? params->routing : VOISIN_ROUTING_METRIC;

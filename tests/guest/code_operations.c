@@ -82,6 +82,12 @@ static void with_half_rows(world *w)
     w->other = filled(w, w->device, "SQ8,Refine(SQfp16)", VOISIN_REFINE_ON_HOST);
 }
 
+static void with_graph(world *w)
+{
+    with_device(w);
+    w->other = filled(w, w->device, "Graph4,RaBitQ2", VOISIN_REFINE_ON_DEFAULT);
+}
+
 static voisin_status create(world *w)
 {
     voisin_index_params params = params_for(w, "SQ8,Refine(Flat)", VOISIN_REFINE_ON_HOST);
@@ -243,6 +249,8 @@ const operation code_operations[] = {
     {"create with rows on the host", with_device, create, NULL, .any_shape = true},
     {"train codes", with_untrained, train, NULL, .any_shape = true},
     {"add to codes", with_codes_alone, add_more, check_count, .any_shape = true},
+    {"add to a graph over codes", with_graph, add_more, check_count, .any_shape = true,
+     .computed = true},
     {"add float16 whole rows", with_half_rows, add_more, check_count, .any_shape = true},
     {"add whole rows on disk", with_rows_on_disk, add_more, NULL, .any_shape = true},
     {"add float64 whole rows", with_rows_on_host, add_float64, NULL, .any_shape = true},

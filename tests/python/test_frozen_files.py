@@ -35,6 +35,19 @@ def test_spilled_codes_keep_both_of_each_rows_lists(mmap):
     assert_array_equal(np.bincount(ids[ids >= 0]), np.full(len(rows), 2))
 
 
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(
+    ("name", "spec"), [("graph_codes", "RaBitQ4,Refine(Flat)"), ("graph_bytes", "QT_8bit_direct")]
+)
+def test_a_graph_over_codes_keeps_its_rows_and_walks(name, spec, mmap):
+    index, rows = voisin.load(FOLDER / f"{name}.voisin", "cpu", mmap=mmap), rows_of(5)
+    assert (index.spec, index.ef) == (f"Graph4,{spec}", 8)
+    assert_array_equal(index.rows(), rows)
+    counts = voisin.Counts()
+    assert (index.search(rows, 1, counts=counts)[0] == 0).mean() > 0.8
+    assert counts.screened + counts.fallback < 200 * 100
+
+
 def test_an_auto_index_keeps_its_aim_and_can_grow():
     index, rows = voisin.load(FOLDER / "auto.voisin", "cpu"), rows_of(5).astype(np.float32)
     assert (index.spec, index.recall) == ("Auto", 0.9)

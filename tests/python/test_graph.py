@@ -111,7 +111,8 @@ def test_each_library_walks_the_others_graph_over_codes(kind, metric):
         rows = loaded.storage.reconstruct_n(0, 2000)
         np.testing.assert_allclose(rows, index.reconstruct_n(0, 2000), atol=1e-4)
         loaded.hnsw.efSearch = 40
-        assert recall(loaded.search(QUERIES, 10)[1], rows, metric=["ip", "l2"][metric]) > 0.93
+        name = ["ip", "l2"][loaded.metric_type]  # FAISS's factory makes IndexHNSWPQ only for l2.
+        assert recall(loaded.search(QUERIES, 10)[1], rows, metric=name) > 0.93
 
 
 def test_a_graph_over_rabitq_is_refused_in_faiss_format():

@@ -12,7 +12,8 @@ bool vs_device_links(const vs_linker *linker)
     const vs_rows *rows = &linker->store->rows;
     int64_t degree = linker->graph->degree;
     return kernels && linker->draft && linker->graph->count == 0 &&
-           rows->metric != VOISIN_METRIC_HAMMING && degree <= kernels->most_edges(device) &&
+           rows->metric != VOISIN_METRIC_HAMMING &&
+           degree <= kernels->most_edges(device, linker->store->codec->real, vs_rows_dim(rows)) &&
            rows->stored.rows * degree < INT32_MAX;
 }
 
@@ -99,8 +100,7 @@ static voisin_status prune_all(vs_linker *linker, vs_prune job, const vs_progres
         VS_TRY(prune(linker, job));
         VS_TRY(vs_progress_report(progress, linker->stream, job.first + job.count, total));
     }
-    size_t row_bytes = (size_t)linker->graph->degree * sizeof *linker->lengths;
-    linker->lengths = vs_linker_take(linker, linker->device_edges.rows, row_bytes);
+    linker->lengths = vs_linker_take(linker, (int64_t)job.lengths.size, 1);
     if (!linker->lengths)
         return VOISIN_ERROR_MEMORY;
     return vs_stream_finish(linker->stream,
@@ -121,7 +121,7 @@ voisin_status vs_device_reverse(vs_linker *linker, const vs_progress *progress, 
     vs_group group = {vs_array_at(edges, 0, VOISIN_TYPE_I32, total, 1), .groups = rows + 1};
     size_t end = 0;
     /* The lengths are written over the sort's scratch. */
-    size_t length_bytes = (size_t)total * sizeof *linker->lengths;
+    size_t length_bytes = (size_t)vs_round_up(total, 2) * sizeof *linker->lengths;
     voisin_range scratch =
         take_range(&end, VS_MAX(kernels->group_bytes(stream->device, &group), length_bytes));
     group.order = take_range(&end, (size_t)total * sizeof(int32_t));

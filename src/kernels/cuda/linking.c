@@ -3,8 +3,10 @@
 #include "kernels/cuda/linking_args.h"
 #include "kernels/cuda/rows.h"
 
-static int64_t most_edges(const voisin_device *device)
+static int64_t most_edges(const voisin_device *device, voisin_type real, int64_t dim)
 {
+    (void)real;
+    (void)dim;
     return vs_cuda_matrix_path(device) == VS_PATH_FALLBACK ? 0 : VS_PRUNE_THREADS / 2;
 }
 

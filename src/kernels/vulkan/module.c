@@ -103,6 +103,7 @@ static const vs_kernels table = {
     .clouds = &vs_vulkan_clouds,
     .grid = &vs_vulkan_grid,
     .pq = &vs_vulkan_pq,
+    .linking = &vs_vulkan_linking,
 };
 
 const vs_backend vs_vulkan_backend = {.kernels = &table, .choose_path = choose_path};

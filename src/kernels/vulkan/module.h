@@ -81,6 +81,8 @@
     X(VS_SHADER_CLEAR_SAMPLE, vs_clear_sample, "farthest.comp CLEAR=1")                            \
     X(VS_SHADER_LOWER_GAPS, vs_lower_gaps, "farthest.comp GAPS=1")                                 \
     X(VS_SHADER_CHOOSE_POINTS, vs_choose_points, "farthest.comp")                                  \
+    X(VS_SHADER_HASH_ROWS, vs_hash_rows, "linking.comp HASH=1")                                    \
+    X(VS_SHADER_PRUNE_EDGES, vs_prune_edges, "linking.comp")                                       \
     X(VS_SHADER_FIT_CENTRE, vs_fit_centre, "int8_quantise.comp CENTRE=1")                          \
     X(VS_SHADER_QUANTISE, vs_quantise, "int8_quantise.comp")                                       \
     X(VS_SHADER_SELECT, vs_select, "int8_select.comp")                                             \
@@ -114,6 +116,7 @@ enum {
 
 extern const voisin_module_params vs_vulkan_module;
 extern const vs_pq_kernels vs_vulkan_pq;
+extern const struct vs_linking_kernels vs_vulkan_linking;
 
 vs_store_entry vs_vulkan_store;
 vs_move_entry vs_vulkan_move;
