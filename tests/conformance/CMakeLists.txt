@@ -68,7 +68,8 @@ if(VOISIN_HAVE_VULKAN)
                          VOISIN_TEST_VARIANT=1)
     # The int8 screen, which lavapipe has only if asked. Its matrices need Mesa 26.
     set(screened conformance "int8_*" "odd_sizes*" "ivf_finds*" "kmeans_improves*")
-    voisin_lavapipe_test(conformance.vulkan.dots "${screened}" VOISIN_VULKAN_PATH=dots)
+    voisin_lavapipe_test(conformance.vulkan.dots "${screened};a_gpu_chooses_the_edges*"
+                         VOISIN_VULKAN_PATH=dots)
     find_file(VOISIN_NEW_LAVAPIPE lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json HINTS ENV VULKAN_SDK
               PATH_SUFFIXES share/vulkan/icd.d)
     voisin_test(conformance.vulkan.matrices "${screened}" VOISIN_TEST_DEVICE=vulkan:0
