@@ -68,7 +68,7 @@ typedef struct voisin_index_params {
      *     IVF1024,RaBitQ4   such codes in lists
      *     RaBitQ4,Refine(Flat)   such codes, and whole rows to rerank from: Flat or SQfp16
      *     Graph32           a graph with up to 32 edges a row, which a CPU walks. A GPU scans
-     *     Graph32,SQfp16    the same, over rows rounded to float16 */
+     *     Graph32,SQfp16    the same, over rows rounded to float16. Any other codes may follow too */
     const char *spec;
     voisin_metric metric;
     voisin_routing routing; /* IVF alone. */
