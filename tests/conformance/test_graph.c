@@ -197,7 +197,9 @@ static void a_graph_over_codes_finds_what_their_scan_does(void **state)
                                         "Graph16,QT_8bit",
                                         "Graph16,SQ8,Refine(SQfp16)",
                                         "Graph16,RaBitQ1,Refine(Flat)",
-                                        "Graph16,PQ8x5"};
+                                        "Graph16,PQ8x5",
+                                        "Graph16,QT_4bit",
+                                        "Graph16,QT_6bit"};
     for (int i = 0; i < sized(COUNT(specs), 1); i++)
         check_coded_graph(specs[i], (voisin_metric)((i + i / 4) % 3));
 }

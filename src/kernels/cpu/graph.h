@@ -140,6 +140,9 @@ typedef struct vs_graph_kernels {
     void (*rotate)(float *values, float *spare, const float *signs, int64_t depth);
     /* Rounds the values to multiples of the step that it returns, and sums the multiples. */
     float (*quantise)(const float *values, int64_t depth, int8_t *codes, int32_t *sum);
+    /* The sum of code * (code * quadratic + linear) over the dimensions. `spare` is for `dim`. */
+    float (*weigh)(const uint8_t *codes, const float *quadratic, const float *linear, int64_t dim,
+                   float *spare);
     float (*dot)(const float *a, const float *b, int64_t dim);
     /* Writes gain * row - origin, and returns its squared norm. */
     float (*subtract)(const float *row, float gain, const float *origin, int64_t dim, float *to);

@@ -1,6 +1,6 @@
 /* Scoring scattered rows of codes for one query, as a walk does. Grid codes get the scores that
  * their scan would give, from the same kernel. Product-quantised codes are estimated from a table,
- * and decoded for their keys. */
+ * or as numbers if they are evenly spaced, and are decoded for their keys. */
 #include "kernels/cpu/graph_codes.h"
 
 #include "kernels/cpu/exact.h"
@@ -19,10 +19,10 @@ static int depth_of(vs_grid grid)
     return grid.bits ? vs_grid_words(grid) * (32 / grid.bits) : 0;
 }
 
-/* With a part for each dimension, a table would be no quicker than decoding. */
+/* An even format has no table of entries, but two coefficients for each dimension. */
 static size_t table_size(vs_pq pq)
 {
-    return pq.even ? 0 : (size_t)pq.parts << pq.bits;
+    return (size_t)pq.parts << (pq.even ? 1 : pq.bits);
 }
 
 static coder_layout lay_out(const vs_rows *rows)
@@ -31,7 +31,7 @@ static coder_layout lay_out(const vs_rows *rows)
     coder_layout at = {0};
     at.values = vs_size_take(&at.end, dim, sizeof(float));
     at.spare = vs_size_take(&at.end, dim, sizeof(float));
-    at.codes = vs_size_take(&at.end, (size_t)depth_of(rows->grid), 1);
+    at.codes = vs_size_take(&at.end, VS_MAX((size_t)depth_of(rows->grid), dim + 1), 1);
     at.panels = vs_size_take(&at.end, panels * vs_grid_panel_words(vs_grid_words(rows->grid)),
                              sizeof(uint32_t));
     at.scores = vs_size_take(&at.end, (size_t)VS_BLOCK_PANELS * VS_PANEL_ROWS, sizeof(float));
@@ -52,7 +52,6 @@ vs_coder vs_coder_at(void *scratch, const vs_level *level, const vs_scan *scan)
     char *base = scratch;
     return (vs_coder){level,
                       scan,
-                      .estimates = rows->grid.bits || table_size(rows->pq),
                       .values = (float *)(base + at.values),
                       .spare = (float *)(base + at.spare),
                       .codes = (int8_t *)(base + at.codes),
@@ -92,6 +91,32 @@ static void begin_tables(vs_coder *coder, int64_t query, vs_sketch_query *made)
     made->slope = rows->metric == VOISIN_METRIC_COSINE ? vs_inverse_norm(square) : 1;
 }
 
+/* A value is low + code * step, so each sum over the dimensions is a constant, plus a quadratic in
+ * each code. A table has the quadratic coefficients, and then the linear ones. */
+static void begin_even(vs_coder *coder, int64_t query, vs_sketch_query *made)
+{
+    const vs_rows *rows = coder->scan->rows;
+    int dim = rows->pq.dim, last = (1 << rows->pq.bits) - 1;
+    const float *low = vs_codebook_of(rows, VS_CODEBOOK_ENTRIES),
+                *high = low + (ptrdiff_t)last * dim;
+    float *values = coder->values;
+    bool l2 = rows->metric == VOISIN_METRIC_L2;
+    vs_row_to_f32(&coder->scan->queries, query, values);
+    for (int j = 0; j < dim; j++) {
+        float step = (high[j] - low[j]) / (float)last;
+        values[j] -= l2 ? low[j] : 0;
+        coder->products[j] = l2 ? step * step : 0;
+        coder->products[dim + j] = (l2 ? -2.0f : -1.0f) * values[j] * step;
+        coder->squares[j] = step * step;
+        coder->squares[dim + j] = 2 * low[j] * step;
+    }
+    double square = vs_square(vs_floats(values), dim);
+    coder->low_product = l2 ? 0 : (float)-vs_dot(vs_floats(values), vs_floats(low), dim);
+    coder->low_square = (float)vs_square(vs_floats(low), dim);
+    made->intercept = l2 ? square : 0;
+    made->slope = rows->metric == VOISIN_METRIC_COSINE ? vs_inverse_norm(square) : 1;
+}
+
 vs_sketch_query vs_coder_begin(vs_coder *coder, int64_t query)
 {
     const vs_rows *rows = coder->scan->rows;
@@ -99,7 +124,7 @@ vs_sketch_query vs_coder_begin(vs_coder *coder, int64_t query)
     vs_sketch_query made = {rows->stored.data, rows->stored.stride,
                             .factors = rows->stored.stride - 1};
     if (!grid.bits) {
-        begin_tables(coder, query, &made);
+        (rows->pq.even ? begin_even : begin_tables)(coder, query, &made);
         return made;
     }
     made.slope = coder->gain = vs_grid_read_query(coder->level, coder->scan, query, coder->values);
@@ -145,11 +170,48 @@ static void look_up(const vs_coder *coder, const int32_t *numbers, int count)
         coder->scores[i] *= squares[i] > 0 ? 1 / sqrtf(squares[i]) : 0;
 }
 
+/* A row's codes, with a byte for each. */
+static const uint8_t *unpacked(const vs_coder *coder, int32_t row)
+{
+    vs_pq pq = coder->scan->rows->pq;
+    const uint8_t *restrict codes = vs_row_at(&coder->scan->rows->stored, row);
+    uint8_t *restrict to = (uint8_t *)coder->codes;
+    if (pq.bits == 8)
+        return codes;
+    for (ptrdiff_t j = 0; pq.bits == 4 && j < vs_pq_bytes(pq); j++) {
+        to[2 * j] = codes[j] & 15;
+        to[2 * j + 1] = codes[j] >> 4;
+    }
+    for (int j = 0; pq.bits != 4 && j < pq.dim; j++)
+        to[j] = (uint8_t)vs_pq_code(pq.bits, codes, j);
+    return to;
+}
+
+static void weigh(const vs_coder *coder, const int32_t *numbers, int count)
+{
+    const vs_graph_kernels *kernels = vs_graph_kernels_of(coder->level);
+    int dim = coder->scan->rows->pq.dim;
+    for (int i = 0; i < count; i++) {
+        const uint8_t *codes = unpacked(coder, numbers[i]);
+        coder->scores[i] =
+            coder->low_product +
+            kernels->weigh(codes, coder->products, coder->products + dim, dim, coder->spare);
+        if (coder->scan->rows->metric != VOISIN_METRIC_COSINE)
+            continue;
+        float square = coder->low_square + kernels->weigh(codes, coder->squares,
+                                                          coder->squares + dim, dim, coder->spare);
+        coder->scores[i] *= square > 0 ? 1 / sqrtf(square) : 0;
+    }
+}
+
 void vs_coder_score(const vs_coder *coder, const int32_t *rows, int count, float *scores)
 {
+    const vs_rows *stored = coder->scan->rows;
     for (int first = 0; first < count; first += RUN_ROWS) {
         int some = VS_MIN(count - first, RUN_ROWS);
-        (coder->scan->rows->grid.bits ? score_grid : look_up)(coder, rows + first, some);
+        (stored->grid.bits ? score_grid
+         : stored->pq.even ? weigh
+                           : look_up)(coder, rows + first, some);
         memcpy(scores + first, coder->scores, (size_t)some * sizeof *scores);
     }
 }

@@ -10,7 +10,6 @@
 typedef struct vs_coder {
     const vs_level *level;
     const vs_scan *scan;
-    bool estimates; /* If not, it has only keys, and needs no vs_coder_begin. */
     float *values, *spare, *scores;
 
     /* For grid codes. */
@@ -22,6 +21,7 @@ typedef struct vs_coder {
     /* For product-quantised codes: [part][entry], the query's terms and the entries' squares. */
     float *products, *squares;
     bool has_squares;
+    float low_product, low_square; /* In an even format, the two sums for codes of 0. */
 } vs_coder;
 
 /* 0 for rows that are not such codes. */

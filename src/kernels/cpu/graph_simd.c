@@ -113,6 +113,29 @@ VS_INLINE float dot(const float *a, const float *b, int64_t dim)
     return sum;
 }
 
+VS_INLINE float weigh(const uint8_t *restrict codes, const float *restrict quadratic,
+                      const float *restrict linear, int64_t dim, float *restrict spare)
+{
+    for (int64_t j = 0; j < dim; j++) {
+        float code = codes[j];
+        spare[j] = code * (code * quadratic[j] + linear[j]);
+    }
+    eight sums[2] = {0}, x;
+    int64_t j = 0;
+    for (; j + 16 <= dim; j += 16) {
+        VS_UNROLL
+        for (int64_t i = 0; i < 2; i++) {
+            memcpy(&x, spare + j + 8 * i, sizeof x);
+            sums[i] += x;
+        }
+    }
+    x = sums[0] + sums[1];
+    float sum = ((x[0] + x[4]) + (x[1] + x[5])) + ((x[2] + x[6]) + (x[3] + x[7]));
+    for (; j < dim; j++)
+        sum += spare[j];
+    return sum;
+}
+
 VS_INLINE float subtract(const float *restrict row, float gain, const float *restrict origin,
                          int64_t dim, float *restrict to)
 {
@@ -195,6 +218,11 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         return quantise(values, depth, codes, sum);                                                \
     }                                                                                              \
+    TARGET static float name##_weigh(const uint8_t *codes, const float *quadratic,                 \
+                                     const float *linear, int64_t dim, float *spare)               \
+    {                                                                                              \
+        return weigh(codes, quadratic, linear, dim, spare);                                        \
+    }                                                                                              \
     TARGET static float name##_dot(const float *a, const float *b, int64_t dim)                    \
     {                                                                                              \
         return dot(a, b, dim);                                                                     \
@@ -213,9 +241,10 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         products(a, others, depth, to);                                                            \
     }                                                                                              \
-    static const vs_graph_kernels name = {                                                         \
-        name##_score,    name##_score_bits, name##_hamming,  name##_centre, name##_rotate,         \
-        name##_quantise, name##_dot,        name##_subtract, name##_round,  name##_products}
+    static const vs_graph_kernels name = {name##_score,  name##_score_bits, name##_hamming,        \
+                                          name##_centre, name##_rotate,     name##_quantise,       \
+                                          name##_weigh,  name##_dot,        name##_subtract,       \
+                                          name##_round,  name##_products}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 VS_INLINE int32_t multiply_reference(const int8_t *codes, const uint8_t *sketch, int64_t depth)

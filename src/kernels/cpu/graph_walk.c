@@ -501,7 +501,7 @@ static bool search(graph_walk *walk)
     vs_cpu_query *query = walk->query;
     vs_top_k no_results = query->top_k;
     walk_step best = {0};
-    if (walk->coder ? walk->coder->estimates : rows->graph.sketches || walk->bits) {
+    if (walk->coder || rows->graph.sketches || walk->bits) {
         walk->sketch = sketch_query(walk);
         walk->exact = false;
         clear_pool(walk);
