@@ -4,8 +4,8 @@
     python bench/graph.py descriptors text.npy:ip --device cuda:0
 
 In a file, the first 10,000 rows are held out, and 1,000 of them are the queries. The peers are
-PyPI's rabitqlib and hnswlib, and are left out if they are not installed. On a CPU everything runs on
-one thread, the libraries take turns, and times are that thread's. A GPU needs PyTorch.
+PyPI's rabitqlib and hnswlib, and are left out if they are not installed. On a CPU everything runs
+on one thread, the libraries take turns, and times are that thread's. A GPU needs PyTorch.
 """
 
 import argparse
@@ -49,7 +49,9 @@ class Data(NamedTuple):
 
 def load(name: str) -> Data:
     path, _, metric = name.partition(":")
-    rows = workloads.descriptors(1_000_000 + HELD_OUT, 0) if name == "descriptors" else np.load(path)
+    rows = (
+        workloads.descriptors(1_000_000 + HELD_OUT, 0) if name == "descriptors" else np.load(path)
+    )
     rows = rows.astype(np.float32, copy=False)
     return Data(Path(path).stem, rows[HELD_OUT:], rows[:QUERIES], metric or "l2")
 

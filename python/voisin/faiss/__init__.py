@@ -77,7 +77,14 @@ from voisin.faiss._gpu import (
     GpuIndexIVFPQ,
     GpuIndexIVFScalarQuantizer,
 )
-from voisin.faiss._hnsw import HNSW, IndexHNSW, IndexHNSWFlat, IndexHNSWPQ, IndexHNSWSQ, SearchParametersHNSW
+from voisin.faiss._hnsw import (
+    HNSW,
+    IndexHNSW,
+    IndexHNSWFlat,
+    IndexHNSWPQ,
+    IndexHNSWSQ,
+    SearchParametersHNSW,
+)
 from voisin.faiss._index import (
     Index,
     IndexFlat,

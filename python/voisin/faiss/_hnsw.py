@@ -66,7 +66,9 @@ class IndexHNSW(HasGraph, Index):
     """The base class of graph indexes. Unlike FAISS's, they can remove rows."""
 
     def __init__(self, *_: object) -> None:
-        raise InvalidTypeError("IndexHNSW is abstract: use IndexHNSWFlat, IndexHNSWSQ or IndexHNSWPQ")
+        raise InvalidTypeError(
+            "IndexHNSW is abstract: use IndexHNSWFlat, IndexHNSWSQ or IndexHNSWPQ"
+        )
 
     @property
     def storage(self) -> Index:
@@ -106,5 +108,7 @@ class IndexHNSWSQ(IndexHNSW):
 class IndexHNSWPQ(IndexHNSW):
     """A graph over product-quantised rows."""
 
-    def __init__(self, d: int, pq_m: int, M: int, pq_nbits: int = 8, metric: int = METRIC_L2) -> None:
+    def __init__(
+        self, d: int, pq_m: int, M: int, pq_nbits: int = 8, metric: int = METRIC_L2
+    ) -> None:
         self._core = graph_core(d, M, pq_codec(pq_m, pq_nbits), _base.metric_name(metric))

@@ -1,6 +1,6 @@
 /* The CPU's part of a graph: the sketches that a walk scores, the walk, and the choice of a row's
- * edges. That choice is made on the CPU for an index on any device. kernels/graph.h has the layout
- * of the graph itself. */
+ * edges. The host also makes that choice for a GPU's index, where the GPU does not. kernels/graph.h
+ * has the layout of the graph itself. */
 #ifndef VS_KERNELS_CPU_GRAPH_H
 #define VS_KERNELS_CPU_GRAPH_H
 
@@ -10,7 +10,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/graph.h"
 
-/* graph_walk.c */
+/* graph_scan.c */
 
 vs_scan_sizer vs_cpu_walk_bytes;
 vs_scan_entry vs_cpu_walk;
