@@ -4,14 +4,6 @@
 #include "base/status.h"
 #include "search/request.h"
 
-static vs_assign slice(vs_assign assign, int64_t first, int64_t count)
-{
-    assign.points = vs_array_slice(assign.points, first, count);
-    assign.labels = vs_array_slice(assign.labels, first, count);
-    assign.distances = vs_array_slice(assign.distances, first, count);
-    return assign;
-}
-
 static bool is_scanned(const voisin_device *device, const vs_assign *assign)
 {
     const vs_kernels *kernels = vs_kernels_of(device);
@@ -51,7 +43,7 @@ static voisin_status find_scratch(vs_assigner *assigner, voisin_stream *stream,
     if (assigner->progress.callback.report)
         most = VS_MIN(most, (int64_t)(vs_kernels_of(device)->work_per_report / work) + 1);
     for (*batch = most;; *batch = vs_div_up(*batch, 2)) {
-        vs_assign part = slice(*assign, 0, *batch);
+        vs_assign part = vs_assign_slice(*assign, 0, *batch);
         size_t bytes = batch_bytes(device, &part, is_scanned(device, assign));
         if (assigner->scratch && voisin_buffer_size(assigner->scratch) >= bytes)
             return VOISIN_OK;
@@ -74,7 +66,7 @@ voisin_status vs_assigner_run(vs_assigner *assigner, voisin_stream *stream, vs_a
     for (int64_t first = 0; first < total; first += batch) {
         if (first)
             VS_TRY(vs_progress_report(&assigner->progress, stream, first, total));
-        vs_assign part = slice(assign, first, VS_MIN(batch, total - first));
+        vs_assign part = vs_assign_slice(assign, first, VS_MIN(batch, total - first));
         VS_TRY(label_batch(stream, &part, is_scanned(stream->device, &assign),
                            vs_range_all(assigner->scratch)));
     }

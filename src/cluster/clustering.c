@@ -266,7 +266,8 @@ static voisin_status reseed_empty(vs_clustering *run, bool *moved)
  * averaging while the host queues the next round. */
 static voisin_status find_clusters(vs_clustering *run, bool rough, double *objective)
 {
-    vs_assign how = {.rough = rough, .again = true, .labels = run->labels};
+    vs_assign how = {
+        .rough = rough, .again = true, .hinted = run->rounds > 0, .labels = run->labels};
     if (objective)
         how.distances = run->distances;
     VS_TRY(vs_clustering_assign(run, run->means, run->metric, how));

@@ -6,6 +6,7 @@
 #include "base/ascii.h"
 #include "kernels/kernels.h"
 #include "kernels/multi_device.h"
+#include "runtime/array.h"
 #include "runtime/device.h"
 
 #ifdef VS_HAVE_CUDA
@@ -42,6 +43,14 @@ static const voisin_module_params *search_module(voisin_device_kind kind)
 const vs_kernels *vs_kernels_of(const voisin_device *device)
 {
     return backends[device->info.kind]->kernels;
+}
+
+vs_assign vs_assign_slice(vs_assign assign, int64_t first, int64_t count)
+{
+    assign.points = vs_array_slice(assign.points, first, count);
+    assign.labels = vs_array_slice(assign.labels, first, count);
+    assign.distances = vs_array_slice(assign.distances, first, count);
+    return assign;
 }
 
 vs_scan vs_scan_of(const vs_assign *assign)

@@ -443,10 +443,16 @@ typedef struct vs_assign {
      * it, and that call must have had the same points, and centroids of the same metric and
      * shape. */
     bool again;
+    /* `labels` already holds a centroid for each point, which is usually about the nearest. That
+     * affects only the time. */
+    bool hinted;
     voisin_array labels; /* Output: one packed int32 for each point. */
     /* Optional output: for each point, a packed float64 with the distance to its centroid. */
     voisin_array distances;
 } vs_assign;
+
+/* The same job for `count` of the points, from `first` on. */
+vs_assign vs_assign_slice(vs_assign assign, int64_t first, int64_t count);
 
 /* The scan with k = 1 that does the same job as `assign`. */
 vs_scan vs_scan_of(const vs_assign *assign);
