@@ -61,6 +61,7 @@ typedef struct voisin_index_params {
      *     SQfp16            exact over rows rounded to float16
      *     IVF1024,Flat      rows in 1,024 lists, of which a query looks in `nprobe`
      *     IVF1024,SQfp16    the same, each row kept as float16: see voisin_residual
+     *     IVF1024_Spill,Flat   each row is in a second list too, so that fewer need probing
      *     RaBitQ4           1, 2, 4 or 8 bits for each dimension. Distances are estimates
      *     SQ8               like RaBitQ8, but the rows are not rotated first
      *     PQ32, PQ32x4      product quantisation: 32 parts of 8 bits, or of 1 to 7
@@ -68,7 +69,8 @@ typedef struct voisin_index_params {
      *     IVF1024,RaBitQ4   such codes in lists
      *     RaBitQ4,Refine(Flat)   such codes, and whole rows to rerank from: Flat or SQfp16
      *     Graph32           a graph with up to 32 edges a row, which a CPU walks. A GPU scans
-     *     Graph32,SQfp16    the same, over rows rounded to float16. Any other codes may follow too */
+     *     Graph32,SQfp16    the same, over rows rounded to float16. Any other codes may follow too
+     */
     const char *spec;
     voisin_metric metric;
     voisin_routing routing; /* IVF alone. */
@@ -85,7 +87,8 @@ typedef struct voisin_index_params {
     int64_t ef;         /* Graph alone: what `nprobe` is to IVF. See voisin_search_params. */
     uint64_t refine_on; /* A voisin_refine_on. */
     /* What searches aim at if they name neither a recall nor an effort: above 0 and up to 1. 0:
-     * 0.95. Copies and files keep it. */
+     * 0.95. Copies and files keep it. It is a share of what a search of every stored row finds, so
+     * the true recall of codes without Refine is lower. */
     double recall;
     uint64_t reserved[119];
 } voisin_index_params;

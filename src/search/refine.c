@@ -355,6 +355,10 @@ static bool scan_pays(const refinement *s, const vs_request *request, int64_t de
     int64_t rows = s->store->rows.stored.rows;
     if (request->own_filters.size || depth / GROWTH < first_depth(s, request->k))
         return false;
+    /* A CPU reranks all the rows of a few lists sooner than it scans those of every list. */
+    if (!s->exact && s->stream->device->info.kind == VOISIN_DEVICE_CPU &&
+        s->scanned <= rows / MANY_SHARE)
+        return false;
     return (depth > MANY_CANDIDATES && depth > rows / MANY_SHARE) ||
            (s->exact && request->queries.array.rows > SCAN_COST * rows / depth);
 }

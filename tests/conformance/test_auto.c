@@ -72,11 +72,14 @@ static void *keep_searching(void *context)
 }
 
 /* The rows arrive cluster by cluster, with ids that are 7 more than their positions. */
-static void grow(voisin_device *on, voisin_index_params params, const char *layout)
+static void grow(voisin_device *on, voisin_index_params params, int64_t steps, const char *layout)
 {
-    const int64_t count = is_cpu() ? 36000 : 564000, steps = 12, dim = params.dim = 128;
+    const int64_t count = is_cpu() ? 36000 : 564000, dim = params.dim = 128;
     table centres = table_normal(count / 60, dim, 0, 1), data = table_normal(count, dim, 0, 0.5);
     table queries = table_normal(QUERIES, dim, 0, 0.5);
+    /* A walk needs clusters that touch, so these lie in three dimensions. */
+    for (int64_t i = 0; layout[0] == 'G' && i < centres.rows * dim; i++)
+        centres.values[i] *= i % dim < 3 ? 10 : 0;
     int64_t *ids = allocate((size_t)count, sizeof *ids);
     for (int64_t row = 0; row < count; row++) {
         ids[row] = row + 7;
@@ -127,10 +130,13 @@ static void auto_reorganises_as_it_grows_while_searches_go_on(void **state)
     if (sized(1, 0) == 0)
         skip(); /* A GPU scans up to 2^25 values, which takes a software one minutes. */
     size_t mark = allocation_mark();
-    grow(device, (voisin_index_params){.recall = 0.9}, is_cpu() ? "Graph32" : "IVF");
+    grow(device, (voisin_index_params){.recall = 0.9}, 12, "IVF");
+    free_since(mark);
+    if (is_cpu()) /* Rows that come in bulk get a graph. */
+        grow(device, (voisin_index_params){.recall = 0.9}, 2, "Graph32");
     free_since(mark);
     voisin_device *both = open_list("#,#", 0);
-    grow(both, (voisin_index_params){.recall = 0.98, .split = VOISIN_SPLIT_SHARDS}, "IVF");
+    grow(both, (voisin_index_params){.recall = 0.98, .split = VOISIN_SPLIT_SHARDS}, 12, "IVF");
     voisin_device_release(both);
 }
 

@@ -23,6 +23,7 @@
 /* In fewer dimensions, a row's int8 copy is about as quick to read as its code and factors. */
 #define FEWEST_DIMS_FOR_CODES 96
 #define FEWEST_DIMS_FOR_GRAPH 64
+#define SHORT_WALK 64 /* An ef. */
 /* Lists of which a query must scan more than this share are no match for a graph. */
 #define WEAK_LISTS_SHARE 3
 /* The time to score a row in a list, as a percentage of that in a scan of all the rows. */
@@ -209,31 +210,49 @@ static bool spilling_pays(vs_spill_efforts efforts)
     return efforts.plain >= efforts.spilled * 9 / 4 + LEAST_SAVED_LISTS;
 }
 
-/* A graph is about as fast as lists for a batch, and faster for one query, with two exceptions. A
- * step of a walk waits for memory however short the rows are. And where spilling pays, a query's
- * neighbours are scattered, which makes walks long. */
-static bool graph_suits(const voisin_index *index, const vs_metadata *layout, vs_list_trial trial)
+static bool lists_are_weak(const vs_metadata *layout, vs_spill_efforts efforts)
+{
+    return WEAK_LISTS_SHARE * VS_MIN(efforts.plain, 2 * efforts.spilled) > layout->lists;
+}
+
+static bool has_short_walks(const voisin_index *index)
+{
+    voisin_index_info info = {0};
+    if (index->metadata.kind->has_graph)
+        index->metadata.kind->describe(&index->members->store, &index->metadata, &info);
+    return info.ef > 0 && info.ef <= SHORT_WALK;
+}
+
+/* A graph is about as fast as lists for a batch, and faster for one query. But a step of a walk
+ * waits for memory however short the rows are. Where spilling pays, a query's neighbours are
+ * scattered, which makes walks long. And lists take new rows many times as fast, so an index that
+ * grows in small steps gets a graph only if it needs one, or has one that serves it well. */
+static bool graph_suits(const voisin_index *index, int64_t more, const vs_metadata *layout,
+                        vs_list_trial trial)
 {
     if (!is_on_cpu(index) || layout->dim < FEWEST_DIMS_FOR_GRAPH ||
         (index->metadata.kind->has_graph && has_proved_slow(index)))
         return false;
-    if (2 * trial.at_tail.spilled > layout->lists / WEAK_LISTS_SHARE)
-        return true;
-    return layout->aim <= HIGHEST_FOR_GRAPH && !spilling_pays(trial.at_tail);
+    if (more < index->metadata.count && !has_short_walks(index))
+        return lists_are_weak(layout, trial.at_aim);
+    return lists_are_weak(layout, trial.at_tail) ||
+           (layout->aim <= HIGHEST_FOR_GRAPH && !spilling_pays(trial.at_tail));
 }
 
-/* The CPU's lists get codes, which one query reads twice as fast as it does a screen. */
+/* Where neighbours are scattered, the CPU's lists get codes, which one query reads twice as fast as
+ * it does a screen. Elsewhere neighbours may be too close together for codes to tell apart. */
 voisin_status vs_auto_revise(const voisin_index *index, int64_t more, vs_list_trial trial,
                              vs_metadata *layout)
 {
     vs_metadata lists = *layout, candidates[3];
     lists.spilled = spilling_pays(trial.at_aim);
     int count = 0;
-    if (graph_suits(index, layout, trial))
+    if (graph_suits(index, more, layout, trial))
         candidates[count++] = layout_of(index, 0, "Graph32");
     if (!lists_pay(index, &lists, lists.spilled ? trial.at_aim.spilled : trial.at_aim.plain)) {
         candidates[count++] = layout_of(index, 0, "Flat");
-    } else if (is_on_cpu(index) && layout->dim >= FEWEST_DIMS_FOR_CODES) {
+    } else if (is_on_cpu(index) && layout->dim >= FEWEST_DIMS_FOR_CODES &&
+               spilling_pays(trial.at_tail)) {
         candidates[count] = lists;
         candidates[count++].codec = layout_of(index, layout->lists, "RaBitQ4,Refine(Flat)").codec;
     }
