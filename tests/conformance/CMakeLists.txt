@@ -67,7 +67,8 @@ if(VOISIN_HAVE_VULKAN)
     voisin_lavapipe_test(conformance.vulkan.minimum conformance VOISIN_VULKAN_LIMITS=minimum
                          VOISIN_TEST_VARIANT=1)
     # The int8 screen, which lavapipe has only if asked. Its matrices need Mesa 26.
-    set(screened conformance "int8_*" "odd_sizes*" "ivf_finds*" "kmeans_improves*")
+    set(screened conformance "int8_*" "odd_sizes*" "ivf_finds*" "kmeans_improves*" "kmeans_labels*"
+                 "thousands_of_duplicates_cost*")
     voisin_lavapipe_test(conformance.vulkan.dots "${screened};a_gpu_chooses_the_edges*"
                          VOISIN_VULKAN_PATH=dots)
     find_file(VOISIN_NEW_LAVAPIPE lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json HINTS ENV VULKAN_SDK

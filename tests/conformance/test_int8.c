@@ -50,6 +50,9 @@ static void int8_serves_a_large_k(void **state)
     table rows = table_normal(sized(150000, 5000), 32, 0, 1);
     for (int64_t k = 257; k < sized(2100, 600); k = 2 * k - 1)
         check_search(rows, table_normal(sized(12, 2), 32, 0, 1), VOISIN_METRIC_L2, k);
+    /* There are fewer groups of rows than results, so the sample gives no threshold. */
+    check_search(table_slice(rows, 0, 900), table_normal(sized(300, 2), 32, 0, 1), VOISIN_METRIC_IP,
+                 400);
 }
 
 /* A tenth of the queries are in a cluster that overflows their candidates. */

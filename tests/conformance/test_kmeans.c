@@ -162,7 +162,8 @@ static void kmeans_labels_crowded_and_extreme_points_exactly(void **state)
             *value = point % 10 == 1 ? 2 : point % 3 ? *value : 3 + *value / 1000;
             *value = (float)(*value * (point % 50 == 7 ? scales[point / 50 % COUNT(scales)] : 1));
         }
-        voisin_kmeans_params params = {.points = table_encode(points, VOISIN_TYPE_F32, i % 2),
+        voisin_kmeans_params params = {.points =
+                                           table_encode(points, VOISIN_TYPE_F32, (int64_t)i % 2),
                                        .k = k,
                                        .rounds = 2,
                                        .metric = metric,

@@ -112,7 +112,9 @@ static void assign_block(vs_vulkan_work *work, const vulkan_assign_plan *plan,
         .count = (vs_u32)assign->points.rows,
     };
     vs_int8_quantise_points(work, centroids, &assign->points, scratch);
-    for (int64_t first = 0; first < rows; first += plan->round_rows) {
+    if (assign->hinted)
+        screen(work, VS_SHADER_ASSIGN_HINT, &args);
+    for (int64_t first = 0; first < rows && !assign->hinted; first += plan->round_rows) {
         args.first = (vs_u32)first;
         args.end = (vs_u32)VS_MIN(first + plan->round_rows, rows);
         screen(work, VS_SHADER_ASSIGN_MAXIMA, &args);
@@ -137,14 +139,6 @@ static void assign_block(vs_vulkan_work *work, const vulkan_assign_plan *plan,
         choose(work, plan, &choice, 0, USUAL_MARKS);
         choose(work, plan, &choice, USUAL_MARKS + 1, count + 1);
     }
-}
-
-static vs_assign vs_assign_slice(vs_assign assign, int64_t first, int64_t count)
-{
-    assign.points = vs_array_slice(assign.points, first, count);
-    assign.labels = vs_array_slice(assign.labels, first, count);
-    assign.distances = vs_array_slice(assign.distances, first, count);
-    return assign;
 }
 
 voisin_status vs_vulkan_assign(voisin_stream *stream, const vs_assign *assign, voisin_range scratch)

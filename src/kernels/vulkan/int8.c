@@ -8,7 +8,7 @@
 #define MOST_DIMS 8192
 #define FEWEST_ROWS 256
 #define FEWEST_QUERIES 64 /* That repay quantising the rows. */
-#define FEWEST_PAIRS (1 << 19)
+#define FEWEST_PAIRS (1 << 18)
 #define MOST_NEED 2048
 #define USUAL_CANDIDATES 2048
 #define CANDIDATES_PER_RESULT 8 /* For a large k. They also have space for the maxima. */
@@ -92,7 +92,7 @@ vs_int8_plan vs_int8_plan_of(const vs_scan *scan)
         plan.scanned = plan.scanned * scan->probes.cols / rows->centroids->stored.rows;
     plan.need = VS_MIN(scan->output.k, rows->stored.rows) + scan->exclude_self;
     if (!rows->screen || vs_scan_is_f64(scan) || scan->filters.size || plan.need > MOST_NEED ||
-        plan.scanned < 8 * plan.need || !plan.need)
+        plan.scanned < 2 * plan.need || !plan.need)
         return (vs_int8_plan){0};
     while (plan.run < LONGEST_RUN && 10 * plan.run * plan.need <= USUAL_CANDIDATES &&
            4 * plan.run * plan.run * CANDIDATE_COST * plan.need <= plan.scanned)

@@ -90,6 +90,7 @@
     X(VS_SHADER_FIND_ORIGINALS, vs_find_originals, "duplicates.comp SAMPLE=1")                     \
     X(VS_SHADER_FIND_WITNESSES, vs_find_witnesses, "duplicates.comp WITNESS=1")                    \
     X(VS_SHADER_DROP_COPIES, vs_drop_copies, "duplicates.comp")                                    \
+    X(VS_SHADER_ASSIGN_HINT, vs_assign_hint, "assign_hint.comp")                                   \
     X(VS_SHADER_ASSIGN_THIN, vs_assign_thin, "assign_thin.comp")                                   \
     X(VS_SHADER_ASSIGN_CHOOSE, vs_assign_choose, "assign_choose.comp")                             \
     /* A device may lack the rest. */                                                              \
