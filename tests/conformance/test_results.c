@@ -130,6 +130,16 @@ static void any_k(void **state)
     check_search(table_normal(9000, 3, 0, 1), table_normal(5, 3, 0, 1), VOISIN_METRIC_L2, 3000);
 }
 
+/* CUDA samples so few rows only for a large batch with a large k, as when queries choose their
+ * lists. */
+static void a_large_k_for_many_queries_among_few_rows(void **state)
+{
+    (void)state;
+    table rows = table_normal(3300, 12, 0, 1);
+    check_search(rows, table_normal(sized(520, 4), 12, 0, 1), VOISIN_METRIC_L2, 70);
+    check_search(rows, table_normal(sized(520, 4), 12, 0, 1), VOISIN_METRIC_IP, 100);
+}
+
 static void k_above_the_row_count(void **state)
 {
     (void)state;
@@ -342,6 +352,7 @@ int run_result_tests(void)
         TEST(the_largest_dimension),
         TEST(many_rows_and_many_queries),
         TEST(any_k),
+        TEST(a_large_k_for_many_queries_among_few_rows),
         TEST(k_above_the_row_count),
         TEST(no_rows_or_no_queries),
         TEST(thousands_of_duplicates),

@@ -12,8 +12,10 @@
 #define MASKED_ROWS (1 << 22)
 /* Gathering one row takes less time than scanning this many. */
 #define ROWS_PER_GATHER 16
-/* Among fewer rows than this, a sample of single rows does not repay its launches. */
+/* Among fewer rows than this, a sample of single rows does not repay its launches, unless the batch
+ * has MANY_QUERIES and each needs a whole block to select among its rows. */
 #define FEWEST_SINGLY_SAMPLED 8192
+#define MANY_QUERIES 512
 /* Beyond this many bytes of maps for each query, several sets of crowded queries share a map. */
 #define MAP_BYTES_PER_QUERY 4096
 
@@ -47,7 +49,9 @@ static void plan_screen(cuda_scan_plan *batch, bool has_own_filters)
     vs_cuda_batch_args *args = &batch->args;
     int64_t rows = args->base.count, sampled = rows / VS_SAMPLE_RUN, rank = sample_rank(args->need);
     bool single = sampled / VS_FINE_GROUP < 2 * rank;
-    if (single && (has_own_filters || sampled < 8 * rank || rows < FEWEST_SINGLY_SAMPLED)) {
+    bool repays =
+        rows >= FEWEST_SINGLY_SAMPLED || (args->count >= MANY_QUERIES && args->need > VS_WARP_RANK);
+    if (single && (has_own_filters || sampled < 8 * rank || !repays)) {
         args->capacity = (int32_t)rows;
         args->maxima_count = (uint32_t)vs_round_up(rows, VS_ROW_TILE);
         return;
@@ -114,6 +118,11 @@ static cuda_scan_plan make_plan(const voisin_device *device, const vs_scan *scan
         (size_t)(args->rank ? count_maxima(&batch, VS_FEW_COARSE_GROUP) : args->maxima_count);
     size_t listed = args->rank ? (size_t)args->capacity * sizeof(vs_cuda_candidate) : 0;
     size_t screen_bytes = (size_t)args->count * VS_MAX(maxima_count * sizeof(float), listed);
+    /* A smaller batch may keep every row's bound, and must fit the same scratch. */
+    if (args->rank && args->base.count < FEWEST_SINGLY_SAMPLED)
+        screen_bytes = VS_MAX(screen_bytes, (size_t)VS_MIN(args->count, MANY_QUERIES) *
+                                                (size_t)vs_round_up(args->base.count, VS_ROW_TILE) *
+                                                sizeof(float));
     if (!keeps_all_rows(&batch))
         vs_cuda_plan_fallback(args, screen_bytes, scan->spare);
     vs_cuda_take_slots(start, end, args, screen_bytes);

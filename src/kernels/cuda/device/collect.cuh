@@ -1,10 +1,11 @@
 /* The epilogue of the flat tensor-core screens: turns a warp's scores into maxima or candidates.
  * fragments.cuh defines lines, spans and groups.
  *
- * The hot loop pays one addition and one maximum for each score, and one comparison for each group
- * of 8. A group that passes the threshold is copied whole to the warp's queue in shared memory.
- * Only when the queue fills does the warp look at single scores and wait for global atomics, with
- * one lane for each queued group. That is also where a query's own filter is tested. */
+ * The hot loop pays at most one addition and one maximum for each score, and one comparison for
+ * each group of 8. A group that passes the threshold is copied whole to the warp's queue in shared
+ * memory. Only when the queue fills does the warp look at single scores and wait for global
+ * atomics, with one lane for each queued group. That is also where a query's own filter is tested.
+ */
 #pragma once
 
 #include "mark.cuh"
@@ -45,8 +46,9 @@ INLINE unsigned passing(vs_query_filter filter, unsigned hits, unsigned first_ro
     return hits;
 }
 
-/* With SAMPLE it writes maxima, and otherwise it collects candidates. */
-template <int M, int N, bool SAMPLE> struct Collector {
+/* With SAMPLE it writes maxima, and otherwise it collects candidates. BY_BITS is for GPUs that take
+ * the maximum of three integers in one instruction. */
+template <int M, int N, bool SAMPLE, bool BY_BITS = false> struct Collector {
     static constexpr int SPANS = N / 4, GROUPS = 2 * M * SPANS;
     using Scores = Fragments<M, N>;
 
@@ -54,6 +56,7 @@ template <int M, int N, bool SAMPLE> struct Collector {
     Queue &queue;
     int first_query; /* The query of this lane's line 0. */
     int queued = 0;
+    bool all_positive = true; /* The thresholds of the whole warp. */
     float thresholds[2 * M];
 
     INLINE Collector(const vs_cuda_pass_args &pass, Queue &own, int warp_query)
@@ -65,6 +68,8 @@ template <int M, int N, bool SAMPLE> struct Collector {
             thresholds[line] = args.thresholds[query];
             if (!SAMPLE && has_overflowed(args.candidate_counts, query, args.capacity))
                 thresholds[line] = CUDART_NAN_F;
+            if (BY_BITS)
+                all_positive &= __all_sync(ALL_LANES, __float_as_int(thresholds[line]) > 0);
         }
     }
 
@@ -128,14 +133,25 @@ template <int M, int N, bool SAMPLE> struct Collector {
             __syncwarp(); /* The matrix instructions need the whole warp together. */
     }
 
-    INLINE void collect(const Scores &scores, unsigned first_row)
+    /* Against a positive threshold, scores compare as their bits do. A NaN may pass, since `drain`
+     * tests each score again. */
+    template <bool BITS> INLINE unsigned passing_groups(const Scores &scores) const
     {
         unsigned passed = 0;
 #pragma unroll
-        for (int group = 0; group < GROUPS; group++)
-            if (maximum(scores, group / SPANS, group % SPANS) >= thresholds[group / SPANS])
+        for (int group = 0; group < GROUPS; group++) {
+            int line = group / SPANS, span = group % SPANS;
+            if (BITS ? highest_bits(scores, line, span) >= __float_as_int(thresholds[line])
+                     : maximum(scores, line, span) >= thresholds[line])
                 passed |= 1u << group;
+        }
+        return passed;
+    }
 
+    INLINE void collect(const Scores &scores, unsigned first_row)
+    {
+        unsigned passed = BY_BITS && all_positive ? passing_groups<BY_BITS>(scores)
+                                                  : passing_groups<false>(scores);
         for (unsigned left = warp_or(passed); left; left &= left - 1) {
             int group = __ffs(left) - 1;
             bool mine = passed >> group & 1;

@@ -6,7 +6,10 @@
  * items of work. An item is 64 queries against one slice of the rows, taken 128 rows at a time.
  * Each warp owns 8 of the queries, and each lane 4 of the rows. Sums are in float32, or in float64
  * for points and for float64 data. If a row's lower bound may beat a query's k-th best so far, the
- * row goes into that query's list for the slice, where it gets its exact key. */
+ * row goes into that query's list for the slice, where it gets its exact key.
+ *
+ * An l2 sum is of squared differences. But if a warp's queries are near each other, as crowded ones
+ * are, it takes a third fewer operations to "centre" every vector on the first, and multiply. */
 #pragma once
 
 #include "fallback_rows.cuh"
@@ -46,6 +49,7 @@ template <class Real, int DEPTH> struct Shared {
         Duplicates duplicates;
     };
     FallbackRound round;
+    /* For l2: the squared distance from the first query of the warp. Otherwise the norm. */
     Real norms[VS_FALLBACK_QUERIES];
     Real limits[VS_FALLBACK_QUERIES]; /* No row with this key or a higher one can enter. */
     int numbers[VS_FALLBACK_QUERIES]; /* Each one's number in the batch, or -1 for none. */
@@ -82,6 +86,77 @@ template <class Real, int DEPTH> struct Item {
     int slices;
     int mine = threadIdx.x / 32 * WARP_QUERIES;
     Real sums[WARP_QUERIES][LANE_ROWS], squares[LANE_ROWS];
+    bool centred; /* Of the current tile. Its l2 sums are then lowered by their error. */
+
+    /* The error of a centred sum, over the squared lengths of its two vectors. */
+    INLINE Real centring_error() const
+    {
+        return 2 * (args.base.dim + 8) * Precision<Real>::UNIT;
+    }
+
+    /* Whether that error would be small beside the limit of each of the warp's queries. A centred
+     * sum that overflows is then beyond those limits. */
+    INLINE bool may_centre() const
+    {
+        int query = mine + lane_id() % WARP_QUERIES;
+        Real limit = shared.limits[query];
+        bool near = centring_error() * shared.norms[query] <= limit * (Real)0x1p-11 &&
+                    limit < (Real)0x1p100;
+        return sizeof(Real) == sizeof(float) && args.base.metric == VOISIN_METRIC_L2 &&
+               __all_sync(ALL_LANES, near || shared.numbers[query] < 0);
+    }
+
+    /* Four lanes take one query. */
+    INLINE void measure_queries()
+    {
+        int query = mine + lane_id() / 4, number = shared.numbers[query];
+        Real sum = 0;
+        for (int column = lane_id() % 4; number >= 0 && column < args.base.dim; column += 4) {
+            Real gap = row_of<float>(args.exact, number)[column] -
+                       row_of<float>(args.exact, shared.numbers[mine])[column];
+            sum = fma(gap, gap, sum);
+        }
+        sum = lanes_sum(sum, 4);
+        if (lane_id() % 4 == 0)
+            shared.norms[query] = sum;
+        __syncwarp();
+    }
+
+    INLINE void accumulate_centred(int columns)
+    {
+#pragma unroll 1
+        for (int column = 0; column < columns; column += 4) {
+            Real4<Real> centre = *(Real4<Real> *)&shared.tile.queries[mine][column], x[LANE_ROWS];
+#pragma unroll
+            for (int r = 0; r < LANE_ROWS; r++) {
+                x[r] = *(Real4<Real> *)&shared.tile.rows[32 * r + lane_id()][column];
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    x[r].at[i] -= centre.at[i];
+                    squares[r] = fma(x[r].at[i], x[r].at[i], squares[r]);
+                }
+            }
+#pragma unroll
+            for (int j = 1; j < WARP_QUERIES; j++) {
+                Real4<Real> q = *(Real4<Real> *)&shared.tile.queries[mine + j][column];
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+#pragma unroll
+                    for (int r = 0; r < LANE_ROWS; r++)
+                        sums[j][r] = fma(q.at[i] - centre.at[i], x[r].at[i], sums[j][r]);
+            }
+        }
+    }
+
+    INLINE void lower_centred_sums()
+    {
+        Real kept = 1 - centring_error();
+#pragma unroll
+        for (int j = 0; j < WARP_QUERIES; j++)
+#pragma unroll
+            for (int r = 0; r < LANE_ROWS; r++)
+                sums[j][r] = fma(shared.norms[mine + j] + squares[r], kept, -2 * sums[j][r]);
+    }
 
     template <bool L2> INLINE void accumulate(int columns)
     {
@@ -202,6 +277,8 @@ template <class Real, int DEPTH> struct Item {
             for (int i = 0; i < WARP_QUERIES; i++)
                 sum = i == j ? sums[i][r] : sum;
             lower[r] = bound_key<false>(base.metric, base.dim, sum, shared.norms[query], row_norm);
+            if (centred)
+                sum += 2 * centring_error() * (shared.norms[query] + squares[r]);
             Real key = bound_key<true>(base.metric, base.dim, sum, shared.norms[query], row_norm);
             upper[r] =
                 to_ordered(bits >> r & 1 && !isnan(key) ? round_up<float>(key) : CUDART_INF_F);
@@ -220,6 +297,7 @@ template <class Real, int DEPTH> struct Item {
     INLINE void scan_tile(const int *rows, int count, unsigned live)
     {
         const vs_cuda_rows &base = args.base;
+        centred = may_centre();
 #pragma unroll
         for (int r = 0; r < LANE_ROWS; r++) {
             squares[r] = 0;
@@ -235,7 +313,9 @@ template <class Real, int DEPTH> struct Item {
                              [&](int i) { return shared.numbers[i]; });
             __syncthreads();
             int columns = live ? min(base.dim - column, DEPTH) : 0;
-            if (base.metric == VOISIN_METRIC_L2)
+            if (centred)
+                accumulate_centred(columns);
+            else if (base.metric == VOISIN_METRIC_L2)
                 accumulate<true>(columns);
             else
                 accumulate<false>(columns);
@@ -243,6 +323,8 @@ template <class Real, int DEPTH> struct Item {
         if (!live)
             return;
 
+        if (centred)
+            lower_centred_sums();
         unsigned bits = base.metric == VOISIN_METRIC_L2   ? promising<VOISIN_METRIC_L2>()
                         : base.metric == VOISIN_METRIC_IP ? promising<VOISIN_METRIC_IP>()
                                                           : promising<VOISIN_METRIC_COSINE>();
@@ -316,6 +398,8 @@ template <class Real, int DEPTH> struct Item {
         __syncthreads();
         int number = shared.numbers[mine + lane_id() / LANE_ROWS];
         unsigned finite = __ballot_sync(ALL_LANES, number >= 0 && args.queries[number].finite);
+        if (sizeof(Real) == sizeof(float) && args.base.metric == VOISIN_METRIC_L2)
+            measure_queries();
         if (args.hinted)
             take_hints();
 

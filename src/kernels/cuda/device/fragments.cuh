@@ -41,6 +41,16 @@ template <int M, int N> INLINE float maximum(const Fragments<M, N> &scores, int 
     return best;
 }
 
+template <int M, int N> INLINE int highest_bits(const Fragments<M, N> &scores, int line, int span)
+{
+    auto bits = [&](int i) { return __float_as_int(score(scores, line, span, i)); };
+    int best = max(bits(0), bits(1));
+#pragma unroll
+    for (int i = 2; i < 8; i += 2)
+        best = __vimax3_s32(best, bits(i), bits(i + 1));
+    return best;
+}
+
 /* The highest score of a group among the rows that pass a filter, or -infinity. row(i) is the row
  * of score i. Scores are tried from the highest down, so a filter that passes most rows costs one
  * test for the group. Padding scores -infinity or NaN, and so is never tested. */

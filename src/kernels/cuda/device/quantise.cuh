@@ -265,6 +265,9 @@ struct Bound {
         middle = l2 ? -size.length * size.length / 2 : 0;
         slack = padded(l2 ? l2_slack(base, size.length, size.error)
                           : product_slack(base, size.length, size.error, centre_length));
+        /* Hopper's tensor cores add the products of a tile to its biases. */
+        if (base.screen.tile_rows > 1 && !base.int8)
+            slack += accumulation_error(base.dim) * (slack - middle);
     }
 
     INLINE float bias() const

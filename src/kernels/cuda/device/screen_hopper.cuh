@@ -103,6 +103,19 @@ template <bool INT8> INLINE void await_scores(Scores &s)
         asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_FRAGMENTS(AS_FLOAT)::"memory");
 }
 
+/* Float16 sums start from their rows' biases, which is faster than adding those afterwards. The
+ * assembler merges the two lines' loads of a pair. It must, since shared memory is nearly
+ * saturated. */
+INLINE void load_biases(Scores &s, unsigned biases)
+{
+#pragma unroll
+    for (int i = 0; i < 64; i++)
+        asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];"
+                     : "=f"(s[0][i / 2][i % 2 * 2]), "=f"(s[0][i / 2][i % 2 * 2 + 1])
+                     : "r"(biases + lane_id() % 4 * 8 + i / 2 * 32)
+                     : "memory");
+}
+
 struct Barriers {
     uint64_t filled[VS_HOPPER_MAX_STAGES], queries_filled;
     unsigned finished[VS_HOPPER_MAX_STAGES]; /* Warps that are done with the stage. */
@@ -239,7 +252,9 @@ template <bool INT8> struct Pipeline {
         uint64_t left = describe(queries(stage, warpgroup, now.chunk), QUERY_CHUNK_BYTES);
         uint64_t right = describe(rows(stage), ROW_CHUNK_BYTES);
         barrier_wait(shared_address(&barriers().filled[stage]), parity);
-        multiply_stage<INT8, ADD>(scores, left, right, chunks);
+        if constexpr (!INT8 && !ADD)
+            load_biases(scores, shared_address(biases(now.bias_slot)));
+        multiply_stage<INT8, ADD || !INT8>(scores, left, right, chunks);
         now.advance(args);
         if (++stage == args.stages) {
             stage = 0;
@@ -287,12 +302,10 @@ INLINE void pass(const vs_cuda_pass_args &args, Share share, Make make)
         unsigned row = ring.now.tile * VS_ROW_TILE;
         const float2 *bias = (float2 *)ring.biases(ring.now.bias_slot) + lane_id() % 4;
         ring.multiply_tile(warpgroup, scores);
-        auto biases = [&](int n) { return bias[4 * n]; };
         if constexpr (INT8)
             scale_and_add_biases(
-                scores, query_steps, [&](int n) { return bias[VS_ROW_TILE / 2 + 4 * n]; }, biases);
-        else
-            add_biases(scores, biases);
+                scores, query_steps, [&](int n) { return bias[VS_ROW_TILE / 2 + 4 * n]; },
+                [&](int n) { return bias[4 * n]; });
         consumer.take(scores, row);
     }
     consumer.finish();
@@ -304,7 +317,7 @@ template <bool INT8, bool SAMPLE> INLINE void collect(const vs_cuda_pass_args &a
         return;
     Queue *queues = (Queue *)(dynamic_shared + VS_HOPPER_BARRIER_BYTES);
     pass<INT8>(args, Share::of_grid(args), [&](int warp, int query) {
-        return Collector<1, 32, SAMPLE>(args, queues[warp], query);
+        return Collector < 1, 32, SAMPLE, !INT8 && !SAMPLE > (args, queues[warp], query);
     });
 }
 
