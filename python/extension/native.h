@@ -33,7 +33,7 @@ int vs_to_stream(PyObject *object, void *stream);
 int vs_to_index(PyObject *object, void *index);
 int vs_to_array(PyObject *object, void *array);
 /* From a NumPy array. The result is absent if the library cannot read its type or layout. */
-int vs_numpy_to_array(PyObject *object, void *array);
+int vs_numpy_to_array(PyObject *object, void *out);
 
 /* The rows that a call is limited to. At most one field is set. */
 typedef struct vs_allowed {

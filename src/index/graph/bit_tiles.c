@@ -184,7 +184,7 @@ voisin_status vs_bit_tiles_make(vs_bit_tiles *t, int32_t *heads, int64_t count,
 void vs_bit_tiles_search(const vs_bit_tiles *t, int64_t place, int64_t k, int32_t *found)
 {
     const uint8_t *query = t->rows + (size_t)place * t->bytes;
-    int32_t tiles[PROBES];
+    int32_t tiles[PROBES] = {0};
     nearest_rows best;
     begin_nearest(&best, PROBES);
     scan(t, query, t->centres, 0, (int32_t)t->count, &best);

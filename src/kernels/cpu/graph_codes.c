@@ -7,7 +7,7 @@
 #include "kernels/cpu/grid_cpu.h"
 #include "kernels/cpu/pq_cpu.h"
 
-#define RUN_ROWS (2 * VS_PANEL_ROWS) /* Rows are scored this many at a time. */
+#define RUN_ROWS 32 /* Rows are scored this many at a time, which is two panels. */
 
 /* Byte offsets into the scratch. */
 typedef struct coder_layout {

@@ -90,7 +90,7 @@ static inline void estimate(const graph_walk *walk, const vs_sketch_query *query
         return;
     }
     for (int i = 0; i < coming_count; i++)
-        vs_sketch_fetch(query, coming[i], query->factors);
+        vs_sketch_fetch(query, coming[i], query->factors); /* NOLINT(clang-analyzer-core.*) */
     vs_coder_score(walk->coder, rows, count, scores);
 }
 
@@ -120,6 +120,7 @@ static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
             count += scores[i] <= cutoff;
         }
         for (int i = 0; i < count; i++)
+            /* NOLINTNEXTLINE(clang-analyzer-core.*): the first `count` items are set */
             items[i] = item_of(walk, step->rows[items[i]], scores[items[i]]);
     }
     if (count)

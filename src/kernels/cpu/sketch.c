@@ -209,7 +209,7 @@ vs_sketch_query vs_sketch_query_shortened(const vs_sketch_query *query, float *e
 {
     vs_sketch_query made = *query;
     *error = 0;
-    if (query->depth < 2 * SHORT_DEPTH)
+    if (query->depth / 2 < SHORT_DEPTH)
         return made;
     made.depth = SHORT_DEPTH;
     made.step *= (float)query->depth / SHORT_DEPTH;

@@ -14,7 +14,7 @@ _Static_assert(sizeof(struct vs_vulkan_linking_args) <= VOISIN_MAX_CONSTANTS,
 /* A thread reads the dimensions twice to measure, and up to five times to compare. */
 static int64_t turn_iterations(int64_t dim)
 {
-    return 7 * (vs_round_up(dim, VS_PRUNE_DEPTH) * 9 / 4) + 16 * VS_GROUP_THREADS;
+    return 7 * (vs_round_up(dim, VS_PRUNE_DEPTH) * 9 / 4) + (int64_t)16 * VS_GROUP_THREADS;
 }
 
 static int64_t most_turns(const voisin_device *device, int64_t dim)
