@@ -61,7 +61,7 @@ static char *map_aligned(size_t size, int protection)
 static void prefer_huge_pages(const vs_pages *pages)
 {
 #ifdef MADV_HUGEPAGE
-    if (pages->size - pages->file_size >= 4 * HUGE_PAGE)
+    if (pages->size - pages->file_size >= 2 * HUGE_PAGE)
         madvise(pages->address + pages->file_size, pages->size - pages->file_size, MADV_HUGEPAGE);
 #else
     (void)pages;

@@ -136,8 +136,8 @@ typedef struct vs_graph_kernels {
     int32_t (*hamming)(const uint8_t *a, const uint8_t *b, size_t bytes);
     /* Makes `values` into (values - centre) * unit, and writes those in float32 too. */
     void (*centre)(double *values, const double *centre, double unit, int64_t dim, float *to);
-    /* The sketches' rotation, with `depth` signs for each round. `spare` has space for `depth`. */
-    void (*rotate)(float *values, float *spare, const float *signs, int64_t depth);
+    /* The sketches' rotation, with `depth` signs for each round. */
+    void (*rotate)(float *values, const float *signs, int64_t depth);
     /* Rounds the values to multiples of the step that it returns, and sums the multiples. */
     float (*quantise)(const float *values, int64_t depth, int8_t *codes, int32_t *sum);
     /* The sum of code * (code * quadratic + linear) over the dimensions. `spare` is for `dim`. */

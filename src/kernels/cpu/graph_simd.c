@@ -15,31 +15,38 @@ VS_INLINE float score_of(const vs_sketch_query *query, const uint8_t *sketch, in
     return factors.bias - factors.scale * query->step * (float)(2 * product - 15 * query->sum);
 }
 
-/* Each pass has the same shape, so that every one of them can be vectorised. */
-VS_INLINE void hadamard_pass(const float *restrict from, float *restrict to, int64_t half)
-{
-    for (int64_t i = 0; i < half; i++) {
-        to[2 * i] = from[i] + from[half + i];
-        to[2 * i + 1] = from[i] - from[half + i];
-    }
-}
+typedef float eight __attribute__((vector_size(8 * sizeof(float))));
 
-VS_INLINE void hadamard(float *values, float *spare, int64_t count)
+/* The transform of a power of two of values, times `gain`. It pairs the farthest values first, so
+ * only its last three passes work within a vector. */
+VS_INLINE void hadamard(float *values, int64_t count, float gain)
 {
-    int64_t width = 1;
-    for (; 4 * width <= count; width *= 4) {
-        hadamard_pass(values, spare, count / 2);
-        hadamard_pass(spare, values, count / 2);
+    eight x, y;
+    for (int64_t half = count / 2; half >= 8; half /= 2) {
+        for (int64_t i = 0; i < count; i = (i + 8 + half) & ~half) {
+            memcpy(&x, values + i, sizeof x);
+            memcpy(&y, values + i + half, sizeof y);
+            eight sum = x + y, difference = x - y;
+            memcpy(values + i, &sum, sizeof sum);
+            memcpy(values + i + half, &difference, sizeof difference);
+        }
     }
-    if (width < count) {
-        hadamard_pass(values, spare, count / 2);
-        memcpy(values, spare, (size_t)count * sizeof *values);
+    for (int64_t i = 0; i < count; i += 8) {
+        memcpy(&x, values + i, sizeof x);
+        x = (eight){x[4], x[5], x[6], x[7], x[0], x[1], x[2], x[3]} +
+            x * (eight){1, 1, 1, 1, -1, -1, -1, -1};
+        x = (eight){x[2], x[3], x[0], x[1], x[6], x[7], x[4], x[5]} +
+            x * (eight){1, 1, -1, -1, 1, 1, -1, -1};
+        x = (eight){x[1], x[0], x[3], x[2], x[5], x[4], x[7], x[6]} +
+            x * (eight){1, -1, 1, -1, 1, -1, 1, -1};
+        x *= gain;
+        memcpy(values + i, &x, sizeof x);
     }
 }
 
 /* Each round flips signs, applies the Walsh-Hadamard transform to the first or the last power of
  * two of the values, and mixes the two halves. */
-VS_INLINE void rotate(float *values, float *spare, const float *signs, int64_t depth)
+VS_INLINE void rotate(float *restrict values, const float *restrict signs, int64_t depth)
 {
     int64_t half = depth / 2, power = (int64_t)1 << (63 - __builtin_clzll((uint64_t)depth));
     float shrink = 1 / sqrtf((float)power);
@@ -47,9 +54,7 @@ VS_INLINE void rotate(float *values, float *spare, const float *signs, int64_t d
         float *part = values + round % 2 * (depth - power);
         for (int64_t j = 0; j < depth; j++)
             values[j] *= signs[j];
-        hadamard(part, spare, power);
-        for (int64_t j = 0; j < power; j++)
-            part[j] *= shrink;
+        hadamard(part, power, shrink);
         for (int64_t j = 0; power < depth && j < half; j++) {
             float low = values[j] * 0.70710678f, high = values[half + j] * 0.70710678f;
             values[j] = low + high;
@@ -86,8 +91,6 @@ VS_INLINE float quantise(const float *restrict values, int64_t depth, int8_t *re
     *sum = total;
     return step;
 }
-
-typedef float eight __attribute__((vector_size(8 * sizeof(float))));
 
 VS_INLINE float dot(const float *a, const float *b, int64_t dim)
 {
@@ -208,10 +211,9 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
     {                                                                                              \
         centre(values, mean, unit, dim, to);                                                       \
     }                                                                                              \
-    TARGET static void name##_rotate(float *values, float *spare, const float *signs,              \
-                                     int64_t depth)                                                \
+    TARGET static void name##_rotate(float *values, const float *signs, int64_t depth)             \
     {                                                                                              \
-        rotate(values, spare, signs, depth);                                                       \
+        rotate(values, signs, depth);                                                              \
     }                                                                                              \
     TARGET static float name##_quantise(const float *values, int64_t depth, int8_t *codes,         \
                                         int32_t *sum)                                              \

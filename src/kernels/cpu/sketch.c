@@ -110,8 +110,7 @@ static void find_residual(const vs_graph_kernels *kernels, const sketch_header *
 {
     kernels->centre(work->values, header->centre, header->unit, work->dim, work->residual);
     memset(work->residual + work->dim, 0, (size_t)(work->depth - work->dim) * sizeof(float));
-    kernels->rotate(work->residual, work->spare, (const float *)(header->centre + work->depth),
-                    work->depth);
+    kernels->rotate(work->residual, (const float *)(header->centre + work->depth), work->depth);
 }
 
 typedef struct sketch_job {
