@@ -23,7 +23,11 @@
 /* In fewer dimensions, a row's int8 copy is about as quick to read as its code and factors. */
 #define FEWEST_DIMS_FOR_CODES 96
 #define FEWEST_DIMS_FOR_GRAPH 64
-#define SHORT_WALK 64 /* An ef. */
+/* Up to this ef, a walk takes no longer than the fixed costs of a search of lists. */
+#define SHORT_WALK 64
+/* A longer walk must spare a query this many of the lists' rows for each unit of its ef. It is then
+ * at most a third slower in a batch, which is what lists would lose on single queries. */
+#define ROWS_PER_EF 140
 /* Lists of which a query must scan more than this share are no match for a graph. */
 #define WEAK_LISTS_SHARE 3
 /* The time to score a row in a list, as a percentage of that in a scan of all the rows. */
@@ -76,14 +80,14 @@ static size_t bytes_for(const voisin_index *index, vs_metadata layout, int64_t r
     return bytes + 3 * (size_t)(layout.lists * layout.dim) * sizeof(float);
 }
 
-/* A power of two near 4 sqrt(rows) on a GPU, and near half that on the CPU, where training and
+/* A power of two near 4 sqrt(rows) on a GPU, and near 3 sqrt(rows) on the CPU, where training and
  * routing cost more. The centroids and their training rows must stay a small part of the memory. */
 static int64_t count_lists(const voisin_index *index, int64_t rows, const memory_survey *memory)
 {
     size_t per_list = FEWEST_ROWS_PER_LIST * (size_t)index->metadata.dim * sizeof(float);
     int64_t most = VS_MIN(rows / FEWEST_ROWS_PER_LIST, (int64_t)(memory->free / 8 / per_list));
     int64_t lists = 1;
-    while (lists * lists < (is_on_cpu(index) ? 2 : 8) * rows && 2 * lists <= most)
+    while (lists * lists < (is_on_cpu(index) ? 4 : 8) * rows && 2 * lists <= most)
         lists *= 2;
     return lists;
 }
@@ -215,28 +219,31 @@ static bool lists_are_weak(const vs_metadata *layout, vs_spill_efforts efforts)
     return WEAK_LISTS_SHARE * VS_MIN(efforts.plain, 2 * efforts.spilled) > layout->lists;
 }
 
-static bool has_short_walks(const voisin_index *index)
+/* The ef that the index has measured for its aim, or 0 if it walks no graph. */
+static int64_t measured_ef(const voisin_index *index)
 {
     voisin_index_info info = {0};
     if (index->metadata.kind->has_graph)
         index->metadata.kind->describe(&index->members->store, &index->metadata, &info);
-    return info.ef > 0 && info.ef <= SHORT_WALK;
+    return info.ef;
 }
 
-/* A graph is about as fast as lists for a batch, and faster for one query. But a step of a walk
- * waits for memory however short the rows are. Where spilling pays, a query's neighbours are
- * scattered, which makes walks long. And lists take new rows many times as fast, so an index that
- * grows in small steps gets a graph only if it needs one, or has one that serves it well. */
+/* A graph is usually about as fast as lists for a batch, and faster for one query. Only a graph
+ * that has been built tells whether its walks are too long for that. Lists take new rows many times
+ * as fast, so an index that grows in small steps gets a graph only if it needs one. */
 static bool graph_suits(const voisin_index *index, int64_t more, const vs_metadata *layout,
                         vs_list_trial trial)
 {
+    const vs_metadata *now = &index->metadata;
     if (!is_on_cpu(index) || layout->dim < FEWEST_DIMS_FOR_GRAPH ||
-        (index->metadata.kind->has_graph && has_proved_slow(index)))
+        (now->kind->has_graph && has_proved_slow(index)))
         return false;
-    if (more < index->metadata.count && !has_short_walks(index))
+    int64_t ef = measured_ef(index), nprobe = VS_MIN(trial.at_aim.plain, 2 * trial.at_aim.spilled);
+    if (ef)
+        return ef <= SHORT_WALK || ROWS_PER_EF * ef <= now->count / layout->lists * nprobe;
+    if (more < now->count)
         return lists_are_weak(layout, trial.at_aim);
-    return lists_are_weak(layout, trial.at_tail) ||
-           (layout->aim <= HIGHEST_FOR_GRAPH && !spilling_pays(trial.at_tail));
+    return layout->aim <= HIGHEST_FOR_GRAPH || lists_are_weak(layout, trial.at_tail);
 }
 
 /* Where neighbours are scattered, the CPU's lists get codes, which one query reads twice as fast as
@@ -270,12 +277,13 @@ voisin_status vs_auto_revise(const voisin_index *index, int64_t more, vs_list_tr
     return VOISIN_OK;
 }
 
-/* The rows may have drifted since the trial, and a graph has had none. */
+/* The rows may have drifted since the trial. A new graph with long walks is compared with lists. */
 voisin_status vs_auto_review(const voisin_index *index, vs_metadata *layout, bool *changes)
 {
     const vs_metadata *now = &index->metadata;
     *changes = false;
-    if (now->whole_on_host || now->recall.changes || !has_proved_slow(index))
+    bool doubtful = now->turnover == 0 && measured_ef(index) > SHORT_WALK;
+    if (now->whole_on_host || now->recall.changes || !(doubtful || has_proved_slow(index)))
         return VOISIN_OK;
     memory_survey memory;
     VS_TRY(survey(index, &memory));

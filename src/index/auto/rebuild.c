@@ -367,6 +367,15 @@ bool vs_auto_drop_codes(voisin_index *index, vs_operand rows)
     return dropped;
 }
 
+/* Returns whether it tried another layout. */
+static bool review(voisin_index *index)
+{
+    vs_metadata layout;
+    bool changes = false;
+    return vs_auto_review(index, &layout, &changes) == VOISIN_OK && changes &&
+           rebuild(index, &layout, true, (vs_operand){0}, &(vs_progress){0}) == VOISIN_OK;
+}
+
 /* The rows are in by now, so a failure to rebuild is not the add's. */
 voisin_status vs_auto_conclude(voisin_index *index, int64_t rows, voisin_status status)
 {
@@ -375,17 +384,12 @@ voisin_status vs_auto_conclude(voisin_index *index, int64_t rows, voisin_status 
     vs_message outcome;
     vs_message_save(&outcome);
     if (vs_gate_enter(index) == VOISIN_OK) {
-        vs_metadata layout;
-        bool changes = false;
         if (status == VOISIN_ERROR_MEMORY) {
             vs_auto_advise(index, rows);
             vs_message_save(&outcome);
         }
-        /* A graph may give way to lists, and those to a scan. */
-        for (int turn = 0; turn < 2 && status == VOISIN_OK; turn++)
-            if (vs_auto_review(index, &layout, &changes) != VOISIN_OK || !changes ||
-                rebuild(index, &layout, true, (vs_operand){0}, &(vs_progress){0}) != VOISIN_OK)
-                break;
+        if (status == VOISIN_OK && review(index) && index->metadata.kind->has_lists)
+            review(index); /* A graph has given way to lists, which may give way to a scan. */
         vs_gate_leave(index);
     }
     vs_message_restore(&outcome);
