@@ -90,7 +90,7 @@ static void with_auto_about_to_grow(world *w)
     if (auto_rows[0][0] == 0)
         make_rows();
     with_device(w);
-    voisin_index_params params = {.dim = AUTO_DIM, .spec = "Auto", .recall = 0.98};
+    voisin_index_params params = {.dim = AUTO_DIM, .spec = "Auto", .recall = 0.995};
     assert_ok(voisin_index_create(w->device, &params, &w->other));
     assert_ok(voisin_index_add(
         w->other,

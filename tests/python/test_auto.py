@@ -62,9 +62,11 @@ def test_auto_spills_lists_only_where_that_pays():
 def test_auto_takes_rows_that_are_out_of_range_for_codes(place):
     base = topics(21000, 1)
     base[place] *= 1e25
-    index = voisin.Index(128, "Auto", device="cpu")
-    for part in np.split(base, [100, 20000]):
-        index.add(part)
+    index = voisin.Index(128, "Auto", device="cpu", recall=0.995)
+    index.add(base[:100])
+    index.add(base[100:20000])
+    assert ("RaBitQ" in index.layout) == (place >= 20000)
+    index.add(base[20000:])
     assert "RaBitQ" not in index.layout
     assert (index.rows() == base).all()
 

@@ -162,6 +162,12 @@ voisin_status vs_graph_measure(const vs_store *store, const vs_metadata *metadat
     run->request.queries = vs_operand_own(queries);
     if (status == VOISIN_OK)
         status = measure_steps(run, progress, &measured);
+    /* A few new rows can become the very nearest of many queries, as long ones do for ip. Auto
+     * expects such drift, so it gives a small k no less effort than the usual one. */
+    const uint16_t *usual = measured.curves[vs_recall_depth_for(VS_USUAL_K)];
+    for (int depth = 0; metadata->automatic && measured.curves[depth] != usual; depth++)
+        for (int step = 0; step < VS_RECALL_STEPS; step++)
+            measured.curves[depth][step] = VS_MIN(measured.curves[depth][step], usual[step]);
     /* k grows about as much in a depth as ef does in 10 / 3 steps. */
     for (int depth = 0; depth < VS_RECALL_DEPTHS && status == VOISIN_OK; depth++) {
         int known = VS_MIN(depth, MEASURED_DEPTHS - 1), shift = ((depth - known) * 10 + 1) / 3;
