@@ -18,7 +18,7 @@ constexpr int LANES = 8;    /* The lanes that measure one candidate. */
 constexpr int DEPTH = 64;   /* The dimensions that are in shared memory at once. */
 constexpr int TOGETHER = 3; /* The tiles of 16 x 16 pairs that a warp multiplies at once. */
 
-struct Candidates {
+struct EdgeCandidates {
     int rows[MOST];
     bool pinned[MOST];
     double keys[MOST], lengths[MOST], inverses[MOST];
@@ -83,7 +83,7 @@ INLINE Real square_of(const Row &row, Real gain, const Row &own, Real own_gain, 
 
 struct Pruner {
     const vs_cuda_linking_args &args;
-    Candidates &list;
+    EdgeCandidates &list;
     int row, count = 0;
     double own_gain = 1;
 
@@ -297,7 +297,7 @@ struct Pruner {
 
 KERNEL __launch_bounds__(VS_PRUNE_THREADS, 5) vs_prune_edges(const vs_cuda_linking_args args)
 {
-    __shared__ linking::Candidates list;
+    __shared__ linking::EdgeCandidates list;
     int me = threadIdx.x, place = args.first + blockIdx.x, next = 0, end = 0, pins = 0;
     linking::Pruner pruner = {args, list, args.heads[place]};
     int32_t *edges = args.edges + (size_t)pruner.row * args.degree;
