@@ -52,7 +52,7 @@ def effort(
     nprobe: SupportsIndex | None, ef: SupportsIndex | None, recall: SupportsFloat | None
 ) -> tuple[int, int, float]:
     """How hard a search looks, as the C library takes it: 0 for each that is not given."""
-    if nprobe is recall is None and type(ef) is int and 0 < ef <= LARGEST_ID:
+    if nprobe is None and recall is None and type(ef) is int and 0 < ef <= LARGEST_ID:
         return 0, ef, 0.0
     aim = 0.0 if recall is None else real("recall", recall)
     if recall is not None and not 0 < aim <= 1:

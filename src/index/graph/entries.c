@@ -14,8 +14,8 @@
 #define FEWEST_ISLANDERS 8
 
 #define MOST_ROUNDS 32
-#define LEAST_GAIN 128 /* Rounds end once they cover ever fewer rows, and under one in this many.  \
-                        */
+/* Rounds end once they cover ever fewer rows, and under one in this many. */
+#define LEAST_GAIN 128
 #define RUN_ROWS 128
 
 #define NOT_MET (-1)
