@@ -42,8 +42,10 @@ const sample samples[] = {
     {"graph", "Graph4", .dim = 33, .count = 25, .nprobe = 2, .since_version_2 = true},
     {"graph_halves", "Graph6,SQfp16", .dim = 3, .count = 30, .metric = VOISIN_METRIC_IP,
      .nprobe = 40, .with_ids = true, .since_version_2 = true},
-    {"graph_codes", "Graph4,RaBitQ2,Refine(Flat)", .dim = 9, .count = 30, .nprobe = 2, .coded = true},
-    {"graph_product", "Graph4,PQ3x2", .dim = 6, .count = 30, .nprobe = 2, .with_ids = true, .coded = true, .codebook = true},
+    {"graph_codes", "Graph4,RaBitQ2,Refine(Flat)", .dim = 9, .count = 30, .nprobe = 2,
+     .coded = true},
+    {"graph_product", "Graph4,PQ3x2", .dim = 6, .count = 30, .nprobe = 2, .with_ids = true,
+     .coded = true, .codebook = true},
     {0},
 };
 
