@@ -2,10 +2,10 @@
 
     python bench/auto.py words.npy:ip uniform --beside Flat IVF1024,Flat Graph32
 
-In a file, the first 10,000 rows are the queries. For each recall, Auto is built in one add, and then
-grown in 200 adds of rows that are sorted by cluster. "Tuned" is the first after `tune`, on queries
-that each lie midway between two others. Every other spec is asked for the same recall. On one
-thread of a CPU, times are CPU time. The voisin package must be installed, and for CUDA, PyTorch.
+In a file, the first 10,000 rows are the queries. For each recall, Auto is built in one add, and is
+also grown in 200 adds of rows that are sorted by cluster. "Tuned" is the first after `tune`, on
+queries that each lie midway between two others. Every other spec is asked for the same recall. On
+one thread of a CPU, times are CPU time. The voisin package must be installed, and for CUDA PyTorch.
 """
 
 import argparse

@@ -133,10 +133,11 @@ static voisin_status put_step(appending *work, int64_t first, int64_t count)
         VS_TRY(put_whole(work, first, real));
     if (draft->kind->has_lists)
         VS_TRY(put_labels(work, first, real));
+    if (!draft->codec->encode)
+        return VOISIN_OK;
     if (draft->rows.spilled_codes.type)
         VS_TRY(encode_spilled(work, real, coding, first));
-    return draft->codec->encode ? draft->codec->encode(work->stream, real, coding, number)
-                                : VOISIN_OK;
+    return draft->codec->encode(work->stream, real, coding, number);
 }
 
 /* Rows are added a step at a time. A step's rows must fit the staging array, if there is one, and

@@ -120,7 +120,8 @@ bool vs_cuda_plan_lists(const voisin_device *device, const vs_scan *scan, vs_cud
         .lists = (int32_t)(centroids ? centroids->stored.rows : interleaved),
         .nprobe = (int32_t)(centroids ? scan->probes.cols : interleaved),
         .probed.labels = scan->rows->labels.data,
-        .probed.words = scan->spilled ? (int32_t)vs_div_up(centroids->stored.rows, 32) : 0,
+        .probed.words =
+            centroids && scan->spilled ? (int32_t)vs_div_up(centroids->stored.rows, 32) : 0,
     };
     return vs_cuda_batch(device, scan, &args->batch) &&
            scan->queries.rows * args->nprobe <= INT32_MAX / 2;
