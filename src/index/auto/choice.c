@@ -22,6 +22,7 @@
 #define FEWEST_TRIED_LISTS 32
 /* In fewer dimensions, a row's int8 copy is about as quick to read as its code and factors. */
 #define FEWEST_DIMS_FOR_CODES 96
+#define FEWEST_DIMS_FOR_2_BITS 256
 #define FEWEST_DIMS_FOR_GRAPH 64
 /* Up to this ef, a walk takes no longer than the fixed costs of a search of lists. */
 #define SHORT_WALK 64
@@ -260,8 +261,10 @@ voisin_status vs_auto_revise(const voisin_index *index, int64_t more, vs_list_tr
         candidates[count++] = layout_of(index, 0, "Flat");
     } else if (is_on_cpu(index) && layout->dim >= FEWEST_DIMS_FOR_CODES &&
                spilling_pays(trial.at_tail)) {
+        const char *codes =
+            layout->dim < FEWEST_DIMS_FOR_2_BITS ? "RaBitQ4,Refine(Flat)" : "RaBitQ2,Refine(Flat)";
         candidates[count] = lists;
-        candidates[count++].codec = layout_of(index, layout->lists, "RaBitQ4,Refine(Flat)").codec;
+        candidates[count++].codec = layout_of(index, layout->lists, codes).codec;
     }
     candidates[count++] = lists;
     memory_survey memory;
