@@ -166,10 +166,10 @@ VS_INLINE void products(const int16_t *a, const int16_t *const *others, int64_t 
     memcpy(to, (int32_t[VS_PRODUCTS]){ab, ac, ad, ae}, VS_PRODUCTS * sizeof *to);
 }
 
-VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int count,
-                          const int32_t *coming, int coming_count, float *restrict scores)
+VS_INLINE void score_bits(size_t bytes, const vs_sketch_query *query, const int32_t *rows,
+                          int count, const int32_t *coming, int coming_count,
+                          float *restrict scores)
 {
-    size_t bytes = (size_t)query->depth;
     for (int i = 0; i < VS_MAX(count, coming_count); i++) {
         if (i < coming_count)
             vs_sketch_fetch(query, coming[i], bytes);
@@ -200,7 +200,8 @@ VS_INLINE void score_bits(const vs_sketch_query *query, const int32_t *rows, int
                                          int count, const int32_t *coming, int coming_count,       \
                                          float *restrict scores)                                   \
     {                                                                                              \
-        score_bits(query, rows, count, coming, coming_count, scores);                              \
+        VS_BY_LENGTH(score_bits, (size_t)query->depth, query, rows, count, coming, coming_count,   \
+                     scores);                                                                      \
     }                                                                                              \
     TARGET static int32_t name##_hamming(const uint8_t *a, const uint8_t *b, size_t bytes)         \
     {                                                                                              \

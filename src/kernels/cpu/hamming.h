@@ -35,6 +35,15 @@ VS_INLINE int32_t vs_count_words(const uint8_t *query, const uint8_t *row, size_
     return sum;
 }
 
+/* Calls `body(bytes, ...)`. The usual lengths of short rows are constants there, so they get loops
+ * of their own, which keep the query in registers. */
+#define VS_BY_LENGTH(body, bytes, ...)                                                             \
+    ((bytes) == 8    ? body(8, __VA_ARGS__)                                                        \
+     : (bytes) == 16 ? body(16, __VA_ARGS__)                                                       \
+     : (bytes) == 32 ? body(32, __VA_ARGS__)                                                       \
+     : (bytes) == 64 ? body(64, __VA_ARGS__)                                                       \
+                     : body(bytes, __VA_ARGS__))
+
 /* From 1 to VS_BIT_BLOCK_ROWS stored rows, with any alignment. */
 typedef struct vs_bit_rows {
     const uint8_t *first;

@@ -9,8 +9,8 @@
 
 typedef int32_t row_counter(const uint8_t *query, const uint8_t *row, size_t at, size_t bytes);
 
-VS_INLINE int32_t count_rows_of(row_counter *count, const uint8_t *restrict query, vs_bit_rows rows,
-                                size_t bytes, int32_t *restrict distances)
+VS_INLINE int32_t count_rows_of(size_t bytes, row_counter *count, const uint8_t *restrict query,
+                                vs_bit_rows rows, int32_t *restrict distances)
 {
     int32_t least = INT32_MAX;
     for (int r = 0; r < rows.count; r++) {
@@ -23,27 +23,15 @@ VS_INLINE int32_t count_rows_of(row_counter *count, const uint8_t *restrict quer
     return least;
 }
 
-/* Short rows of the usual lengths get loops of their own, which keep the query in registers. */
 VS_INLINE int32_t count_rows(row_counter *count, const uint8_t *query, const vs_bit_rows *rows,
                              int32_t *distances)
 {
-    switch (rows->bytes) {
-    case 8:
-        return count_rows_of(count, query, *rows, 8, distances);
-    case 16:
-        return count_rows_of(count, query, *rows, 16, distances);
-    case 32:
-        return count_rows_of(count, query, *rows, 32, distances);
-    case 64:
-        return count_rows_of(count, query, *rows, 64, distances);
-    default:
-        return count_rows_of(count, query, *rows, rows->bytes, distances);
-    }
+    return VS_BY_LENGTH(count_rows_of, rows->bytes, count, query, *rows, distances);
 }
 
 static int32_t rows_reference(const uint8_t *query, const vs_bit_rows *rows, int32_t *distances)
 {
-    return count_rows_of(vs_count_words, query, *rows, rows->bytes, distances);
+    return count_rows_of(rows->bytes, vs_count_words, query, *rows, distances);
 }
 
 static const vs_bit_kernels reference = {rows_reference, NULL, INT32_MAX, false};
