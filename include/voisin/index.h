@@ -188,8 +188,10 @@ typedef struct voisin_search_params {
     int64_t k;                  /* At least 1; no limit but memory. */
     voisin_array out_ids;       /* int64, queries x k. */
     voisin_array out_distances; /* float32 or float64, queries x k. Either may be absent. */
-    int64_t nprobe;     /* IVF alone: the lists to look in, all if it has fewer. 0: the index's. */
-    voisin_array allow; /* Only rows with these ids are searched. Absent: all rows. */
+    int64_t nprobe; /* IVF alone: the lists to look in, all if it has fewer. 0: the index's. */
+    /* Only rows with these ids are searched. Absent: all rows. It is one column for all the
+     * queries, or a wider matrix in host memory with a row for each. */
+    voisin_array allow;
     voisin_stream *stream;
     voisin_progress progress;
     voisin_search_counts *counts; /* Optional: the call adds to them, and so waits for its work. */

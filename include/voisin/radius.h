@@ -11,7 +11,7 @@ typedef struct voisin_radius_params {
      * or, if it is beyond float32's range, with the float64 ones. Not NaN. */
     double radius;
     int64_t nprobe;     /* As in voisin_search_params. */
-    voisin_array allow; /* Likewise. */
+    voisin_array allow; /* Likewise, as one column. */
     voisin_stream *stream;
     voisin_progress progress;
     bool float64;          /* The result has `distances_f64` in place of `distances`. */

@@ -168,6 +168,13 @@ class Call:
         view = self._export_view(framework, x)[1] if dtype == "int64" else None
         return view or self._export_packed(framework, framework.pack(x, "int64"), name)
 
+    def id_matrix(self, x: Array) -> "_native.View":
+        """A view of a NumPy matrix of int64."""
+        x = np.require(x, requirements=["C", "A"])
+        self._held.append(x)
+        self.queued = False
+        return cast("_native.View", _native.numpy_view(x))
+
     def output(self, shape: tuple[int, ...], code: int) -> tuple[Array, "_native.View"]:
         """Allocates an output. Returns the array, to be passed to `result` later, and its view."""
         if not self.gpu_outputs:

@@ -153,6 +153,17 @@ def split(given: Allow, name: str, queries: int) -> Any:
     )
 
 
+def is_id_matrix(given: Allow, queries: int) -> bool:
+    """Whether it is a NumPy matrix of int64 with a row of several ids for each query."""
+    return (
+        type(given) is np.ndarray
+        and given.dtype == np.int64
+        and given.ndim == 2
+        and given.shape[0] == queries > 1
+        and given.shape[1] > 1
+    )
+
+
 def _handle_of(entry: Any, name: str) -> "_native.Filter | None":
     """The filter that passes what an entry of `allow` or `deny` lets through."""
     if entry is None:

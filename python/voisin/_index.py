@@ -11,7 +11,7 @@ from voisin._arguments import METRICS, REFINE_ON, ROUTINGS, Metric, RefineOn, Si
 from voisin._call import LONG_WORK, Call, place_of, search_plainly, search_work
 from voisin._devices import Device, DeviceName, default_name, open_device
 from voisin._errors import DeviceError, InvalidError
-from voisin._filter import Allow, Filter, allowed
+from voisin._filter import Allow, Filter, allowed, is_id_matrix
 from voisin._frameworks import FLOAT32, FLOAT64, INT64, TYPES, Array, as_array, wrap_host_memory
 from voisin._progress import Progress, ProgressScope
 from voisin._search import Counts, add_counts, wants_counts
@@ -320,7 +320,10 @@ class Index(IndexState):
                 return found
         call = Call(device)
         query_view = call.rows(queries, "queries", self._columns, self._bits)
-        passing = allowed(allow, deny, query_view[1], call.ids)
+        if deny is None and is_id_matrix(allow, query_view[1]):
+            passing: _native.Allowed = call.id_matrix(allow)
+        else:
+            passing = allowed(allow, deny, query_view[1], call.ids)
         call.queued &= passing is None or isinstance(passing, tuple)
         distances, distance_view = call.output((query_view[1], k), distance_type)
         ids, id_view = call.output((query_view[1], k), INT64)

@@ -100,20 +100,38 @@ voisin_status vs_operand_rows(voisin_device *device, const voisin_array *array, 
     return resolve(device, array, name, false, out);
 }
 
+static voisin_status check_id_type(const voisin_array *array, const char *name)
+{
+    if (array->type == VOISIN_TYPE_I64)
+        return VOISIN_OK;
+    return vs_fail(VOISIN_ERROR_INVALID, "%s: the array is %s; ids are int64", name,
+                   voisin_type_name(array->type));
+}
+
 voisin_status vs_operand_ids(voisin_device *device, const voisin_array *array, const char *name,
                              vs_operand *out)
 {
     *out = (vs_operand){0};
     if (vs_array_absent(array))
         return VOISIN_OK;
-    if (array->type != VOISIN_TYPE_I64)
-        return vs_fail(VOISIN_ERROR_INVALID, "%s: the array is %s; ids are int64", name,
-                       voisin_type_name(array->type));
+    VS_TRY(check_id_type(array, name));
     if (array->rows < 0 || array->rows > VOISIN_MAX_ROWS || array->cols != 1)
         return vs_fail(VOISIN_ERROR_INVALID,
                        "%s: the array is %" PRId64 " x %" PRId64
                        "; ids are one column of up to %d rows",
                        name, array->rows, array->cols, VOISIN_MAX_ROWS);
+    return resolve(device, array, name, false, out);
+}
+
+voisin_status vs_operand_id_rows(voisin_device *device, const voisin_array *array, const char *name,
+                                 int64_t queries, vs_operand *out)
+{
+    VS_TRY(check_id_type(array, name));
+    if (array->rows != queries || array->cols > VOISIN_MAX_ROWS)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "%s: the array is %" PRId64 " x %" PRId64
+                       "; ids are one column, or a row for each of the %" PRId64 " queries",
+                       name, array->rows, array->cols, queries);
     return resolve(device, array, name, false, out);
 }
 

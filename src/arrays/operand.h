@@ -25,6 +25,10 @@ voisin_status vs_operand_rows(voisin_device *device, const voisin_array *array, 
 voisin_status vs_operand_ids(voisin_device *device, const voisin_array *array, const char *name,
                              vs_operand *out);
 
+/* Checks a matrix that has a row of ids for each of so many queries. */
+voisin_status vs_operand_id_rows(voisin_device *device, const voisin_array *array, const char *name,
+                                 int64_t queries, vs_operand *out);
+
 /* What an output must be. */
 typedef struct vs_shape {
     voisin_type type; /* VOISIN_TYPE_NONE: float32 or float64. */

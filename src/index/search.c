@@ -33,6 +33,22 @@ static voisin_status check_capture(const voisin_index *index, const voisin_searc
                    obstacle);
 }
 
+/* Takes an `allow` that has a row of ids for each query. */
+static voisin_status check_candidates(const voisin_index *index, const voisin_search_params *params,
+                                      vs_request *request)
+{
+    vs_operand given;
+    VS_TRY(vs_operand_id_rows(index->device, &params->allow, "allow", request->queries.array.rows,
+                              &given));
+    if (given.home)
+        return vs_fail(VOISIN_ERROR_INVALID, "allow: a row for each query must be in host memory");
+    if (params->filter || params->filters)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "a search takes only one of `allow`, `filter` and `filters`");
+    request->candidates = given.array;
+    return VOISIN_OK;
+}
+
 static voisin_status search(const voisin_searcher *searcher, const voisin_search_params *params)
 {
     voisin_index *index = searcher->index;
@@ -59,7 +75,9 @@ static voisin_status search(const voisin_searcher *searcher, const voisin_search
     voisin_filter *made = NULL;
     vs_filter_arguments filters = {&params->allow, params->filter, params->filters};
     voisin_status status =
-        vs_request_filter(&request, index->device, stream, filters, index->count, &made);
+        params->allow.cols > 1 && !vs_array_absent(&params->allow)
+            ? check_candidates(index, params, &request)
+            : vs_request_filter(&request, index->device, stream, filters, index->count, &made);
     if (status == VOISIN_OK)
         status = vs_index_lock_rows(index, VS_DERIVED_ALL, &ticket);
     if (status == VOISIN_OK) {

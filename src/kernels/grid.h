@@ -276,7 +276,7 @@ typedef struct vs_rerank {
     voisin_array queries;    /* As in vs_scan. One that is not finite has no candidates. */
     voisin_array candidates; /* Packed int32, a row for each query: row numbers, and then -1. */
     /* Packed float64, of the same shape: the best distance or similarity that each candidate can
-     * have, best first. */
+     * have, best first. On the CPU it may be absent, and all the candidates are then scored. */
     voisin_array bounds;
     /* For the CPU alone, and optional: packed int64 of that shape, in place of the rows' ids. */
     voisin_array candidate_ids;

@@ -166,8 +166,10 @@ static voisin_status leave_running(vs_context *context, vs_contexts *queued, voi
 static voisin_status run(vs_context *context, vs_contexts *queued, vs_request request,
                          const vs_store *store, voisin_stream *stream)
 {
-    voisin_status status = (request.filter || request.filters ? vs_filtered_run : vs_request_run)(
-        &request, store, stream, &context->scratch);
+    voisin_status status = (request.candidates.type ? vs_candidates_run
+                            : request.filter || request.filters
+                                ? vs_filtered_run
+                                : vs_request_run)(&request, store, stream, &context->scratch);
     if (status == VOISIN_OK && !request.waits &&
         leave_running(context, queued, stream) == VOISIN_OK)
         return VOISIN_OK;

@@ -21,6 +21,10 @@ typedef struct vs_query_group {
 voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
                               voisin_stream *stream, voisin_buffer **scratch);
 
+/* candidates.c */
+voisin_status vs_candidates_run(const vs_request *request, const vs_store *store,
+                                voisin_stream *stream, voisin_buffer **scratch);
+
 /* groups.c. The request has the queries of `count` groups, one group's after another's. */
 
 /* Searches a temporary copy of the groups' rows. */

@@ -159,6 +159,7 @@ vs_request vs_request_slice(const vs_request *request, int64_t first, int64_t co
     part.self += first;
     part.walk.absent = request->walk.absent ? request->walk.absent + first : NULL;
     part.filters = request->filters ? request->filters + first : NULL;
+    part.candidates = vs_array_slice(request->candidates, first, count);
     part.own_filters = slice_filters(request->own_filters, first, count);
     part.routing.own_filters = slice_filters(request->routing.own_filters, first, count);
     part.routing.given = vs_array_slice(request->routing.given, first, count);

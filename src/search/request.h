@@ -37,11 +37,11 @@ typedef struct vs_request {
     vs_epilogue epilogue;
     int64_t nprobe; /* Or a graph's ef, as the caller gave it. */
     double recall;  /* Likewise. 0: the default. */
-    /* At most one of these three is given. filtered.h runs a request with either of the last two.
-     */
+    /* At most one of these four is given. filtered.h runs a request with any but the first. */
     vs_operand allow; /* Ids, which a kernel matches against every row. */
     voisin_filter *filter;
     voisin_filter *const *filters; /* One for each query, or NULL for a query that has none. */
+    voisin_array candidates;       /* On the host: a row of ids for each query. */
 
     voisin_range among; /* If it has a buffer: a set of rows to search in place of the live ones. */
     voisin_range own_filters; /* Optional: the `filters` of a vs_scan. */
@@ -97,7 +97,8 @@ voisin_status vs_request_filter(vs_request *request, voisin_device *device, vois
 static inline bool vs_request_uses_host(const vs_request *request)
 {
     return request->queries.on_host || request->ids.on_host || request->distances.on_host ||
-           request->allow.on_host || request->filter || request->filters;
+           request->allow.on_host || request->filter || request->filters ||
+           request->candidates.type;
 }
 
 /* The request for queries [first, first + count). */

@@ -85,6 +85,47 @@ static void each_query_denies_its_own_nearest_rows(void **state)
     }
 }
 
+/* Each id has three rows, but for one that has hundreds. A query's ids repeat, and some are
+ * unknown, removed or -1. */
+static void a_matrix_of_ids_is_a_filter_for_each_query(void **state)
+{
+    (void)state;
+    enum {
+        ROWS = 3000,
+        QUERIES = 50,
+        WIDTH = 12
+    };
+    table rows = table_normal(ROWS, 20, 0, 1);
+    int64_t *ids = allocate(ROWS, sizeof *ids), allowed[QUERIES][WIDTH];
+    for (int64_t i = 0; i < ROWS; i++)
+        ids[i] = i < 500 ? 7 : i / 3;
+    voisin_filter *filters[QUERIES];
+    for (int64_t q = 0; q < QUERIES; q++) {
+        for (int64_t i = 0; i < WIDTH; i++)
+            allowed[q][i] = q == 3 || i == 5 ? -1 : (q * 97 + i % 9 * i % 9 * 131) % 1100;
+        allowed[q][0] = q % 16 == 9 ? 7 : allowed[q][0];
+        filters[q] = filter_made(filter_of_ids((id_list){WIDTH, allowed[q]}));
+    }
+    const char *specs[] = {"Flat", "SQfp16"};
+    for (size_t i = 0; i < COUNT(specs); i++) {
+        FOR_EACH_METRIC (metric) {
+            voisin_index *index = NULL;
+            voisin_index_params params = {rows.dim, specs[i], .metric = metric};
+            assert_ok(voisin_index_create(device, &params, &index));
+            assert_ok(voisin_index_add(
+                index, &(voisin_add_params){as_f32(rows), .ids = voisin_array_i64(ids, ROWS, 1)}));
+            assert_ok(voisin_index_remove(
+                index, &(voisin_remove_params){.ids = voisin_array_i64(allowed[2], 3, 1)}, NULL));
+            voisin_search_params each = {as_f32(table_slice(rows, 0, QUERIES)), .k = i ? 40 : 4};
+            voisin_search_params matrix = each;
+            each.filters = filters;
+            matrix.allow = voisin_array_i64(allowed[0], QUERIES, WIDTH);
+            assert_true(results_equal(ask(index, matrix), ask(index, each)));
+            voisin_index_release(index);
+        }
+    }
+}
+
 static uint64_t rows_visited(voisin_index *index, table queries, const model_filter *filter)
 {
     voisin_search_counts counts = {0};
@@ -194,6 +235,11 @@ static void unsound_filters_are_refused(void **state)
     voisin_search_params params = {rows, 1, ids_of(results_create(3, 1)), .filter = small,
                                    .allow = voisin_array_i64((int64_t[]){1}, 1, 1)};
     assert_fails(VOISIN_ERROR_INVALID, "only one of", voisin_index_search(index, &params));
+    params.allow = voisin_array_i64((int64_t[6]){0}, 3, 2);
+    assert_fails(VOISIN_ERROR_INVALID, "only one of", voisin_index_search(index, &params));
+    params.allow.rows = 2;
+    assert_fails(VOISIN_ERROR_INVALID, "each of the 3 queries",
+                 voisin_index_search(index, &params));
     voisin_index_release(index);
 }
 
@@ -202,6 +248,7 @@ int run_filter_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(filters_of_every_size_stay_right_across_changes),
         TEST(each_query_denies_its_own_nearest_rows),
+        TEST(a_matrix_of_ids_is_a_filter_for_each_query),
         TEST(a_filter_of_few_rows_visits_only_those),
         HOST_TEST(threads_share_a_filter_between_indexes_beside_changes),
         TEST(a_filter_passes_its_ids_to_the_ends_of_int64),

@@ -145,6 +145,16 @@ static voisin_status search_each_filtered(world *w)
     return voisin_index_search(w->index, &params);
 }
 
+static voisin_status search_candidates(world *w)
+{
+    static int64_t ids[2 * PASSING];
+    for (int64_t i = 0; i < 2 * PASSING; i++)
+        ids[i] = i % PASSING;
+    voisin_search_params params = search_into(w->task, w->found);
+    params.allow = voisin_array_i64(ids, 2, PASSING);
+    return voisin_index_search(w->index, &params);
+}
+
 static void check_filtered(world *w)
 {
     assert_solved(problem_prefix(w->task, PASSING), w->found);
@@ -184,6 +194,8 @@ const operation change_operations[] = {
     {"make filters", NULL, make_filters, NULL, .any_shape = true},
     {"search with a new filter", with_filters, search_filtered, check_filtered, .any_shape = true},
     {"search with a filter for each query", with_filters, search_each_filtered, check_filtered,
+     .any_shape = true},
+    {"search a matrix of ids", with_given_ids, search_candidates, check_filtered,
      .any_shape = true},
     {"search IVF with used filters", with_used_filters_and_lists, search_each_filtered,
      check_filtered, .any_shape = true, .computed = true},

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-import voisin
 from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import Array, framework_of, on_host
 from voisin.faiss import _base
@@ -19,8 +18,6 @@ from voisin.faiss._selectors import IDSelector, SearchParameters
 from voisin.faiss._transforms import VectorTransform
 
 AnyComposite = TypeVar("AnyComposite", bound="Composite")
-
-_FETCHED_BYTES = 4 << 20
 
 
 class Composite(Index):
@@ -250,30 +247,6 @@ class IndexRefineSearchParameters(SearchParameters):
     base_index_params: SearchParameters | None = None
 
 
-def _rank_fetched(
-    core: voisin.Index, x: NDArray[Any], candidates: NDArray[np.int64], k: int
-) -> tuple[Array, Array]:
-    """Searches each query's candidates as a small cloud. On a CPU, that takes less than half the
-    time of a filter for each query."""
-    distances, ids = np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int64)
-    step = _FETCHED_BYTES // (4 * core.dim * candidates.shape[1] + 1) + 1
-    for first in range(0, len(x), step):
-        part = slice(first, first + step)
-        block = np.sort(candidates[part])  # So that ties go to the lower id.
-        listed = block[block != -1]
-        distances[part], places = voisin.knn(
-            core.fetch(listed),
-            x[part],
-            k,
-            core.metric,
-            "cpu",
-            offsets=np.append(0, (block != -1).sum(1).cumsum()),
-            query_offsets=np.arange(len(block) + 1),
-        )
-        ids[part] = np.append(listed, -1)[places]
-    return distances, ids
-
-
 class IndexRefine(Composite):
     """The first index finds `k_factor` times as many rows as are wanted, and the second ranks
     those."""
@@ -318,9 +291,10 @@ class IndexRefine(Composite):
             raise InvalidError(f"k_factor is {factor}; it must be at least 1")
         candidates = self.base_index.search(x, int(k * factor), params=params)[1]
         core = self.refine_index._visible_core()
-        if core.device == "cpu" and isinstance(x, np.ndarray):
-            return _base.results(_rank_fetched(core, x, np.asarray(candidates), k), None, None)
-        return _base.results(core.search(x, k, allow=on_host(candidates, "ids")), None, None)
+        allow = on_host(candidates, "ids")
+        # One column would be taken for a single list.
+        found = core.search(x, k, allow=allow if allow.shape[1] > 1 else list(allow))
+        return _base.results(found, None, None)
 
     def _with_selector(self, params: SearchParameters | None, selector: IDSelector) -> Any:
         made = SearchParameters() if params is None else copy.copy(params)

@@ -38,7 +38,7 @@ static int64_t rerank_query(const vs_rerank *rerank, const vs_cpu_batch *part, f
 {
     const vs_rows *rows = rerank->rows;
     const int32_t *candidates = vs_row_at(&rerank->candidates, part->first);
-    const double *bounds = vs_row_at(&rerank->bounds, part->first);
+    const double *bounds = rerank->bounds.type ? vs_row_at(&rerank->bounds, part->first) : NULL;
     const int64_t *ids = rerank->candidate_ids.type == VOISIN_TYPE_NONE
                              ? NULL
                              : vs_row_at(&rerank->candidate_ids, part->first);
@@ -52,10 +52,10 @@ static int64_t rerank_query(const vs_rerank *rerank, const vs_cpu_batch *part, f
     bool changed = false;
     *settled = 1;
     for (int64_t i = 0; i < count; i++) {
-        if (candidates[i] < 0 || sign * bounds[i] > worst)
+        if (candidates[i] < 0 || (bounds && sign * bounds[i] > worst))
             return i;
         for (; fetched <= VS_MIN(i + ahead, count - 1) && candidates[fetched] >= 0 &&
-               sign * bounds[fetched] <= worst;
+               (!bounds || sign * bounds[fetched] <= worst);
              fetched++)
             vs_fetch(vs_code_at(&rows->stored, candidates[fetched]), VS_MIN(bytes, FETCH_BYTES));
         double key = vs_batch_key(part, part->queries, candidates[i], buffer);
@@ -63,7 +63,8 @@ static int64_t rerank_query(const vs_rerank *rerank, const vs_cpu_batch *part, f
             vs_top_k_offer(top_k, key, ids ? ids[i] : vs_id_of(rows, candidates[i]));
             changed = true;
         }
-        if (changed && top_k->count >= top_k->k && (i % interval == 0 || i + 2 >= count)) {
+        if (bounds && changed && top_k->count >= top_k->k &&
+            (i % interval == 0 || i + 2 >= count)) {
             vs_top_k_prune(top_k);
             worst = VS_MIN(worst, top_k->worst.key);
             changed = false;
