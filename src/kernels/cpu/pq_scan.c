@@ -40,8 +40,8 @@ typedef struct pq_member {
 /* What the job keeps for each query, which starts as zeros. The query's shortlist follows it, and
  * then any table of bytes that does not depend on the list. */
 typedef struct pq_query {
-    bool prepared;
-    pq_member member; /* Without residuals, it is the same in every list. */
+    bool prepared, integral; /* The latter as in vs_shortlisting. */
+    pq_member member;        /* Without residuals, it is the same in every list. */
     vs_pq_rounding rounding;
 } pq_query;
 
@@ -51,6 +51,7 @@ typedef struct pq_job {
     vs_pq pq;
     const float *entries, *columns;
     bool own_tables; /* BY_SLABS: each visit has its own table. */
+    bool integral;   /* BY_SLABS: a query of integers has integers as its keys. */
     pq_worker_layout at;
     pq_method method;
     char *states; /* Each query's pq_query. */
@@ -152,8 +153,11 @@ static vs_cpu_query *query_of(const pq_pass *pass, int member)
 static vs_shortlisting shortlist_of(const pq_pass *pass, int64_t query)
 {
     const vs_cpu_batch *batch = &pass->job->batch;
-    return (vs_shortlisting){batch, &batch->queries[query],
-                             (vs_shortlist *)(state_of(pass->job, query) + 1), pass->row,
+    return (vs_shortlisting){batch,
+                             &batch->queries[query],
+                             (vs_shortlist *)(state_of(pass->job, query) + 1),
+                             state_of(pass->job, query)->integral,
+                             pass->row,
                              .peaks = pass->floor};
 }
 
@@ -229,6 +233,19 @@ static pq_member prepare_member(pq_pass *pass, int member, double origin_norm)
     return made;
 }
 
+/* Adding 2^23 to a smaller number rounds it to an integer, and no larger one has a fraction. */
+static bool are_integers(const float *values, int64_t count)
+{
+    for (int64_t first = 0; first < count; first += 64) {
+        int others = 0;
+        for (int64_t i = first; i < VS_MIN(first + 64, count); i++)
+            others |= (fabsf(values[i]) + 0x1p23f) - 0x1p23f != fabsf(values[i]);
+        if (others)
+            return false;
+    }
+    return true;
+}
+
 /* BY_SLABS keeps what other visits of the query can use. */
 static void prepare_members(pq_pass *pass)
 {
@@ -245,6 +262,10 @@ static void prepare_members(pq_pass *pass)
         vs_batch_lock(&job->batch, query_of(pass, member));
         if (residual || !state->prepared)
             state->member = prepare_member(pass, member, norm);
+        const float *values = query_of(pass, member)->values;
+        if (job->integral && !state->prepared)
+            state->integral = values && are_integers(values, job->pq.dim) &&
+                              state->member.doubt < 1 && !isnan(state->member.terms.constant);
         state->prepared = true;
         pass->members[member] = state->member;
         vs_batch_unlock(query_of(pass, member));
@@ -528,6 +549,9 @@ voisin_status vs_cpu_pq_scan(voisin_stream *stream, const vs_scan *scan, voisin_
                   .states = states,
                   .state_bytes = state_bytes(scan),
                   .visits = visits};
+    job.integral = job.method == BY_SLABS && !scan->rows->residual &&
+                   scan->rows->metric != VOISIN_METRIC_COSINE &&
+                   are_integers(job.entries, (int64_t)job.pq.dim << job.pq.bits);
     vs_poller poller;
     vs_batch_begin(&job.batch, stream->device, scan, scan->queries.rows, job.at.end, base, &poller);
     job.batch.conclude = conclude_query;

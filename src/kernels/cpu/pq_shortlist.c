@@ -64,8 +64,20 @@ static inline void offer(const vs_shortlisting *access, double key, int32_t row)
         vs_top_k_offer(&access->query->top_k, key, vs_id_of(access->batch->rows, row));
 }
 
+static inline double integral_key(float merit)
+{
+    int32_t below = (int32_t)merit;
+    return (double)(((float)below > merit) - below);
+}
+
 static void rerank(vs_shortlisting *access)
 {
+    if (access->integral) {
+        for (int i = 0; i < access->list->count; i++)
+            offer(access, integral_key(merits_of(access)[i]), rows_of(access)[i]);
+        *access->list = (vs_shortlist){.crowded = true};
+        return;
+    }
     const vs_rows *stored = access->batch->rows;
     const float *entries = vs_codebook_of(stored, VS_CODEBOOK_ENTRIES);
     const int32_t *rows = rows_of(access), *labels = stored->labels.data;
@@ -113,8 +125,9 @@ static void take(vs_shortlisting *access, vs_merits block, float floor)
         if (row == query->self || !vs_set_has(batch->allowed, row) ||
             !vs_filter_passes(query->filter, row))
             continue;
-        if (list->crowded && merit == list->twin_merit && are_alike(batch->rows, row, list->twin)) {
-            offer(access, list->twin_key, row);
+        if (list->crowded && (access->integral || (merit == list->twin_merit &&
+                                                   are_alike(batch->rows, row, list->twin)))) {
+            offer(access, access->integral ? integral_key(merit) : list->twin_key, row);
             continue;
         }
         float doubt = block.gains ? block.doubt * block.gains[found[i]] : block.doubt;

@@ -12,7 +12,8 @@
 typedef struct vs_shortlist {
     int count, fresh; /* `fresh` of the rows have come since it was last pruned. */
     float doubt;      /* The most by which a merit is above minus its row's key. */
-    /* If `crowded`, a row that was last reranked together with one that is alike. */
+    /* Rows have filled it that no merit tells apart. Unless the keys are integers, `twin` is one.
+     */
     bool crowded;
     int32_t twin;
     float twin_merit;
@@ -37,6 +38,8 @@ typedef struct vs_shortlisting {
     const vs_cpu_batch *batch;
     vs_cpu_query *query;
     vs_shortlist *list;
+    /* The keys are integers and the doubt is below 1, so a merit gives its row's key. */
+    bool integral;
     float *row;   /* Scratch for a decoded row... */
     float *peaks; /* ...and for VS_SHORTLIST_MOST floats. */
     uint64_t reranked;
