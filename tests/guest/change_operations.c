@@ -148,7 +148,7 @@ static voisin_status search_each_filtered(world *w)
 static voisin_status search_candidates(world *w)
 {
     static int64_t ids[2 * PASSING];
-    for (int64_t i = 0; i < 2 * PASSING; i++)
+    for (int i = 0; i < 2 * PASSING; i++)
         ids[i] = i % PASSING;
     voisin_search_params params = search_into(w->task, w->found);
     params.allow = voisin_array_i64(ids, 2, PASSING);
