@@ -1,6 +1,6 @@
 """A graph on a CPU beside SymphonyQG and hnswlib, with one query a call. Or its build on a GPU.
 
-    python bench/graph.py words.npy:ip fashion.npy:l2 --keep /tmp/peers --chart graph.svg
+    python bench/graph.py words.npy:ip fashion.npy:l2 --keep build/peers --chart graph.svg
     python bench/graph.py descriptors text.npy:ip --device cuda:0
 
 In a file, the first 10,000 rows are held out, and 1,000 of them are the queries. The peers are
