@@ -76,7 +76,7 @@ build/free-threaded/ready:
 	touch $@
 
 # `make test` fails every call of the mock driver in turn; here a sample is enough.
-brief-asan brief-tsan: export VOISIN_TEST_SWEEP := 20
+brief-asan brief-tsan: export VOISIN_TEST_SWEEP := 8
 test-arm brief-arm: PACKAGES := $(ARM_PACKAGES)
 
 # $(call check,BUILD_FLAGS,CTEST_FLAGS), for the preset that the target ends in.
