@@ -10,7 +10,7 @@ if(VOISIN_SANITIZE MATCHES thread)
         "io.index *beside*"
         "cpu.(scan|table|tree)"
         "cpu.search threads_that* lists_give* trees_pass*"
-        "guest.cpu *fork* *thread* a_searcher_sees* a_thousand_cycles* every_host_allocation_may_fail"
+        "guest.cpu *fork* *thread* a_searcher_sees* a_thousand_cycles*"
         "guest.load"
         "guest.test_driver *thread* *searcher* *queued*")
 elseif(CMAKE_CROSSCOMPILING_EMULATOR)
