@@ -89,7 +89,7 @@ static bool read_query(const vs_cpu_batch *batch, int64_t q, vs_cpu_query *query
         if (query->quantised.intercept < INFINITY)
             return true;
     }
-    return !query->values || vs_all_finite(query->values, dim);
+    return !query->values || batch->level->all_finite(query->values, dim);
 }
 
 static void find_norm(const vs_cpu_batch *batch, vs_cpu_query *query)

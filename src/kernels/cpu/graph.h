@@ -41,8 +41,10 @@ typedef struct vs_sketch_query {
     int32_t sum; /* Of the codes. */
     float step;
     double slope, intercept;
-    size_t factors; /* Their offset in a sketch. */
-    float norm;     /* Of the query's residual. */
+    size_t
+        factors; /* Their offset in a sketch. Codes and bits have none, and give their last byte. */
+    size_t lead; /* The bytes to prefetch from the start of a sketch, beside the factors' line. */
+    float norm;  /* Of the query's residual. */
 } vs_sketch_query;
 
 static inline int64_t vs_sketch_depth(int64_t dim)
@@ -56,14 +58,30 @@ static inline size_t vs_sketch_stride(int64_t dim)
     return (size_t)vs_sketch_depth(dim) / 2 + 32;
 }
 
-/* Fetches `bytes` from the start of a sketch, and its factors. They go to the L2 cache, which has
- * more loads in flight. */
-VS_INLINE void vs_sketch_fetch(const vs_sketch_query *query, int32_t row, size_t bytes)
+/* Finds the sketches of up to four rows. The last stands in for any that are missing. */
+VS_INLINE void vs_sketch_find(const vs_sketch_query *query, const int32_t *rows, int count,
+                              const uint8_t *sketches[4])
 {
-    const uint8_t *sketch = query->sketches + (size_t)row * query->stride;
-    for (size_t at = 0; at < bytes; at += 64)
-        __builtin_prefetch(sketch + at, 0, 2);
-    __builtin_prefetch(sketch + query->factors, 0, 2);
+    VS_UNROLL
+    for (int i = 0; i < 4; i++)
+        sketches[i] = query->sketches + (size_t)rows[VS_MIN(i, count - 1)] * query->stride;
+}
+
+/* Prefetches the sketches of `count` rows, if that is above 0. */
+VS_INLINE void vs_sketch_fetch(const vs_sketch_query *query, const int32_t *rows, int count)
+{
+    for (int first = 0; first < count; first += 4) {
+        const uint8_t *sketches[4];
+        vs_sketch_find(query, rows + first, count - first, sketches);
+        for (size_t at = 0; at < query->lead; at += 64) {
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                vs_fetch_far(sketches[i] + at);
+        }
+        VS_UNROLL
+        for (int i = 0; i < 4; i++)
+            vs_fetch_far(sketches[i] + query->factors);
+    }
 }
 
 /* NaN becomes 0. */
@@ -126,8 +144,9 @@ void vs_pruner_end(vs_pruner *pruner, int32_t *edges);
 
 /* Every SIMD level's kernels give the same bits. */
 typedef struct vs_graph_kernels {
-    /* Writes the scores of `count` rows. Meanwhile it prefetches the sketches of the `coming` rows,
-     * one for each that it scores: a processor drops most of a long burst of prefetches. */
+    /* Writes the scores of `count` rows, and padding up to a multiple of 4. Meanwhile it prefetches
+     * the sketches of the `coming` rows, one for each that it scores: a processor drops most of a
+     * long burst of prefetches. */
     void (*score)(const vs_sketch_query *query, const int32_t *rows, int count,
                   const int32_t *coming, int coming_count, float *scores);
     /* The same for rows of bits, which are their own sketches. The query's `depth` counts bytes. */

@@ -122,7 +122,7 @@ vs_sketch_query vs_coder_begin(vs_coder *coder, int64_t query)
     const vs_rows *rows = coder->scan->rows;
     vs_grid grid = rows->grid;
     vs_sketch_query made = {rows->stored.data, rows->stored.stride,
-                            .factors = rows->stored.stride - 1};
+                            .factors = rows->stored.stride - 1, .lead = rows->stored.stride - 1};
     if (!grid.bits) {
         (rows->pq.even ? begin_even : begin_tables)(coder, query, &made);
         return made;

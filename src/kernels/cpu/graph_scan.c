@@ -38,7 +38,7 @@ static walk_layout lay_out(const vs_scan *scan)
     at.pool = vs_size_take(&at.end, (size_t)at.capacity + VOISIN_MAX_DEGREE + 1, sizeof(uint64_t));
     at.seen = vs_size_take(&at.end, (size_t)at.seen_slots, sizeof(uint16_t));
     at.decoded = vs_size_take(&at.end, (size_t)dim, sizeof(float));
-    at.entries = vs_size_take(&at.end, (size_t)graph->entry_count, sizeof(float));
+    at.entries = vs_size_take(&at.end, (size_t)graph->entry_count + 3, sizeof(float));
     at.sketch = vs_size_take(&at.end, 1, vs_sketch_scratch(dim));
     at.coder = vs_size_take(&at.end, 1, vs_coder_bytes(scan->rows));
     return at;

@@ -3,16 +3,26 @@
  * compiler vectorises for each level. */
 #include "kernels/cpu/graph.h"
 #include "kernels/cpu/hamming.h"
+#include "kernels/cpu/quad.h"
 
 #define SUMS 32
 #define BLOCK_BYTES (VS_SKETCH_BLOCK / 2)
 
-/* `product` is of the query's codes and the row's codes, not yet its levels. */
-VS_INLINE float score_of(const vs_sketch_query *query, const uint8_t *sketch, int32_t product)
+typedef const uint8_t *four_sketches[4];
+
+/* `products` are of the query's codes and the rows' codes, not yet their levels. */
+VS_INLINE quad scores_of(const vs_sketch_query *query, const four_sketches sketches,
+                         quad_words products)
 {
-    vs_sketch_factors factors;
-    memcpy(&factors, sketch + query->factors, sizeof factors);
-    return factors.bias - factors.scale * query->step * (float)(2 * product - 15 * query->sum);
+    typedef double pair __attribute__((vector_size(sizeof(quad))));
+    double factors[4];
+    VS_UNROLL
+    for (int i = 0; i < 4; i++)
+        memcpy(&factors[i], sketches[i] + query->factors, sizeof(vs_sketch_factors));
+    quad low = (quad)(pair){factors[0], factors[1]}, high = (quad)(pair){factors[2], factors[3]};
+    return __builtin_shufflevector(low, high, 1, 3, 5, 7) -
+           __builtin_shufflevector(low, high, 0, 2, 4, 6) * query->step *
+               __builtin_convertvector(2 * products - 15 * query->sum, quad);
 }
 
 typedef float eight __attribute__((vector_size(8 * sizeof(float))));
@@ -171,8 +181,8 @@ VS_INLINE void score_bits(size_t bytes, const vs_sketch_query *query, const int3
                           float *restrict scores)
 {
     for (int i = 0; i < VS_MAX(count, coming_count); i++) {
-        if (i < coming_count)
-            vs_sketch_fetch(query, coming[i], bytes);
+        if (i % 4 == 0 && i < coming_count)
+            vs_sketch_fetch(query, coming + i, VS_MIN(coming_count - i, 4));
         if (i < count)
             scores[i] =
                 (float)vs_count_words((const uint8_t *)query->codes,
@@ -180,20 +190,23 @@ VS_INLINE void score_bits(size_t bytes, const vs_sketch_query *query, const int3
     }
 }
 
-/* Defines the table `name`, around a function `multiply` of a query's codes and one sketch. */
+/* Defines the table `name`, around a function `multiply` of a query's codes and four sketches. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define DEFINE_KERNELS(name, TARGET, multiply)                                                     \
     TARGET static void name##_score(const vs_sketch_query *query, const int32_t *rows, int count,  \
                                     const int32_t *coming, int coming_count,                       \
                                     float *restrict scores)                                        \
     {                                                                                              \
-        for (int i = 0; i < VS_MAX(count, coming_count); i++) {                                    \
+        const vs_sketch_query own = *query;                                                        \
+        for (int i = 0; i < VS_MAX(count, coming_count); i += 4) {                                 \
             if (i < coming_count)                                                                  \
-                vs_sketch_fetch(query, coming[i], (size_t)query->depth / 2);                       \
+                vs_sketch_fetch(&own, coming + i, VS_MIN(coming_count - i, 4));                    \
             if (i >= count)                                                                        \
                 continue;                                                                          \
-            const uint8_t *sketch = query->sketches + (size_t)rows[i] * query->stride;             \
-            scores[i] = score_of(query, sketch, multiply(query->codes, sketch, query->depth));     \
+            four_sketches sketches;                                                                \
+            vs_sketch_find(&own, rows + i, count - i, sketches);                                   \
+            quad four = scores_of(&own, sketches, multiply(own.codes, sketches, own.depth));       \
+            memcpy(scores + i, &four, sizeof four);                                                \
         }                                                                                          \
     }                                                                                              \
     TARGET static void name##_score_bits(const vs_sketch_query *query, const int32_t *rows,        \
@@ -250,14 +263,20 @@ VS_INLINE void score_bits(size_t bytes, const vs_sketch_query *query, const int3
                                           name##_round,  name##_products}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-VS_INLINE int32_t multiply_reference(const int8_t *codes, const uint8_t *sketch, int64_t depth)
+VS_INLINE quad_words multiply_reference(const int8_t *codes, const four_sketches sketches,
+                                        int64_t depth)
 {
-    int32_t sum = 0;
-    for (int64_t first = 0; first < depth; first += VS_SKETCH_BLOCK, sketch += BLOCK_BYTES)
-        for (int64_t j = 0; j < BLOCK_BYTES; j++)
-            sum += (sketch[j] & 15) * codes[first + j] +
-                   (sketch[j] >> 4) * codes[first + BLOCK_BYTES + j];
-    return sum;
+    quad_words sums = {0};
+    for (int i = 0; i < 4; i++) {
+        const uint8_t *sketch = sketches[i];
+        int32_t sum = 0;
+        for (int64_t first = 0; first < depth; first += VS_SKETCH_BLOCK, sketch += BLOCK_BYTES)
+            for (int64_t j = 0; j < BLOCK_BYTES; j++)
+                sum += (sketch[j] & 15) * codes[first + j] +
+                       (sketch[j] >> 4) * codes[first + BLOCK_BYTES + j];
+        sums[i] = sum;
+    }
+    return sums;
 }
 
 DEFINE_KERNELS(reference, , multiply_reference);
@@ -269,36 +288,61 @@ DEFINE_KERNELS(reference, , multiply_reference);
 #define AVX2 __attribute__((target("avx2,popcnt")))
 #define AVX512 __attribute__((target("avx2,popcnt,avx512f,avx512vnni")))
 
-/* Four products of at most 15 * 127 cannot saturate 16 bits. */
-AVX2 VS_INLINE int32_t multiply_avx2(const int8_t *codes, const uint8_t *sketch, int64_t depth)
+AVX2 VS_INLINE quad_words fold_avx2(const __m256i sums[4])
 {
-    const __m256i *query = (const __m256i *)codes, mask = _mm256_set1_epi8(15);
-    __m256i sums = _mm256_setzero_si256();
-    for (const uint8_t *end = sketch + depth / 2; sketch < end; sketch += BLOCK_BYTES, query += 2) {
-        __m256i block = _mm256_loadu_si256((const __m256i *)sketch);
-        __m256i low = _mm256_maddubs_epi16(_mm256_and_si256(block, mask), query[0]);
-        __m256i high =
-            _mm256_maddubs_epi16(_mm256_and_si256(_mm256_srli_epi16(block, 4), mask), query[1]);
-        sums = _mm256_add_epi32(
-            sums, _mm256_madd_epi16(_mm256_add_epi16(low, high), _mm256_set1_epi16(1)));
-    }
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-    __m128i two = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4e));
-    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32(two, 0xb1)));
+    __m256i low = _mm256_add_epi32(_mm256_unpacklo_epi32(sums[0], sums[1]),
+                                   _mm256_unpackhi_epi32(sums[0], sums[1]));
+    __m256i high = _mm256_add_epi32(_mm256_unpacklo_epi32(sums[2], sums[3]),
+                                    _mm256_unpackhi_epi32(sums[2], sums[3]));
+    __m256i both =
+        _mm256_add_epi32(_mm256_unpacklo_epi64(low, high), _mm256_unpackhi_epi64(low, high));
+    return (quad_words)_mm_add_epi32(_mm256_castsi256_si128(both),
+                                     _mm256_extracti128_si256(both, 1));
 }
 
-/* A block is loaded into both halves of a register, and the upper half is shifted. */
-AVX512 VS_INLINE int32_t multiply_avx512(const int8_t *codes, const uint8_t *sketch, int64_t depth)
+/* Four products of at most 15 * 127 cannot saturate 16 bits. */
+AVX2 VS_INLINE quad_words multiply_avx2(const int8_t *codes, const four_sketches sketches,
+                                        int64_t depth)
 {
-    const __m512i shifts = _mm512_set_epi64(4, 4, 4, 4, 0, 0, 0, 0);
-    const __m512i *query = (const __m512i *)codes, mask = _mm512_set1_epi32(0x0f0f0f0f);
-    __m512i sums = _mm512_setzero_si512();
-    for (const uint8_t *end = sketch + depth / 2; sketch < end; sketch += BLOCK_BYTES) {
-        __m512i block = _mm512_broadcast_i64x4(_mm256_loadu_si256((const __m256i *)sketch));
-        block = _mm512_and_si512(_mm512_srlv_epi64(block, shifts), mask);
-        sums = _mm512_dpbusd_epi32(sums, block, *query++);
+    const __m256i *query = (const __m256i *)codes, mask = _mm256_set1_epi8(15);
+    __m256i sums[4] = {0};
+    for (int64_t at = 0; at < depth / 2; at += BLOCK_BYTES, query += 2) {
+        VS_UNROLL
+        for (int i = 0; i < 4; i++) {
+            __m256i block = _mm256_loadu_si256((const __m256i *)(sketches[i] + at));
+            __m256i low = _mm256_maddubs_epi16(_mm256_and_si256(block, mask), query[0]);
+            __m256i high =
+                _mm256_maddubs_epi16(_mm256_and_si256(_mm256_srli_epi16(block, 4), mask), query[1]);
+            sums[i] = _mm256_add_epi32(
+                sums[i], _mm256_madd_epi16(_mm256_add_epi16(low, high), _mm256_set1_epi16(1)));
+        }
     }
-    return _mm512_reduce_add_epi32(sums);
+    return fold_avx2(sums);
+}
+
+/* A register takes two blocks. After an odd block it takes the factors, which meet zeros. */
+AVX512 VS_INLINE quad_words multiply_avx512(const int8_t *codes, const four_sketches sketches,
+                                            int64_t depth)
+{
+    const __m512i *query = (const __m512i *)codes, mask = _mm512_set1_epi32(0x0f0f0f0f);
+    __m512i sums[4] = {0};
+    for (int64_t at = 0; at < depth / 2; at += 2 * BLOCK_BYTES, query += 2) {
+        __m512i next = at + BLOCK_BYTES < depth / 2 ? query[1] : _mm512_setzero_si512();
+        __m512i lows = _mm512_shuffle_i64x2(query[0], next, 0x44);
+        __m512i highs = _mm512_shuffle_i64x2(query[0], next, 0xee);
+        VS_UNROLL
+        for (int i = 0; i < 4; i++) {
+            __m512i blocks = _mm512_loadu_si512(sketches[i] + at);
+            sums[i] = _mm512_dpbusd_epi32(sums[i], blocks & mask, lows);
+            sums[i] = _mm512_dpbusd_epi32(sums[i], _mm512_srli_epi32(blocks, 4) & mask, highs);
+        }
+    }
+    __m256i halves[4];
+    VS_UNROLL
+    for (int i = 0; i < 4; i++)
+        halves[i] = _mm256_add_epi32(_mm512_castsi512_si256(sums[i]),
+                                     _mm512_extracti64x4_epi64(sums[i], 1));
+    return fold_avx2(halves);
 }
 
 DEFINE_KERNELS(avx2, AVX2, multiply_avx2);
@@ -326,33 +370,45 @@ VS_INLINE int8x16_t codes_of(const uint8_t *block, int64_t part)
     return vreinterpretq_s8_u8(part < 2 ? vandq_u8(bytes, vdupq_n_u8(15)) : vshrq_n_u8(bytes, 4));
 }
 
-/* Four products of at most 15 * 127 fit in 16 bits. */
-VS_INLINE int32_t multiply_neon(const int8_t *codes, const uint8_t *sketch, int64_t depth)
+VS_INLINE quad_words fold_neon(const int32x4_t sums[4])
 {
-    int32x4_t sums = vdupq_n_s32(0);
-    for (const uint8_t *end = sketch + depth / 2; sketch < end; sketch += BLOCK_BYTES) {
-        int16x8_t low = vdupq_n_s16(0), high = low;
-        VS_UNROLL
-        for (int64_t part = 0; part < 4; part++, codes += 16) {
-            int8x16_t row = codes_of(sketch, part), query = vld1q_s8(codes);
-            low = vmlal_s8(low, vget_low_s8(row), vget_low_s8(query));
-            high = vmlal_high_s8(high, row, query);
-        }
-        sums = vpadalq_s16(sums, vaddq_s16(low, high));
-    }
-    return vaddvq_s32(sums);
+    return (quad_words)vpaddq_s32(vpaddq_s32(sums[0], sums[1]), vpaddq_s32(sums[2], sums[3]));
 }
 
-DOT_PRODUCT VS_INLINE int32_t multiply_dot(const int8_t *codes, const uint8_t *sketch,
-                                           int64_t depth)
+/* Four products of at most 15 * 127 fit in 16 bits. */
+VS_INLINE quad_words multiply_neon(const int8_t *codes, const four_sketches sketches, int64_t depth)
 {
-    int32x4_t sums[2] = {vdupq_n_s32(0), vdupq_n_s32(0)};
-    for (const uint8_t *end = sketch + depth / 2; sketch < end; sketch += BLOCK_BYTES) {
+    int32x4_t sums[4] = {0};
+    for (int64_t at = 0; at < depth / 2; at += BLOCK_BYTES, codes += VS_SKETCH_BLOCK) {
         VS_UNROLL
-        for (int64_t part = 0; part < 4; part++, codes += 16)
-            sums[part % 2] = vdotq_s32(sums[part % 2], codes_of(sketch, part), vld1q_s8(codes));
+        for (int i = 0; i < 4; i++) {
+            int16x8_t low = vdupq_n_s16(0), high = low;
+            VS_UNROLL
+            for (int64_t part = 0; part < 4; part++) {
+                int8x16_t row = codes_of(sketches[i] + at, part),
+                          query = vld1q_s8(codes + 16 * part);
+                low = vmlal_s8(low, vget_low_s8(row), vget_low_s8(query));
+                high = vmlal_high_s8(high, row, query);
+            }
+            sums[i] = vpadalq_s16(sums[i], vaddq_s16(low, high));
+        }
     }
-    return vaddvq_s32(vaddq_s32(sums[0], sums[1]));
+    return fold_neon(sums);
+}
+
+DOT_PRODUCT VS_INLINE quad_words multiply_dot(const int8_t *codes, const four_sketches sketches,
+                                              int64_t depth)
+{
+    int32x4_t sums[4] = {0};
+    for (int64_t at = 0; at < depth / 2; at += BLOCK_BYTES) {
+        VS_UNROLL
+        for (int64_t part = 0; part < 4; part++, codes += 16) {
+            VS_UNROLL
+            for (int i = 0; i < 4; i++)
+                sums[i] = vdotq_s32(sums[i], codes_of(sketches[i] + at, part), vld1q_s8(codes));
+        }
+    }
+    return fold_neon(sums);
 }
 
 DEFINE_KERNELS(neon, , multiply_neon);

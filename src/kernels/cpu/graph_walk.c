@@ -74,8 +74,8 @@ static inline void take_unseen(graph_walk *walk, const int32_t *rows, int count,
 
 VS_INLINE void fetch_sketches(const graph_walk *walk, walk_step *step, int end)
 {
-    for (int i = step->fetched; i < end && !walk->exact; i++)
-        vs_sketch_fetch(&walk->sketch, step->rows[i], walk->sketch.factors);
+    if (!walk->exact)
+        vs_sketch_fetch(&walk->sketch, step->rows + step->fetched, end - step->fetched);
     step->fetched = end;
 }
 
@@ -89,8 +89,7 @@ static inline void estimate(const graph_walk *walk, const vs_sketch_query *query
                                                                         coming_count, scores);
         return;
     }
-    for (int i = 0; i < coming_count; i++)
-        vs_sketch_fetch(query, coming[i], query->factors); /* NOLINT(clang-analyzer-core.*) */
+    vs_sketch_fetch(query, coming, coming_count);
     vs_coder_score(walk->coder, rows, count, scores);
 }
 
@@ -99,7 +98,7 @@ static inline void estimate(const graph_walk *walk, const vs_sketch_query *query
 static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
 {
     fetch_sketches(walk, step, step->count);
-    coming->fetched = coming->count * 2 / 3;
+    coming->fetched = VS_MIN((coming->count * 2 / 3 + 3) & -4, coming->count);
     walk->counts[walk->exact ? VS_COUNT_FALLBACK : VS_COUNT_SCREENED] += (uint64_t)step->count;
     uint64_t items[VOISIN_MAX_DEGREE + 1];
     int count = 0;
@@ -112,7 +111,7 @@ static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
             count += key <= walk->cutoff;
         }
     } else {
-        float scores[VOISIN_MAX_DEGREE], cutoff = (float)walk->cutoff;
+        float scores[VOISIN_MAX_DEGREE + 3], cutoff = (float)walk->cutoff;
         estimate(walk, &walk->sketch, step->rows, step->count, coming->rows, coming->fetched,
                  scores);
         for (int i = 0; i < step->count; i++) {
@@ -125,7 +124,7 @@ static inline void score(graph_walk *walk, walk_step *step, walk_step *coming)
     }
     if (count)
         merge(walk, items, count);
-    fetch_sketches(walk, coming, coming->count * 5 / 6);
+    fetch_sketches(walk, coming, VS_MIN(coming->fetched + 4, coming->count));
 }
 
 static void start_from(graph_walk *walk, const int32_t *rows, int64_t count)
@@ -302,9 +301,13 @@ static vs_sketch_query sketch_query(const graph_walk *walk)
     if (walk->coder)
         return vs_coder_begin(walk->coder, walk->number);
     if (walk->bits)
-        return (vs_sketch_query){rows->stored.data, rows->stored.stride,
-                                 rows->stored.cols, (const int8_t *)walk->bits,
-                                 .slope = 1,        .factors = (size_t)rows->stored.cols - 1};
+        return (vs_sketch_query){rows->stored.data,
+                                 rows->stored.stride,
+                                 rows->stored.cols,
+                                 (const int8_t *)walk->bits,
+                                 .slope = 1,
+                                 .factors = (size_t)rows->stored.cols - 1,
+                                 .lead = (size_t)rows->stored.cols - 1};
     vs_row values = {.values = walk->query->values};
     if (!walk->query->values)
         values = (vs_row){.values = walk->query->doubles, .f64 = true};

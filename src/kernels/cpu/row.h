@@ -76,6 +76,13 @@ static inline double vs_row_value(vs_row row, int64_t column)
     return row.f64 ? ((const double *)row.values)[column] : *vs_row_read(row, column, 1, &buffer);
 }
 
+/* Prefetches a line into the L2 cache, which has more loads in flight than the L1 cache. For
+ * scattered rows, that is nearly twice as fast. */
+static inline __attribute__((always_inline)) void vs_fetch_far(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* Prefetches the start of a row. The hardware prefetcher fetches the rest. */
 static inline __attribute__((always_inline)) void vs_row_fetch(const voisin_array *array,
                                                                int64_t row, size_t row_bytes)
@@ -90,8 +97,8 @@ static inline __attribute__((always_inline)) void vs_row_fetch_all(const voisin_
                                                                    int64_t row, size_t row_bytes)
 {
     const char *values = vs_code_at(array, row);
-    for (size_t at = 0; at < row_bytes && at < 2048; at += 64)
-        __builtin_prefetch(values + at);
+    for (size_t at = 0; at < row_bytes && at < 4096; at += 64)
+        vs_fetch_far(values + at);
 }
 
 static inline int64_t vs_id_of(const vs_rows *rows, int64_t row)

@@ -199,6 +199,7 @@ vs_sketch_query vs_sketch_query_of(const vs_level *level, const vs_rows *rows, v
 
     made.step = kernels->quantise(work.residual, work.depth, work.codes, &made.sum);
     made.factors = (size_t)work.depth / 2;
+    made.lead = made.factors - VS_SKETCH_BLOCK / 2;
     made.norm = sqrtf(square);
     return made;
 }
@@ -211,6 +212,7 @@ vs_sketch_query vs_sketch_query_shortened(const vs_sketch_query *query, float *e
     if (query->depth / 2 < SHORT_DEPTH)
         return made;
     made.depth = SHORT_DEPTH;
+    made.lead = SHORT_DEPTH / 2;
     made.step *= (float)query->depth / SHORT_DEPTH;
     made.sum = 0;
     for (int j = 0; j < SHORT_DEPTH; j++)
