@@ -62,6 +62,13 @@ VS_INLINE vs_block_set vs_keep_passing(const vs_query_filter *filter, const vs_r
                : vs_keep_by_list(filter, block, among);
 }
 
+/* Starts to load what vs_keep_unprobed reads. That pays if several queries share the block. */
+static inline void vs_fetch_labels(const vs_rows *rows, const int32_t *numbers, int count)
+{
+    for (int i = 0; i < count; i++)
+        __builtin_prefetch((const int32_t *)rows->labels.data + numbers[i]);
+}
+
 /* For a block of rows in their second list: drops those that the query finds in their first. */
 static inline vs_block_set vs_keep_unprobed(const vs_rows *rows, const vs_cpu_query *query,
                                             const vs_row_block *block, vs_block_set among)

@@ -57,7 +57,7 @@ static int64_t rerank_query(const vs_rerank *rerank, const vs_cpu_batch *part, f
         for (; fetched <= VS_MIN(i + ahead, count - 1) && candidates[fetched] >= 0 &&
                (!bounds || sign * bounds[fetched] <= worst);
              fetched++)
-            vs_fetch(vs_code_at(&rows->stored, candidates[fetched]), VS_MIN(bytes, FETCH_BYTES));
+            vs_row_fetch_all(&rows->stored, candidates[fetched], bytes);
         double key = vs_batch_key(part, part->queries, candidates[i], buffer);
         if (vs_key_is_sound(key) && key <= top_k->cutoff) {
             vs_top_k_offer(top_k, key, ids ? ids[i] : vs_id_of(rows, candidates[i]));

@@ -104,6 +104,8 @@ static void quantise_queries(const grid_pass *pass)
     int depth = depth_of(rows->grid);
     for (int i = 0; i < pass->count; i++, codes += depth) {
         const vs_cpu_query *query = query_of(pass, i);
+        if (query->probed && pass->count > 1)
+            vs_fetch(query->probed, VS_MIN(vs_set_bytes(rows->centroids->stored.rows), 512));
         if (i + 1 < pass->count)
             vs_fetch(query_of(pass, i + 1)->values, VS_MIN((size_t)depth * 4, VS_STREAM_BYTES));
         memset(codes + rows->grid.dim, 0, (size_t)(depth - rows->grid.dim));
@@ -158,6 +160,8 @@ static void score_block(grid_pass *pass, const grid_block *block)
         .panels = (int)vs_div_up(block->end, VS_PANEL_ROWS),
         .scores = (float *)(pass->scratch + job->at.scores),
     };
+    if (pass->spilled && pass->count > VS_TILE_QUERIES)
+        vs_fetch_labels(job->batch.rows, block->rows, block->end);
     if (tile.packed && pass->count > PACKED_QUERIES) {
         uint32_t *unpacked = (uint32_t *)(pass->scratch + job->at.unpacked);
         int steps = tile.depth / VS_STEP;

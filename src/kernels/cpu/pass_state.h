@@ -185,7 +185,7 @@ static inline void vs_rerank_enqueue(vs_cpu_pass *pass, int member, int64_t row,
         vs_rerank_queue(pass);
     pass->queue[pass->queued++] = (vs_survivor){member, (int32_t)row};
     if (fetch)
-        vs_row_fetch(&pass->batch->rows->stored, row, pass->row_bytes);
+        vs_row_fetch_all(&pass->batch->rows->stored, row, pass->row_bytes);
 }
 
 #endif
