@@ -227,7 +227,7 @@ static void scan_in_place(grid_pass *pass, vs_grid_range range, vs_grid_range ne
         if (at >= tail)
             block.ahead =
                 (uintptr_t)panel_of(batch->rows, next, next.first) - (uintptr_t)block.panels;
-        if (!few)
+        if (!few || pass->spilled)
             vs_fetch(block.rows, (size_t)block.end * sizeof *block.rows);
         score_block(pass, &block);
     }

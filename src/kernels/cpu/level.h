@@ -268,7 +268,7 @@ VS_INLINE int32_t vs_load_word(const void *bytes)
 VS_INLINE void vs_stream_ahead(const void *codes, int queries, size_t bytes)
 {
     if (queries <= 3)
-        __builtin_prefetch((const void *)((uintptr_t)codes + bytes));
+        __builtin_prefetch((const void *)((uintptr_t)codes + bytes), 0, 2);
 }
 
 /* The same for the four float arrays at the start of a panel. */
