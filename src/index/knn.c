@@ -13,8 +13,6 @@
 /* Rows that must be copied are taken this much at a time, so that a mapped file of bytes does not
  * become four times its size in float32. Larger parts are no faster. */
 #define PART_BYTES ((int64_t)4 << 30)
-#define CACHED_BYTES ((int64_t)8 << 20)
-#define FEW_QUERIES 2
 #define FEWEST_PART_ROWS 256
 
 /* The search of one cloud as a store. */
@@ -38,15 +36,37 @@ static bool can_borrow(voisin_metric metric, vs_operand rows)
     return !rows.on_host && rows.array.type == stored_type(metric, rows);
 }
 
-static voisin_status fill(vs_store *store, voisin_stream *stream, vs_operand rows, int64_t number)
+static voisin_status check_rows(voisin_stream *stream, vs_operand rows, int64_t number)
 {
+    return vs_rows_store(stream, rows, &(voisin_array){0}, number);
+}
+
+/* For a few queries, a CPU's check of the rows would take as long as its scan of them. So if the
+ * store has only the rows themselves, the scan checks them. */
+static bool scan_checks(const vs_store *store, const voisin_device *device,
+                        const vs_request *request)
+{
+    const vs_kind *kind = store->kind;
+    int64_t queries = request->queries.array.rows;
+    return device->info.kind == VOISIN_DEVICE_CPU && store->rows.stored.type == VOISIN_TYPE_F32 &&
+           queries >= 1 && queries <= VS_CHECKING_QUERIES && !request->exclude_self &&
+           !vs_kernels_of(device)->screen_bytes(device, &store->rows, queries) &&
+           !(kind->segmenter && kind->segmenter(store, device));
+}
+
+/* Sets `*checked` unless it leaves that to the request's scan. */
+static voisin_status fill(vs_store *store, voisin_stream *stream, const vs_request *request,
+                          vs_operand rows, int64_t number, bool *checked)
+{
+    *checked = true;
     if (rows.array.rows == 0 || !can_borrow(store->rows.metric, rows)) {
         vs_addition addition = {.rows = rows, .codec = store->codec, .number = number};
         return vs_draft_append(store, stream, &addition);
     }
-    if (rows.array.type != VOISIN_TYPE_U8)
-        VS_TRY(vs_rows_store(stream, rows, &(voisin_array){0}, number));
     vs_store_borrow(store, rows.array);
+    *checked = !scan_checks(store, stream->device, request);
+    if (*checked && rows.array.type != VOISIN_TYPE_U8)
+        VS_TRY(check_rows(stream, rows, number));
     VS_TRY(vs_store_update_screen(store, stream, 0));
     const vs_kind *kind = store->kind;
     const vs_segmenter *trees = kind->segmenter ? kind->segmenter(store, stream->device) : NULL;
@@ -90,7 +110,10 @@ static voisin_status search_part(const knn_call *call, vs_request request, int64
     store.kind = vs_kind_exact_or_wide(call->metric, store.codec, rows.array.cols);
     store.expected_queries = request.queries.array.rows;
     store.expected_k = request.k;
-    voisin_status status = fill(&store, call->stream, rows, call->number + first);
+    bool checked, doubted = false;
+    voisin_status status =
+        fill(&store, call->stream, &request, rows, call->number + first, &checked);
+    request.doubts_rows = checked ? NULL : &doubted;
     if (call->params->queries.type == VOISIN_TYPE_NONE && count == call->base.array.rows)
         request.queries = vs_operand_own(store.rows.stored);
 
@@ -99,6 +122,8 @@ static voisin_status search_part(const knn_call *call, vs_request request, int64
         vs_exact_scanner(&store.rows, call->stream->device, store.expected_queries, request.k);
     if (status == VOISIN_OK)
         status = vs_request_run(&request, &store, call->stream, &scratch);
+    if (status == VOISIN_OK && doubted)
+        status = check_rows(call->stream, rows, call->number + first);
     voisin_buffer_release(scratch, call->stream);
     vs_store_clear(&store, call->stream);
     if (status == VOISIN_OK && call->params->stream && !vs_request_uses_host(&request))
@@ -139,12 +164,6 @@ static voisin_status search(const knn_call *call)
     if (!can_borrow(call->metric, call->base) || call->spreads)
         step = PART_BYTES / (int64_t)voisin_type_size(stored_type(call->metric, call->base)) /
                call->base.array.cols;
-    /* A CPU checks the rows and then scans them. With few queries both are as slow as its memory,
-     * unless a part stays in the cache between them. */
-    int64_t cached = CACHED_BYTES / (int64_t)call->base.array.stride + FEWEST_PART_ROWS;
-    if (call->stream->device->info.kind == VOISIN_DEVICE_CPU && total > 4 * cached &&
-        call->request.queries.array.rows <= FEW_QUERIES && call->request.k <= cached / 64)
-        step = VS_MIN(step, cached);
     if (total > step)
         return search_in_parts(call, step);
     voisin_status status = search_part(call, call->request, 0, total);
@@ -276,8 +295,7 @@ static voisin_status search_as_store(const void *context, vs_cloud_part part)
 static voisin_status check_points(const vs_cloud_batch *clouds, vs_cloud_part part)
 {
     vs_operand points = vs_clouds_points(clouds, part);
-    return points.array.rows ? vs_rows_store(part.stream, points, &(voisin_array){0}, 0)
-                             : VOISIN_OK;
+    return points.array.rows ? check_rows(part.stream, points, 0) : VOISIN_OK;
 }
 
 static voisin_status search_clouds(const void *context, vs_cloud_part part)

@@ -339,7 +339,13 @@ typedef struct vs_scan {
      * between it is the estimate less that share of the row's error. */
     float caution;
     vs_graph_walk walk;
+    /* Optional, for the CPU's flat scan of all the float32 rows for up to VS_CHECKING_QUERIES, with
+     * no screen. The rows need not be finite then. It sets this unless it has seen that they are.
+     */
+    bool *doubts_rows;
 } vs_scan;
+
+#define VS_CHECKING_QUERIES 4
 
 /* A scan of lists reads the rows' segments, and then any spilled ones. */
 static inline int vs_scanned_segments(const vs_scan *scan)

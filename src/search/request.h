@@ -50,7 +50,8 @@ typedef struct vs_request {
     /* The results are row numbers in place of ids, and they come from the codes even if the store
      * has whole rows too. */
     bool by_number;
-    float caution; /* As in vs_scan. */
+    float caution;     /* As in vs_scan. */
+    bool *doubts_rows; /* Likewise. */
     size_t scratch_limit;
     vs_progress progress;
     voisin_search_counts *counts; /* Optional. */

@@ -188,6 +188,48 @@ static void the_first_row_that_is_not_finite_is_named(void **state)
     }
 }
 
+/* On a CPU only the scan reads the rows for so few queries, and it must not miss a far one. */
+static void a_few_queries_find_the_row_that_is_not_finite(void **state)
+{
+    (void)state;
+    const int64_t dims[] = {3, 9, 40};
+    const double flaws[] = {NAN, INFINITY, -INFINITY}, first_values[] = {1, 0, NAN};
+    for (int turn = 0; turn < 81; turn++) {
+        voisin_metric metric = turn % 3;
+        int64_t dim = dims[turn / 3 % 3], bad = (int64_t)random_below(1500);
+        table base = table_normal(1500, dim, 0, 1);
+        table queries = table_zeros(1 + (int64_t)random_below(4), dim);
+        for (int64_t q = 0; q < queries.rows; q++)
+            row_at(queries, q)[0] = first_values[turn / 9 % 3];
+        row_at(base, bad)[turn % 2 * (dim - 1)] = flaws[turn / 27];
+        char words[64];
+        snprintf(words, sizeof words, "row %d holds NaN or infinity", (int)bad);
+        voisin_knn_params params = {.base = as_f32(base),
+                                    .queries = as_f32(queries),
+                                    .k = 2,
+                                    .metric = metric,
+                                    .radius = turn % 5 ? NULL : &(double){0.5},
+                                    .out_ids = ids_of(results_create(queries.rows, 2))};
+        assert_fails(VOISIN_ERROR_INVALID, words, voisin_knn(device, &params));
+    }
+}
+
+static void a_few_queries_get_the_results_that_they_have_among_many(void **state)
+{
+    (void)state;
+    const int64_t dims[] = {2, 7, 15, 16, 47, 130};
+    for (int turn = 0; turn < 18; turn++) {
+        table base = table_normal(sized(3000, 300), dims[turn / 3], 0.5, 1);
+        table queries = table_normal(120, dims[turn / 3], 0, 1);
+        voisin_knn_params params = {
+            .base = as_f32(base), .queries = as_f32(queries), .k = 5, .metric = turn % 3};
+        results all = search_rows(device, params);
+        params.queries.rows = 1 + turn % 4;
+        assert_true(
+            results_equal(search_rows(device, params), results_slice(all, 0, params.queries.rows)));
+    }
+}
+
 static void unsound_arguments_are_refused_by_name(void **state)
 {
     (void)state;
@@ -260,6 +302,8 @@ int run_array_tests(void)
         TEST(a_float64_query_too_small_to_square),
         TEST(float64_rows_join_float32_rows),
         TEST(the_first_row_that_is_not_finite_is_named),
+        TEST(a_few_queries_find_the_row_that_is_not_finite),
+        TEST(a_few_queries_get_the_results_that_they_have_among_many),
         TEST(unsound_arguments_are_refused_by_name),
         TEST(a_gpu_pointer_that_runs_past_its_allocation_is_refused),
     };

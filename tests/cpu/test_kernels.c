@@ -266,8 +266,14 @@ static void an_estimate_never_passes_the_key_and_comes_close_to_it(void **state)
         vs_estimate second = {.sum = sums[1], .square = both.l2 ? 0 : squares[1]};
         assert_true(vs_least_key(metric, &second, norm, dim) <= key);
         least = fmin(least, vs_least_key(metric, &second, norm, dim));
-        if (both.l2)
-            assert_true(isfinite(sums[1]) ? both.least == 0 : isnan(both.least));
+        if (!isfinite(sums[0]) || !isfinite(sums[1]))
+            assert_true(isnan(both.best));
+        else if (both.l2)
+            assert_true(both.best == 0);
+        else
+            assert_true(both.best == fmaxf(sums[0], sums[1]) &&
+                        both.least_square == fminf(squares[0], squares[1]) &&
+                        both.most_square == fmaxf(squares[0], squares[1]));
         double size = metric == VOISIN_METRIC_COSINE ? 1 : 4 * (double)dim;
         if (kind == DATA_NORMAL)
             assert_true(least > key - size * (double)dim * 0x1p-22);

@@ -9,8 +9,6 @@
 #include "kernels/cpu/exact.h"
 #include "kernels/cpu/floats.h"
 
-#define FETCH_BYTES 1024
-
 TARGET static double exact_f64(voisin_metric metric, const double *query, const void *row, bool f64,
                                int64_t dim)
 {
@@ -69,57 +67,54 @@ TARGET VS_INLINE quad fold_four(const floats all[4])
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
 }
 
-/* Takes four rows at a time, and repeats the last row to fill up. Each lane sums at most an eighth
- * of a row's terms. */
+/* Each lane sums at most an eighth of the row's terms. */
+TARGET VS_INLINE void sum_row(bool l2, const float *query, const float *row, int64_t dim,
+                              floats *sum, floats *length)
+{
+    floats sums[2] = {0}, lengths[2] = {0};
+    int64_t j = 0;
+    for (; j + 2 * (int64_t)LANES <= dim; j += 2 * (int64_t)LANES) {
+        VS_UNROLL
+        for (int64_t i = 0; i < 2; i++)
+            add_terms(l2, load(query + j + i * LANES), load(row + j + i * LANES), &sums[i],
+                      &lengths[i]);
+    }
+    for (; j < dim; j += LANES) {
+        int64_t at = VS_MIN(j, dim - LANES);
+        int fresh = (int)(LANES - (j - at));
+        add_terms(l2, keep_last(load(query + at), fresh), keep_last(load(row + at), fresh),
+                  &sums[0], &lengths[0]);
+    }
+    *sum = sums[0] + sums[1];
+    *length = lengths[0] + lengths[1];
+}
+
+/* Folds four rows' sums at a time, and repeats the last row to fill up. The rows are read one after
+ * another, which the hardware prefetcher needs. */
 TARGET VS_INLINE void estimate_rows_as(bool l2, vs_estimates *task)
 {
-    enum {
-        RUNS = LANES < 8 ? 2 : 1
-    };
-    const float *query = task->query;
-    int64_t dim = task->dim, last = dim - LANES;
-    quad least = INFINITY - (quad){0}, flaws = {0};
-    for (int first = 0; first < task->count; first += 4) {
-        const float *rows[4];
-        floats sums[RUNS][4] = {0}, lengths[RUNS][4] = {0};
+    const vs_estimates own = *task;
+    quad least = INFINITY - (quad){0}, shortest = least, minus_longest = least, flaws = {0};
+    for (int first = 0; first < own.count; first += 4) {
+        floats sums[4], lengths[4];
         VS_UNROLL
-        for (int i = 0; i < 4; i++)
-            rows[i] = (const float *)(task->rows +
-                                      (size_t)VS_MIN(first + i, task->count - 1) * task->stride);
-        int64_t j = 0;
-        for (; j + (int64_t)(RUNS - 1) * LANES <= last; j += (int64_t)RUNS * LANES) {
-            __builtin_prefetch(
-                (const void *)((uintptr_t)(rows[0] + 4 * j) + 4 * task->stride + FETCH_BYTES));
-            __builtin_prefetch(
-                (const void *)((uintptr_t)(rows[0] + 4 * j) + 4 * task->stride + FETCH_BYTES + 64));
-            VS_UNROLL
-            for (int64_t i = 0; i < 4 * (int64_t)RUNS; i++)
-                add_terms(l2, load(query + j + i / 4 * LANES),
-                          load(rows[i % 4] + j + i / 4 * LANES), &sums[i / 4][i % 4],
-                          &lengths[i / 4][i % 4]);
+        for (int i = 0; i < 4; i++) {
+            const char *row = own.rows + (size_t)VS_MIN(first + i, own.count - 1) * own.stride;
+            sum_row(l2, own.query, (const float *)row, own.dim, &sums[i], &lengths[i]);
         }
-        for (; j < dim; j += LANES) {
-            int64_t at = VS_MIN(j, last);
-            int fresh = (int)(LANES - (j - at));
-            VS_UNROLL
-            for (int i = 0; i < 4; i++)
-                add_terms(l2, keep_last(load(query + at), fresh),
-                          keep_last(load(rows[i] + at), fresh), &sums[0][i], &lengths[0][i]);
-        }
-        quad sum = fold_four(sums[0]), square = fold_four(lengths[0]);
-        if (RUNS > 1) {
-            sum += fold_four(sums[RUNS - 1]);
-            square += fold_four(lengths[RUNS - 1]);
-        }
-        memcpy(task->sums + first, &sum, sizeof sum);
+        quad sum = fold_four(sums), square = fold_four(lengths);
+        memcpy(own.sums + first, &sum, sizeof sum);
         if (!l2)
-            memcpy(task->squares + first, &square, sizeof square);
-        quad_words lower = sum < least;
-        least = (quad)(((quad_words)sum & lower) | ((quad_words)least & ~lower));
+            memcpy(own.squares + first, &square, sizeof square);
+        least = lower_quad(l2 ? sum : -sum, least);
+        shortest = lower_quad(square, shortest);
+        minus_longest = lower_quad(-square, minus_longest);
         flaws += sum * 0;
     }
-    task->least = VS_MIN(VS_MIN(least[0], least[1]), VS_MIN(least[2], least[3])) +
-                  ((flaws[0] + flaws[1]) + (flaws[2] + flaws[3]));
+    task->best = (l2 ? 1.0f : -1.0f) * lowest_in_quad(least) +
+                 ((flaws[0] + flaws[1]) + (flaws[2] + flaws[3]));
+    task->least_square = l2 ? 0 : lowest_in_quad(shortest);
+    task->most_square = l2 ? 0 : -lowest_in_quad(minus_longest);
 }
 
 TARGET static void estimate_rows(vs_estimates *task)

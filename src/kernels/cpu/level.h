@@ -143,7 +143,8 @@ typedef struct vs_estimates {
     size_t stride;
     int count;
     float *sums, *squares; /* Outputs, with space for a multiple of 4. l2 has no squares. */
-    float least;           /* Output for l2: the least sum, or NaN if any is not finite. */
+    /* Outputs: the least sum for l2 and otherwise the highest, or NaN if any is not finite. */
+    float best, least_square, most_square;
 } vs_estimates;
 
 typedef void vs_estimates_kernel(vs_estimates *task);

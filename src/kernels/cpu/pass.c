@@ -124,8 +124,10 @@ void vs_pass_add_query(vs_cpu_pass *pass, int64_t q)
 {
     const vs_cpu_batch *batch = pass->batch;
     vs_cpu_query *query = &batch->queries[q];
-    if (!query->finite)
+    if (!query->finite) {
+        vs_doubt_rows(pass);
         return;
+    }
     int member = pass->count++;
     pass->queries[member] = query;
     pass->estimable &= query->values != NULL;
@@ -275,15 +277,27 @@ static void enqueue_block(vs_cpu_pass *pass, const vs_row_block *block)
         vs_rerank_queue(pass);
 }
 
+static void scan_short_block(vs_cpu_pass *pass, const vs_row_block *block)
+{
+    const vs_rows *rows = pass->batch->rows;
+    if (pass->count <= VS_CHECKING_QUERIES && !vs_rows_need_decoding(rows) &&
+        !vs_rows_are_f64(rows)) {
+        for (int member = 0; member < pass->count; member++)
+            vs_rerank_in_place(pass, member, block);
+    } else {
+        vs_short_rows columns = vs_rerank_transpose(pass, block);
+        for (int member = 0; member < pass->count; member++)
+            vs_rerank_short(pass, member, block, &columns);
+    }
+    pass->counts[VS_COUNT_FALLBACK] += (int64_t)vs_block_set_count(&block->live) * pass->count;
+}
+
 static void scan_block(vs_cpu_pass *pass, const vs_row_block *block)
 {
     if (block->panels) {
         screen_block(pass, block);
     } else if (is_short(pass->batch->rows)) {
-        vs_short_rows columns = vs_rerank_transpose(pass, block);
-        for (int member = 0; member < pass->count; member++)
-            vs_rerank_short(pass, member, block, &columns);
-        pass->counts[VS_COUNT_FALLBACK] += (int64_t)vs_block_set_count(&block->live) * pass->count;
+        scan_short_block(pass, block);
     } else {
         enqueue_block(pass, block);
     }

@@ -81,6 +81,13 @@ typedef struct vs_cpu_pass {
     uint16_t positions[2][VS_WARM_UP_ROWS]; /* The warm-up's `skipped_at` and `found`. */
 } vs_cpu_pass;
 
+static inline void vs_doubt_rows(const vs_cpu_pass *pass)
+{
+    bool *doubts = pass->batch->scan->doubts_rows;
+    if (doubts)
+        __atomic_store_n(doubts, true, __ATOMIC_RELAXED);
+}
+
 /* Recomputes a member's margin if its cutoff has changed. */
 static inline void vs_update_margin(vs_cpu_pass *pass, int member)
 {
@@ -117,6 +124,10 @@ void vs_rerank_duplicates(vs_cpu_pass *pass, int member, const vs_row_block *blo
 vs_short_rows vs_rerank_transpose(const vs_cpu_pass *pass, const vs_row_block *block);
 void vs_rerank_short(vs_cpu_pass *pass, int member, const vs_row_block *block,
                      const vs_short_rows *columns);
+
+/* The same with no transposition, which a few queries would not repay. The rows need no decoding,
+ * and are not float64. */
+void vs_rerank_in_place(vs_cpu_pass *pass, int member, const vs_row_block *block);
 
 static inline int64_t vs_block_row(const vs_row_block *block, int position)
 {

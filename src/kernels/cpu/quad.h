@@ -7,6 +7,19 @@
 typedef float quad __attribute__((vector_size(VS_STEP * sizeof(float))));
 typedef int32_t quad_words __attribute__((vector_size(sizeof(quad))));
 
+/* In each lane, `b` unless `a` is lower. */
+VS_INLINE quad lower_quad(quad a, quad b)
+{
+    quad_words lower = a < b;
+    return (quad)(((quad_words)a & lower) | ((quad_words)b & ~lower));
+}
+
+VS_INLINE float lowest_in_quad(quad all)
+{
+    all = lower_quad(all, __builtin_shufflevector(all, all, 2, 3, 0, 1));
+    return all[0] < all[1] ? all[0] : all[1];
+}
+
 VS_INLINE void transpose_quads(quad rows[4])
 {
     quad a = __builtin_shufflevector(rows[0], rows[1], 0, 4, 1, 5),

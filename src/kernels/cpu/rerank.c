@@ -20,6 +20,8 @@ static inline vs_reals read_row(const vs_cpu_pass *pass, vs_row row)
  * only by a tie. */
 static inline bool offer(vs_cpu_pass *pass, vs_cpu_query *query, int64_t row, double key)
 {
+    if (!vs_key_is_sound(key))
+        vs_doubt_rows(pass);
     if (!(key <= vs_query_cutoff(query)))
         return false;
     bool taken = vs_batch_offer(pass->batch, query, row, key);
@@ -58,19 +60,26 @@ VS_INLINE vs_block_set within_cutoff(voisin_metric metric, const vs_estimates *f
     vs_block_set within = {0};
     double cutoff = vs_query_cutoff(query);
     for (int i = 0; i < found->count; i++) {
-        vs_estimate one = {.sum = found->sums[i],
-                           .square = metric == VOISIN_METRIC_L2 ? 0 : found->squares[i]};
+        /* For ip, the longest row's square spares most rows a root of their own. */
+        vs_estimate one = {.sum = found->sums[i], .square = found->most_square};
+        if (metric == VOISIN_METRIC_IP &&
+            vs_least_key(metric, &one, query->norm, found->dim) > cutoff)
+            continue;
+        one.square = metric == VOISIN_METRIC_L2 ? 0 : found->squares[i];
         if (vs_least_key(metric, &one, query->norm, found->dim) <= cutoff)
             vs_block_set_flip(&within, i);
     }
     return within;
 }
 
-/* For l2 the bound rises with the sum, unless that is not finite. */
-static bool all_beyond(const vs_estimates *found, const vs_cpu_query *query)
+/* The bound is monotonic in the sum and in the square, so its least is at one of two corners. */
+static bool all_beyond(voisin_metric metric, const vs_estimates *found, const vs_cpu_query *query)
 {
-    return found->l2 && vs_least_key(VOISIN_METRIC_L2, &(vs_estimate){.sum = found->least}, 0,
-                                     found->dim) > vs_query_cutoff(query);
+    vs_estimate shortest = {.sum = found->best, .square = found->least_square};
+    vs_estimate longest = {.sum = found->best, .square = found->most_square};
+    double cutoff = vs_query_cutoff(query);
+    return vs_least_key(metric, &shortest, query->norm, found->dim) > cutoff &&
+           vs_least_key(metric, &longest, query->norm, found->dim) > cutoff;
 }
 
 vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_row_block *block)
@@ -88,8 +97,8 @@ vs_block_set vs_rerank_estimate(const vs_cpu_pass *pass, int member, const vs_ro
                           sums,
                           .squares = squares};
     batch->level->estimate_rows(&found);
-    return all_beyond(&found, query) ? (vs_block_set){0}
-                                     : VS_BY_METRIC(within_cutoff, metric, &found, query);
+    return all_beyond(metric, &found, query) ? (vs_block_set){0}
+                                             : VS_BY_METRIC(within_cutoff, metric, &found, query);
 }
 
 static void note_hits(vs_cpu_pass *pass, int survivors, int hits)
@@ -263,4 +272,52 @@ void vs_rerank_short(vs_cpu_pass *pass, int member, const vs_row_block *block,
         offer(pass, query, vs_block_row(block, position), exact * query->gain);
     }
     vs_update_margin(pass, member);
+}
+
+/* Four rows at a time, since each one's sum is a chain. A key that is not finite is offered. */
+VS_INLINE vs_block_set score_in_place(voisin_metric metric, const vs_cpu_batch *batch,
+                                      const vs_cpu_query *query, const vs_row_block *block,
+                                      double *keys)
+{
+    const voisin_array stored = batch->rows->stored;
+    double cutoff = vs_query_cutoff(query);
+    vs_block_set within = {0};
+    for (int first = 0; first < block->count; first += 4) {
+        const float *rows[4];
+        double sums[4] = {0}, squares[4] = {0};
+        VS_UNROLL
+        for (int i = 0; i < 4; i++)
+            rows[i] = vs_code_at(&stored, vs_block_row(block, VS_MIN(first + i, block->count - 1)));
+        for (int64_t j = 0; j < stored.cols; j++) {
+            VS_UNROLL
+            for (int i = 0; i < 4; i++) {
+                sums[i] += vs_term(metric, query->doubles[j], rows[i][j]);
+                squares[i] += (double)rows[i][j] * rows[i][j];
+            }
+        }
+        uint64_t kept = 0;
+        VS_UNROLL
+        for (int i = 0; i < 4; i++) {
+            double key = metric == VOISIN_METRIC_L2
+                             ? sums[i]
+                             : sums[i] * vs_row_weight(metric, squares[i]) * query->gain;
+            keys[first + i] = key;
+            kept |= (uint64_t) !((key > cutoff) & (key < INFINITY)) << i;
+        }
+        within.word[first / 64] |= kept << first % 64;
+    }
+    return within;
+}
+
+void vs_rerank_in_place(vs_cpu_pass *pass, int member, const vs_row_block *block)
+{
+    vs_cpu_query *query = pass->queries[member];
+    double keys[VS_BLOCK_ROWS];
+    vs_block_set kept =
+        VS_BY_METRIC(score_in_place, pass->batch->rows->metric, pass->batch, query, block, keys);
+    for (size_t i = 0; i < VS_COUNT(kept.word); i++)
+        kept.word[i] &= block->live.word[i];
+    kept = vs_keep_wanted(pass, member, block, kept);
+    for (int position; (position = vs_block_set_take(&kept)) >= 0;)
+        offer(pass, query, vs_block_row(block, position), keys[position]);
 }

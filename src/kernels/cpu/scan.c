@@ -11,6 +11,9 @@
 #define SLICE_ROWS_PER_RESULT 16
 /* After the warm-up, the rows are cut into at most this many stretches: see split_rows. */
 #define STRETCHES 1024
+/* With no screen there are as few as this many, if that lets each be long enough to stream well. */
+#define FEWEST_STRETCHES 16
+#define STREAMED_VALUES (1 << 17)
 /* The words of the allowed set that are sampled to estimate its density. */
 #define SAMPLE_WORDS 64
 /* Quantising a query takes about as long as scoring this many rows in float32. */
@@ -84,7 +87,10 @@ static void split_rows(scan_job *job)
     job->warm_up_rows = vs_pass_warm_up_rows(&job->batch, vs_div_up(count, job->slices));
     job->warmed_rows = VS_MIN(job->warm_up_rows * job->slices, count);
     count -= job->warmed_rows;
-    job->stretch_rows = vs_round_up(count / STRETCHES + 1, vs_pass_block_rows(&job->batch));
+    int64_t streamed = job->batch.rows->screen ? 0 : STREAMED_VALUES / job->batch.dim;
+    job->stretch_rows =
+        vs_round_up(VS_MAX(count / STRETCHES, VS_MIN(streamed, count / FEWEST_STRETCHES)) + 1,
+                    vs_pass_block_rows(&job->batch));
     job->stretches = vs_div_up(count, job->stretch_rows);
     job->stride = job->stretches * 618 / 1000;
     while (vs_common_divisor(job->stretches, job->stride) != 1)
