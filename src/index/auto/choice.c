@@ -26,9 +26,9 @@
 #define FEWEST_DIMS_FOR_GRAPH 64
 /* Up to this ef, a walk takes no longer than the fixed costs of a search of lists. */
 #define SHORT_WALK 64
-/* A longer walk must spare a query this many of the lists' rows for each unit of its ef. It is then
- * at most a third slower in a batch, which is what lists would lose on single queries. */
-#define ROWS_PER_EF 140
+/* A longer walk must spare a query this many of the lists' rows for each further unit of its ef. It
+ * is then up to twice as slow in a batch, which is what lists would lose on single queries. */
+#define ROWS_PER_EF 90
 /* Lists of which a query must scan more than this share are no match for a graph. */
 #define WEAK_LISTS_SHARE 3
 /* The time to score a row in a list, as a percentage of that in a scan of all the rows. */
@@ -241,7 +241,7 @@ static bool graph_suits(const voisin_index *index, int64_t more, const vs_metada
         return false;
     int64_t ef = measured_ef(index), nprobe = VS_MIN(trial.at_aim.plain, 2 * trial.at_aim.spilled);
     if (ef)
-        return ef <= SHORT_WALK || ROWS_PER_EF * ef <= now->count / layout->lists * nprobe;
+        return ROWS_PER_EF * (ef - SHORT_WALK) <= now->count / layout->lists * nprobe;
     if (more < now->count)
         return lists_are_weak(layout, trial.at_aim);
     return layout->aim <= HIGHEST_FOR_GRAPH || lists_are_weak(layout, trial.at_tail);
