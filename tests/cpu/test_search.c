@@ -6,6 +6,7 @@
 #include "base/type.h"
 #include "cpu/data.h"
 #include "cpu/direct.h"
+#include "kernels/cpu/visits.h"
 #include "support/test.h"
 
 static const vs_kernels *kernels;
@@ -419,6 +420,27 @@ static void few_centroids_give_the_bits_of_a_scan_in_either_type(void **state)
     }
 }
 
+static void runs_cover_the_visits_and_every_thread_shares_the_nearest(void **state)
+{
+    (void)state;
+    data_seed(12);
+    for (int turn = 0; turn < 2000; turn++) {
+        vs_scan scan = {.queries.rows = data_between(1, 3000)};
+        int64_t visits = data_between(1, 20 * scan.queries.rows), size = data_between(1, 2048);
+        int64_t threads = data_between(1, 16), early = 0;
+        vs_visit_runs runs = vs_visit_runs_of(&scan, visits, size, threads);
+        assert_int_equal(vs_visit_run_start(&runs, 0), 0);
+        assert_int_equal(vs_visit_run_start(&runs, runs.count), visits);
+        for (int64_t run = 0; run < runs.count; run++) {
+            int64_t first = vs_visit_run_start(&runs, run);
+            assert_in_range(vs_visit_run_start(&runs, run + 1) - first, 1, size);
+            early += first < scan.queries.rows;
+        }
+        if (visits > scan.queries.rows)
+            assert_true(early >= VS_MIN(threads, scan.queries.rows / 4));
+    }
+}
+
 /* An argument is a pattern of the tests to run. */
 int main(int argc, char **argv)
 {
@@ -429,6 +451,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(lists_give_the_best_rows_of_the_probed_ones),
         cmocka_unit_test(trees_keep_to_the_allowed_rows_and_break_ties_by_id),
         cmocka_unit_test(threads_that_share_a_query_lose_none_of_its_rows),
+        cmocka_unit_test(runs_cover_the_visits_and_every_thread_shares_the_nearest),
         cmocka_unit_test(identical_points_stay_cheap_whatever_their_ids),
         cmocka_unit_test(identical_rows_enter_by_id_in_a_scan_and_in_lists),
         cmocka_unit_test(trees_pass_over_what_has_no_allowed_row),

@@ -28,7 +28,8 @@ typedef struct grid_job {
     vs_cpu_batch batch;
     grid_worker_layout at;
     const vs_visit *visits;
-    int64_t count, task_visits, slices;
+    int64_t count, slices;
+    vs_visit_runs runs;
     bool sparse; /* So few rows are allowed that gathering those beats reading panels in place. */
 } grid_job;
 
@@ -320,8 +321,9 @@ static void visit_task(void *context, int64_t task, int worker)
         .scratch = batch->workers + (size_t)worker * batch->worker_bytes,
         .block_rows = panels_in_cache(batch->rows->grid) * VS_PANEL_ROWS,
     };
-    int64_t at = task / job->slices * job->task_visits, group = vs_pass_max_queries(batch->dim);
-    for (int64_t end = VS_MIN(at + job->task_visits, job->count); at < end; at += pass.count) {
+    int64_t run = task / job->slices, at = vs_visit_run_start(&job->runs, run),
+            group = vs_pass_max_queries(batch->dim);
+    for (int64_t end = vs_visit_run_start(&job->runs, run + 1); at < end; at += pass.count) {
         pass.visits = job->visits + at;
         pass.count = 1;
         while (pass.count < VS_MIN(group, end - at) &&
@@ -356,8 +358,9 @@ static int64_t split_visits(grid_job *job)
     int64_t worthwhile = VS_MAX(elements / vs_div_up(VS_TASK_ELEMENTS, job->count), 1);
     int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
     int64_t together = VS_MIN(vs_div_up(job->count, lists), GOOD_GROUP);
-    job->task_visits = VS_MIN(VS_MAX(vs_div_up(job->count, tasks), together), MOST_TASK_VISITS);
-    int64_t runs = vs_div_up(job->count, job->task_visits);
+    int64_t size = VS_MIN(VS_MAX(vs_div_up(job->count, tasks), together), MOST_TASK_VISITS);
+    job->runs = vs_visit_runs_of(job->batch.scan, job->count, size, VS_MIN(threads, tasks));
+    int64_t runs = job->runs.count;
     job->slices = runs < 2 * threads ? VS_MAX(tasks / runs / 2, 1) : 1;
     return runs * job->slices;
 }

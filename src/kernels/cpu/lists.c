@@ -10,6 +10,7 @@
 /* Lists differ in size, so each thread gets several tasks to balance the load. */
 #define TASKS_PER_THREAD 8
 #define MOST_TASK_VISITS 2048
+#define FEWEST_EARLY_VISITS 4
 
 /* Byte offsets into a segment. The lists' offsets come first, at 0. */
 typedef struct lists_layout {
@@ -19,7 +20,8 @@ typedef struct lists_layout {
 typedef struct lists_job {
     vs_cpu_batch batch;
     vs_visit *visits;
-    int64_t count, task_visits, slices;
+    int64_t count, slices;
+    vs_visit_runs runs;
 } lists_job;
 
 static lists_layout lay_out(const vs_rows *rows, int64_t count)
@@ -131,6 +133,27 @@ int64_t vs_visits_sort(const vs_scan *scan, vs_visit *scratch)
     return add_visits(scan, 1, scan->probes.cols, scratch, nearest);
 }
 
+vs_visit_runs vs_visit_runs_of(const vs_scan *scan, int64_t visits, int64_t size, int64_t threads)
+{
+    vs_visit_runs runs = {.visits = visits, .size = size};
+    int64_t nearest = scan->queries.rows;
+    int64_t early_size = VS_MAX(nearest / threads / TASKS_PER_THREAD, FEWEST_EARLY_VISITS);
+    if (threads > 1 && nearest < visits && early_size < VS_MIN(nearest, size)) {
+        runs.early_visits = nearest;
+        runs.early_size = early_size;
+        runs.early_count = vs_div_up(nearest, early_size);
+    }
+    runs.count = runs.early_count + vs_div_up(visits - runs.early_visits, size);
+    return runs;
+}
+
+int64_t vs_visit_run_start(const vs_visit_runs *runs, int64_t run)
+{
+    if (run < runs->early_count)
+        return run * runs->early_size;
+    return VS_MIN(runs->early_visits + (run - runs->early_count) * runs->size, runs->visits);
+}
+
 /* A scan's scratch holds its batch, and then its visits. */
 static size_t batch_bytes(const voisin_device *device, const vs_scan *scan)
 {
@@ -152,9 +175,10 @@ static int64_t split_visits(lists_job *job)
     int64_t elements = vs_div_up(rows->stored.rows * job->batch.dim, rows->centroids->stored.rows);
     int64_t worthwhile = VS_MAX(elements / vs_div_up(VS_TASK_ELEMENTS, job->count), 1);
     int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
-    job->task_visits = VS_MIN(vs_div_up(job->count, tasks), MOST_TASK_VISITS);
-    job->slices = VS_MAX(tasks / TASKS_PER_THREAD / vs_div_up(job->count, job->task_visits), 1);
-    return vs_div_up(job->count, job->task_visits) * job->slices;
+    int64_t size = VS_MIN(vs_div_up(job->count, tasks), MOST_TASK_VISITS);
+    job->runs = vs_visit_runs_of(job->batch.scan, job->count, size, VS_MIN(threads, tasks));
+    job->slices = VS_MAX(tasks / TASKS_PER_THREAD / job->runs.count, 1);
+    return job->runs.count * job->slices;
 }
 
 static void scan_slice(const lists_job *job, vs_cpu_pass *pass, vs_segment segment, int32_t list,
@@ -171,8 +195,8 @@ static void visit_task(void *context, int64_t task, int worker)
 {
     const lists_job *job = context;
     const vs_rows *rows = job->batch.rows;
-    int64_t slice = task % job->slices, at = task / job->slices * job->task_visits;
-    int64_t end = VS_MIN(at + job->task_visits, job->count);
+    int64_t slice = task % job->slices, at = vs_visit_run_start(&job->runs, task / job->slices);
+    int64_t end = vs_visit_run_start(&job->runs, task / job->slices + 1);
     while (at < end && !vs_poller_stops(job->batch.poller, worker)) {
         int32_t list = job->visits[at].list;
         vs_cpu_pass *pass = vs_pass_begin(&job->batch, worker);

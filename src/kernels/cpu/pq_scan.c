@@ -57,7 +57,8 @@ typedef struct pq_job {
     char *states; /* Each query's pq_query. */
     size_t state_bytes;
     const vs_visit *visits;
-    int64_t count, task_visits, slices;
+    int64_t count, slices;
+    vs_visit_runs runs;
 } pq_job;
 
 /* A group of queries in one list, on one thread. Only BY_PANELS and BY_SLABS have more than one. */
@@ -466,14 +467,19 @@ static void conclude_query(void *context, int64_t query, int worker)
     end_pass(&pass);
 }
 
+/* A table serves all of a query's visits, so those stay together. */
+static bool sorts_by_list(pq_method method)
+{
+    return method == BY_PANELS || method == BY_SLABS;
+}
+
 static void visit_task(void *context, int64_t task, int worker)
 {
     const pq_job *job = context;
     pq_pass pass = begin_pass(job, worker);
-    int64_t at = task / job->slices * job->task_visits;
-    int group =
-        job->method == BY_PANELS || job->method == BY_SLABS ? most_members(job->batch.scan) : 1;
-    for (int64_t end = VS_MIN(at + job->task_visits, job->count); at < end && !stops(&pass);
+    int64_t run = task / job->slices, at = vs_visit_run_start(&job->runs, run);
+    int group = sorts_by_list(job->method) ? most_members(job->batch.scan) : 1;
+    for (int64_t end = vs_visit_run_start(&job->runs, run + 1); at < end && !stops(&pass);
          at += pass.count) {
         pass.visits = job->visits + at;
         pass.count = 1;
@@ -502,10 +508,9 @@ static pq_method choose_method(const vs_scan *scan)
     return weighs ? BY_WEIGHTS : BY_TABLE;
 }
 
-/* A table serves all of a query's visits, so those stay together. */
 static int64_t list_visits(const vs_scan *scan, pq_method method, vs_visit *visits)
 {
-    if (method == BY_PANELS || method == BY_SLABS)
+    if (sorts_by_list(method))
         return vs_visits_sort(scan, visits);
     int64_t count = 0;
     for (int32_t query = 0; query < scan->queries.rows; query++) {
@@ -528,8 +533,10 @@ static int64_t split_visits(pq_job *job)
     int64_t together = job->method == BY_PANELS
                            ? VS_MIN(vs_div_up(job->count, lists), most_members(scan))
                            : vs_div_up(scan->probes.cols, threads);
-    job->task_visits = VS_MIN(VS_MAX(vs_div_up(job->count, tasks), together), MOST_TASK_VISITS);
-    int64_t runs = vs_div_up(job->count, job->task_visits);
+    int64_t size = VS_MIN(VS_MAX(vs_div_up(job->count, tasks), together), MOST_TASK_VISITS);
+    job->runs = vs_visit_runs_of(scan, job->count, size,
+                                 sorts_by_list(job->method) ? VS_MIN(threads, tasks) : 1);
+    int64_t runs = job->runs.count;
     job->slices = runs < threads ? VS_MAX(tasks / runs / 4, 1) : 1;
     return runs * job->slices;
 }

@@ -16,4 +16,17 @@ size_t vs_visits_bytes(const vs_scan *scan);
 /* Leaves the scan's visits at the start of the scratch, and returns their number. */
 int64_t vs_visits_sort(const vs_scan *scan, vs_visit *scratch);
 
+/* How visits are cut into runs, of which a task takes one. */
+typedef struct vs_visit_runs {
+    int64_t count, visits, size;
+    int64_t early_count, early_visits, early_size; /* The first runs are shorter. */
+} vs_visit_runs;
+
+/* Runs of up to `size` visits. Those to the nearest lists are shared among all the threads, or the
+ * others would start on far lists before their queries had cutoffs. */
+vs_visit_runs vs_visit_runs_of(const vs_scan *scan, int64_t visits, int64_t size, int64_t threads);
+
+/* The first visit of a run. After the last run, the number of visits. */
+int64_t vs_visit_run_start(const vs_visit_runs *runs, int64_t run);
+
 #endif
