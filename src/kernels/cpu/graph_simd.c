@@ -326,7 +326,7 @@ AVX512 VS_INLINE quad_words multiply_avx512(const int8_t *codes, const four_sket
 {
     const __m512i *query = (const __m512i *)codes, mask = _mm512_set1_epi32(0x0f0f0f0f);
     __m512i sums[4] = {0};
-    for (int64_t at = 0; at < depth / 2; at += 2 * BLOCK_BYTES, query += 2) {
+    for (int64_t at = 0; at < depth / 2; at += (int64_t)2 * BLOCK_BYTES, query += 2) {
         __m512i next = at + BLOCK_BYTES < depth / 2 ? query[1] : _mm512_setzero_si512();
         __m512i lows = _mm512_shuffle_i64x2(query[0], next, 0x44);
         __m512i highs = _mm512_shuffle_i64x2(query[0], next, 0xee);
