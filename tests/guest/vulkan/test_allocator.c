@@ -3,6 +3,7 @@
 
 #include "guest/vulkan/kit.h"
 #include "runtime/array.h"
+#include "runtime/vulkan/gpu.h"
 
 #define HOST_FLAGS (VOISIN_BUFFER_HOST_READABLE | VOISIN_BUFFER_HOST_WRITABLE)
 
@@ -43,6 +44,15 @@ static void every_vulkan_flag_is_honoured_or_refused(void)
         voisin_device_release(device);
     }
     assert_int_equal(spy_look().handles, 0);
+}
+
+static size_t pooled_on_host(voisin_device *device)
+{
+    size_t bytes = 0;
+    for (const vs_memory_block *block = vs_vulkan_gpu_of(device)->blocks; block;
+         block = block->next)
+        bytes += block->flags & VS_BUFFER_HOST_VISIBLE ? block->allocated : 0;
+    return bytes;
 }
 
 /* The model is one word for each live buffer, with which it was filled. */
@@ -87,7 +97,9 @@ static void random_buffers_never_overlap_and_their_memory_returns(void)
     }
     voisin_memory_stats end = stats_of(device);
     assert_true(end.used == 0 && end.buffers == 0 && end.peak > MIB);
-    assert_in_range(end.held, 0, 65 * MIB);
+    /* The host and the device each have an allowance for empty blocks. */
+    assert_in_range(pooled_on_host(device), 0, 65 * MIB);
+    assert_in_range(end.held - pooled_on_host(device), 0, 65 * MIB);
     voisin_device_release(device);
 }
 
