@@ -48,7 +48,6 @@ uint16_t vs_round_to_half(float value);
 void vs_sort_by_label(const int32_t *labels, int64_t first, int64_t count, int64_t groups,
                       int32_t *order, int32_t *offsets);
 
-bool vs_all_finite(const float *values, int64_t count);
 bool vs_row_is_finite(const voisin_array *from, int64_t row);
 
 /* Each converts one row of an array, and returns whether the row is finite in float32. */

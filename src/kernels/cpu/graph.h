@@ -41,8 +41,8 @@ typedef struct vs_sketch_query {
     int32_t sum; /* Of the codes. */
     float step;
     double slope, intercept;
-    size_t
-        factors; /* Their offset in a sketch. Codes and bits have none, and give their last byte. */
+    /* The factors' offset in a sketch. Codes and bits have none, and give their last byte's. */
+    size_t factors;
     size_t lead; /* The bytes to prefetch from the start of a sketch, beside the factors' line. */
     float norm;  /* Of the query's residual. */
 } vs_sketch_query;

@@ -264,12 +264,19 @@ VS_INLINE int32_t vs_load_word(const void *bytes)
     return word;
 }
 
+/* Prefetches a line into the L2 cache, which has more loads in flight than the L1 cache. For
+ * scattered rows, that is nearly twice as fast. */
+VS_INLINE void vs_fetch_far(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* A tile of few queries is limited by memory, so it prefetches `bytes` ahead. That address may be
  * past the end of the panels, which is harmless for a prefetch. */
 VS_INLINE void vs_stream_ahead(const void *codes, int queries, size_t bytes)
 {
     if (queries <= 3)
-        __builtin_prefetch((const void *)((uintptr_t)codes + bytes), 0, 2);
+        vs_fetch_far((const void *)((uintptr_t)codes + bytes));
 }
 
 /* The same for the four float arrays at the start of a panel. */

@@ -216,7 +216,7 @@ VS_INLINE void fetch_next(const vs_cpu_pass *pass, const vs_cpu_tile *tile, int 
     size_t part = bytes / (size_t)pass->count;
     uintptr_t first = (uintptr_t)tile->rows + bytes + part * (size_t)member;
     for (size_t at = 0; at < part * (size_t)tile->queries; at += VS_STEP_BYTES)
-        __builtin_prefetch((const void *)(first + at), 0, 2);
+        vs_fetch_far((const void *)(first + at));
 }
 
 static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)

@@ -392,8 +392,8 @@ static void scan_gathering(pq_pass *pass, vs_pq_range range)
             rows[count] = range.rows[range.first];
             terms[count] = range.terms ? range.terms[range.first] : 0;
             codes[count] = vs_code_at(stored, rows[count]);
-            __builtin_prefetch(codes[count], 0, 2);
-            __builtin_prefetch(codes[count] + stored->stride - 1, 0, 2);
+            vs_fetch_far(codes[count]);
+            vs_fetch_far(codes[count] + stored->stride - 1);
             count += vs_set_has(job->batch.allowed, rows[count]);
         }
         int padded = (int)vs_round_up(count, VS_PANEL_ROWS);

@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#include "kernels/cpu/level.h"
 #include "kernels/kernels.h"
 #include "runtime/array.h"
 
@@ -74,13 +75,6 @@ static inline double vs_row_value(vs_row row, int64_t column)
 {
     float buffer;
     return row.f64 ? ((const double *)row.values)[column] : *vs_row_read(row, column, 1, &buffer);
-}
-
-/* Prefetches a line into the L2 cache, which has more loads in flight than the L1 cache. For
- * scattered rows, that is nearly twice as fast. */
-static inline __attribute__((always_inline)) void vs_fetch_far(const void *address)
-{
-    __builtin_prefetch(address, 0, 2);
 }
 
 /* Prefetches the start of a row. The hardware prefetcher fetches the rest. */

@@ -19,11 +19,6 @@ typedef struct store_job {
     int64_t task_rows;
 } store_job;
 
-bool vs_all_finite(const float *values, int64_t count)
-{
-    return vs_check_finite(values, count);
-}
-
 static bool convert(voisin_type type, const void *from, int64_t count, float *restrict to)
 {
     switch (type) {
@@ -50,7 +45,7 @@ static bool convert(voisin_type type, const void *from, int64_t count, float *re
         for (int64_t j = 0; j < count; j++)
             to[j] = ((const int8_t *)from)[j];
     }
-    return vs_all_finite(to, count);
+    return vs_check_finite(to, count);
 }
 
 bool vs_row_to_f32(const voisin_array *from, int64_t row, float *to)
@@ -91,7 +86,7 @@ bool vs_row_is_finite(const voisin_array *from, int64_t row)
 {
     const char *values = vs_row_at(from, row);
     if (from->type == VOISIN_TYPE_F32)
-        return vs_all_finite((const float *)values, from->cols);
+        return vs_check_finite((const float *)values, from->cols);
     size_t size = voisin_type_size(from->type);
     for (int64_t j = 0; j < from->cols; j += PIECE) {
         float piece[PIECE];
