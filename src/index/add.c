@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "index/auto/auto.h"
 #include "index/encoded.h"
+#include "index/hubs.h"
 #include "runtime/stream.h"
 
 voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number, int64_t *next_id)
@@ -71,6 +72,8 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         return vs_fail(VOISIN_ERROR_INVALID,
                        "no default id is left above the index's largest. Give ids with the rows");
     addition.first_id = metadata->next_id;
+    bool watched;
+    VS_TRY(vs_hubs_score(index, &addition, &watched));
     void *imported = NULL;
     voisin_status status = vs_encoded_import(index, &addition, &imported);
     if (status == VOISIN_OK)
@@ -86,6 +89,8 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         *params->out_first_id = addition.first_id;
     if (params->out_replaced)
         *params->out_replaced = before + count - metadata->count;
+    if (watched)
+        vs_hubs_check(index, count);
     if (addition.replaces)
         vs_index_compact_if_due(index);
     return VOISIN_OK;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "index/index.h"
+#include "index/hubs.h"
 #include "runtime/capture.h"
 #include "runtime/stream.h"
 
@@ -123,7 +123,7 @@ void vs_index_compact_if_due(voisin_index *index)
     }
 }
 
-static bool is_stale(const vs_metadata *metadata, int64_t changes)
+bool vs_recall_is_stale(const vs_metadata *metadata, int64_t changes)
 {
     int64_t share = metadata->automatic ? VS_AUTO_STALE_SHARE : VS_STALE_SHARE;
     return share * (metadata->recall.changes + changes) >= metadata->recall.rows;
@@ -132,7 +132,7 @@ static bool is_stale(const vs_metadata *metadata, int64_t changes)
 bool vs_index_will_measure(const vs_metadata *metadata, int64_t count, int64_t changes)
 {
     return vs_chooses_effort(metadata, 0, 0) && count >= VS_FEWEST_MEASURED &&
-           is_stale(metadata, changes);
+           vs_recall_is_stale(metadata, changes);
 }
 
 /* A query's best rows in the whole index are among its best rows in each shard. So the index's
@@ -142,10 +142,11 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
 {
     const vs_metadata *metadata = &index->metadata;
     *recall = metadata->recall;
-    recall->rows = is_stale(metadata, changes) ? 0 : recall->rows;
+    recall->rows = vs_recall_is_stale(metadata, changes) ? 0 : recall->rows;
     recall->changes = recall->rows ? recall->changes + changes : 0;
     if (!vs_index_will_measure(metadata, count, changes))
         return VOISIN_OK;
+    vs_hubs_forget(index);
 
     /* An index that has shrunk keeps its old curves as an upper limit. Fewer rows never give a
      * better recall, but they may seem to, because compaction moves rows that were trained on into

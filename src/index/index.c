@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "index/hubs.h"
 #include "index/multi/multi.h"
 #include "runtime/capture.h"
 #include "runtime/device.h"
@@ -151,6 +152,7 @@ void voisin_index_release(voisin_index *index)
         }
         vs_multi_free(index->multi);
         free(index->metadata.tuning);
+        vs_hubs_forget(index);
     }
     voisin_device_release(index->device);
     vs_lock_destroy(&index->lock);
@@ -202,8 +204,7 @@ voisin_status voisin_index_describe(voisin_index *index, voisin_index_info *out)
         if (metadata->kind->describe)
             metadata->kind->describe(&member->store, metadata, out);
     }
-    /* Without whole rows, nothing can measure how many neighbours the codes lose. */
-    if (vs_codec_is_packed(metadata->codec) && !metadata->codec->whole)
+    if (!vs_codec_knows_recall(metadata->codec))
         out->recall = 0;
     vs_index_unlock(index, ticket);
     return VOISIN_OK;

@@ -35,7 +35,8 @@ struct voisin_index {
     /* Its dim, metric and routing, and whether it is Auto, never change, and can be read without
      * the lock. So can its kind and lists, unless it is Auto. */
     vs_metadata metadata;
-    _Atomic int64_t count; /* A copy of the metadata's, for callers that take no lock. */
+    _Atomic int64_t count;          /* A copy of the metadata's, for callers that take no lock. */
+    struct vs_hub_watch *hub_watch; /* See hubs.h. NULL until an add needs it. */
 
     const vs_index_ops *ops;
     struct vs_multi *multi; /* NULL on one device. */
@@ -105,6 +106,9 @@ void vs_index_compact_if_due(voisin_index *index);
 
 /* Frees every member's rows. The index then keeps float64 only if its centroids need it. */
 void vs_index_empty(voisin_index *index);
+
+/* Whether the index has no measurement of its recall that would outlast so many more changes. */
+bool vs_recall_is_stale(const vs_metadata *metadata, int64_t changes);
 
 /* Whether the index is due to measure its recall, after `changes` rows have been added or removed
  * to leave `count`. */

@@ -48,6 +48,9 @@ typedef struct vs_kind {
 extern const vs_kind vs_kind_flat, vs_kind_tree, vs_kind_ivf, vs_kind_centred, vs_kind_graph,
     vs_kind_coded_graph;
 
+/* How many `tuning` queries the metadata has, if it has any. */
+int64_t vs_tuning_count(const vs_metadata *metadata);
+
 /* For `measure`: a new array of the metadata's `tuning` queries. The caller releases it, even if
  * this fails. */
 voisin_status vs_tuning_upload(const vs_metadata *metadata, voisin_stream *stream,

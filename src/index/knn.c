@@ -1,6 +1,8 @@
 /* Search without an index. A batch goes to the device's kernels for clouds, and so does one cloud
  * if that is faster. Otherwise each cloud becomes a temporary store. If its rows do not fit the
  * device, they are searched a part at a time, and the results are merged on the host. */
+#include "index/knn.h"
+
 #include <inttypes.h>
 
 #include "base/checked.h"
@@ -372,17 +374,14 @@ static voisin_status check(voisin_device *device, const voisin_knn_params *param
     return check_batch(device, params, batch);
 }
 
-voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
+voisin_status vs_knn(voisin_device *device, const voisin_knn_params *params, vs_progress progress)
 {
-    VS_REQUIRE(device);
-    VS_REQUIRE(params);
-    VS_REQUIRE_KNOWN(params);
     knn_batch batch = {.params = params};
     VS_TRY(check(device, params, &batch));
     vs_cloud_job job = {
         .batches = {&batch.base, batch.own ? NULL : &batch.queries},
         .stream = params->stream,
-        .progress = vs_progress_of(params->progress, "the search"),
+        .progress = progress,
         .unchecked = params->unchecked,
         .uses_host = vs_request_uses_host(&batch.request),
         .suits = suits_kernels,
@@ -393,4 +392,12 @@ voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
     if (device->next && batch.base.count == 1 && !params->unchecked)
         job.run = search_as_store;
     return vs_clouds_run(device, &job);
+}
+
+voisin_status voisin_knn(voisin_device *device, const voisin_knn_params *params)
+{
+    VS_REQUIRE(device);
+    VS_REQUIRE(params);
+    VS_REQUIRE_KNOWN(params);
+    return vs_knn(device, params, vs_progress_of(params->progress, "the search"));
 }

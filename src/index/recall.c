@@ -86,6 +86,21 @@ int64_t vs_recall_unspilled_nprobe(const vs_recall *recall, double aim, int64_t 
     return vs_recall_nprobe(&plain, aim, lists, VS_USUAL_K, rows, rows);
 }
 
+void vs_recall_lower_first(vs_recall *recall, int step, int found, int queries)
+{
+    fenv_t callers;
+    vs_float_mode_enter(&callers);
+    double share = (double)found / queries;
+    volatile int least =
+        (int)(vs_recall_least(share, share * (1 - share), queries) * VS_FULL_RECALL);
+    vs_float_mode_leave(&callers);
+    int lost = recall->curves[0][step] - least;
+    for (int depth = 0; depth < VS_RECALL_DEPTHS && lost > 0; depth++) {
+        uint16_t *point = &recall->curves[depth][step];
+        *point = (uint16_t)VS_MAX(*point - lost / vs_recall_depth(depth), 0);
+    }
+}
+
 double vs_recall_expected(const vs_recall *recall, int64_t lists, int64_t k, int64_t nprobe)
 {
     if (nprobe >= lists)

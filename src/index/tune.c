@@ -101,12 +101,18 @@ voisin_status voisin_index_tune(voisin_index *index, const voisin_tune_params *p
     return status;
 }
 
-voisin_status vs_tuning_upload(const vs_metadata *metadata, voisin_stream *stream,
-                               voisin_array *queries)
+int64_t vs_tuning_count(const vs_metadata *metadata)
 {
     int64_t count = 1;
     while (count < VS_TUNING_QUERIES && !isnan(metadata->tuning[count * metadata->dim]))
         count++;
-    VS_TRY(vs_array_create(stream, VOISIN_TYPE_F32, count, metadata->dim, queries));
+    return count;
+}
+
+voisin_status vs_tuning_upload(const vs_metadata *metadata, voisin_stream *stream,
+                               voisin_array *queries)
+{
+    VS_TRY(vs_array_create(stream, VOISIN_TYPE_F32, vs_tuning_count(metadata), metadata->dim,
+                           queries));
     return vs_array_write(stream, *queries, metadata->tuning);
 }

@@ -22,6 +22,7 @@
 /* A walk keeps no more rows than this. Beyond it, keeping them in order takes longer than a scan.
  */
 #define VS_MOST_KEPT 16384
+#define VS_NO_WALK (VS_MOST_KEPT + 1) /* An ef that makes a search exact. */
 
 /* Whether the rows are grid codes or product-quantised codes. */
 static inline bool vs_rows_are_coded(const vs_rows *rows)

@@ -94,6 +94,12 @@ static inline bool vs_codec_is_packed(const vs_codec *codec)
     return codec->grid.bits || codec->has_codebook;
 }
 
+/* Without whole rows, nothing can measure how many neighbours packed codes lose. */
+static inline bool vs_codec_knows_recall(const vs_codec *codec)
+{
+    return !vs_codec_is_packed(codec) || codec->whole;
+}
+
 /* The entry with this codec's name that suits float32 or float64 rows. */
 const vs_codec *vs_codec_for(const vs_codec *codec, voisin_type real);
 

@@ -106,6 +106,54 @@ static void recall_holds_as_rows_come_sorted_by_cluster_and_go(void **state)
     voisin_index_release(index);
 }
 
+/* The row is the best result of many queries that do not probe its list. */
+static void a_long_row_that_comes_late_is_found_with_ip(void **state)
+{
+    (void)state;
+    const char *specs[] = {"IVF64,Flat", "IVF64,SQfp16", "IVF64,RaBitQ4,Refine(Flat)", "Graph16"};
+    table centres = table_normal(16, 24, 0, 3), rows = around(centres, sized(8000, 3000), 1);
+    table hub = table_normal(1, rows.dim, 0, 1);
+    for (int64_t j = 0; j < rows.dim; j++)
+        hub.values[j] = 40 * row_at(centres, 0)[j] + 20 * row_at(centres, 1)[j];
+    for (size_t i = 0; i < COUNT(specs); i++) {
+        voisin_device *on = open_list(i == 1 ? "#,cpu" : "#", 0);
+        voisin_index_params params = {
+            .spec = specs[i], .metric = VOISIN_METRIC_IP, .split = VOISIN_SPLIT_SHARDS};
+        voisin_index *index = trained(on, params, rows);
+        assert_ok(add(index, as_f32(rows)));
+        assert_ok(add(index, as_f32(hub)));
+        voisin_array queries = as_f32(around(centres, 320, 1));
+        results found = search_index(index, queries, 1);
+        results truth = ask(index, (voisin_search_params){queries, 1, .recall = 1});
+        int hits = 0, won = 0;
+        for (int64_t q = 0; q < queries.rows; q++) {
+            hits += found.ids[q] == truth.ids[q];
+            won += truth.ids[q] == rows.rows;
+        }
+        assert_true(won > queries.rows / 4 && hits >= LEAST_RECALL * (double)queries.rows);
+        voisin_index_release(index);
+        voisin_device_release(on);
+    }
+}
+
+/* Upserts give new rows the ids of the watched queries themselves. */
+static void ordinary_changes_leave_the_effort_of_ip_alone(void **state)
+{
+    (void)state;
+    table centres = table_normal(16, 24, 0, 3), rows = around(centres, 4000, 1);
+    voisin_index_params params = {.spec = "IVF64,Flat", .metric = VOISIN_METRIC_IP, .recall = 0.98};
+    voisin_index *index = trained(device, params, rows);
+    assert_ok(add(index, as_f32(rows)));
+    int64_t before = describe(index).nprobe;
+    for (int64_t first = 0; first < rows.rows; first += 400) {
+        voisin_add_params same = {as_f32(table_slice(rows, first, 80)),
+                                  .ids = voisin_array_i64(ids_from(first, 80, 1).values, 80, 1)};
+        assert_ok(voisin_index_upsert(index, &same));
+    }
+    assert_true(before < 32 && describe(index).nprobe <= before + 1);
+    voisin_index_release(index);
+}
+
 static void filters_keep_the_recall_and_give_k_rows(void **state)
 {
     (void)state;
@@ -269,6 +317,8 @@ int run_recall_tests(void)
         HOST_TEST(the_default_effort_reaches_its_recall_at_any_k),
         HOST_TEST(rows_that_were_trained_on_do_not_flatter_the_recall),
         HOST_TEST(recall_holds_as_rows_come_sorted_by_cluster_and_go),
+        HOST_TEST(a_long_row_that_comes_late_is_found_with_ip),
+        HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
         HOST_TEST(filters_keep_the_recall_and_give_k_rows),
         TEST(a_search_that_only_enqueues_gives_k_rows_too),
         TEST(queries_beside_empty_and_tiny_lists_get_k_rows),

@@ -1,4 +1,5 @@
-/* The failure sweep's operations on spilled lists and on Auto indexes. See operations.h. */
+/* The failure sweep's operations on spilled lists, on Auto indexes and on hubs. See operations.h.
+ */
 #include "guest/operations.h"
 
 #define FIRST_ROWS 400
@@ -8,6 +9,9 @@
 #define AUTO_ROWS 8192
 #define AUTO_DIM 256
 #define AUTO_TOPICS 100
+
+#define MEASURED_ROWS 1024
+#define NARROW_DIM 8
 
 static voisin_status add_the_rest(world *w)
 {
@@ -116,7 +120,40 @@ static void check_grown(world *w)
     }
 }
 
+static float long_row[NARROW_DIM] = {1000, 1000, 1000};
+
+static void with_measured_lists_for_ip(world *w)
+{
+    if (auto_rows[0][0] == 0)
+        make_rows();
+    with_device(w);
+    voisin_index_params params = {
+        .dim = NARROW_DIM, .spec = "IVF4,Flat", .metric = VOISIN_METRIC_IP};
+    voisin_array rows = voisin_array_f32(auto_rows[0], MEASURED_ROWS, NARROW_DIM);
+    assert_ok(voisin_index_create(w->device, &params, &w->other));
+    assert_ok(voisin_index_train(w->other, &(voisin_train_params){.rows = rows, .rounds = 1}));
+    assert_ok(voisin_index_add(w->other, &(voisin_add_params){.rows = rows}));
+}
+
+static voisin_status add_a_hub(world *w)
+{
+    return voisin_index_add(
+        w->other, &(voisin_add_params){.rows = voisin_array_f32(long_row, 1, NARROW_DIM)});
+}
+
+/* The query is more like most rows of other lists than like the hub, but the hub is longer. */
+static void check_hub(world *w)
+{
+    float query[NARROW_DIM] = {1, 0, 0, 1, -1, 1, -1, 1};
+    int64_t ids[2];
+    voisin_search_params params = {voisin_array_f32(query, 1, NARROW_DIM), 2,
+                                   .out_ids = voisin_array_i64(ids, 1, 2)};
+    assert_ok(voisin_index_search(w->other, &params));
+    assert_true(ids[0] == MEASURED_ROWS && ids[1] < MEASURED_ROWS);
+}
+
 const operation auto_operations[] = {
+    {"add a hub", with_measured_lists_for_ip, add_a_hub, check_hub, .any_shape = true},
     {"reorganise Auto", with_auto_about_to_grow, grow, check_grown, .any_shape = true},
     {0},
 };

@@ -9,7 +9,6 @@
 
 /* The k for which a description gives the effort and the recall. */
 #define USUAL_K 10
-#define NO_WALK (VS_MOST_KEPT + 1)
 
 /* The ef of a search that names this effort or this recall, or 0 for a scan. */
 static int64_t choose_ef(const vs_store *store, const vs_metadata *metadata, int64_t given,
@@ -19,7 +18,7 @@ static int64_t choose_ef(const vs_store *store, const vs_metadata *metadata, int
         return 0;
     int64_t ef = given ? given : metadata->nprobe;
     if (vs_chooses_effort(metadata, given, recall))
-        ef = vs_recall_nprobe(&metadata->recall, vs_recall_aim(recall, false), NO_WALK, k,
+        ef = vs_recall_nprobe(&metadata->recall, vs_recall_aim(recall, false), VS_NO_WALK, k,
                               metadata->count, metadata->count);
     ef = VS_MAX(ef, k);
     return vs_walk_pays(&store->rows.graph, ef, vs_store_count(store)) ? ef : 0;
@@ -74,7 +73,7 @@ static void describe(const vs_store *store, const vs_metadata *metadata, voisin_
                      : 0;
     info->ef = metadata->nprobe ? metadata->nprobe : VS_MAX(info->ef, ef);
     if (ef)
-        info->recall = vs_recall_expected(&metadata->recall, NO_WALK, USUAL_K, ef);
+        info->recall = vs_recall_expected(&metadata->recall, VS_NO_WALK, USUAL_K, ef);
 }
 
 const vs_kind vs_kind_graph = {
