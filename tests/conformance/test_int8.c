@@ -100,6 +100,40 @@ static void int8_leaves_few_exact_keys_in_tight_clusters(void **state)
     voisin_index_release(m.index);
 }
 
+/* The clusters are of unequal sizes, and the rows of the first are together. The queries are enough
+ * to be sorted into sets, some of which lie across clusters. A few are in none, or have no bound.
+ */
+static void int8_finds_each_crowded_querys_own_cluster(void **state)
+{
+    (void)state;
+    static const int of_row[] = {0, 1, 2, 1, 3, 1, 2, 4};
+    for (int64_t dim = 32; dim <= 33; dim++) {
+        FOR_EACH_METRIC (metric) {
+            if (sized(0, 1) && metric == (dim % 4 ? VOISIN_METRIC_IP : VOISIN_METRIC_COSINE))
+                continue;
+            size_t mark = allocation_mark();
+            table centres = table_normal(5, dim, 0, 10);
+            table rows = table_normal(sized(70000, 9000), dim, 0, 0.02);
+            table queries = table_normal(sized(1500, 300), dim, 0, 0.02);
+            for (int64_t i = 0; i < rows.rows * dim; i++) {
+                int64_t row = i / dim, cluster = row < rows.rows / 8 ? 0 : of_row[row % 8];
+                rows.values[i] = (float)(rows.values[i] + row_at(centres, cluster)[i % dim]);
+            }
+            for (int64_t i = 0; i < queries.rows * dim; i++) {
+                double centre = i / dim % 7 > 4 ? 0 : row_at(centres, i / dim % 7)[i % dim];
+                queries.values[i] =
+                    (float)((queries.values[i] + centre) * (i / dim % 99 ? 1 : 1e13));
+            }
+            model m = model_of("Flat", metric, rows, NO_IDS);
+            m.every = sized(11, 3);
+            model_remove(&m, ids_from(5, rows.rows / 20, 19), false);
+            model_search(&m, (question){queries, .k = dim % 4 ? 20 : 3});
+            voisin_index_release(m.index);
+            free_since(mark);
+        }
+    }
+}
+
 /* Rows that vary in 16 directions, around centres that are `apart`. */
 static voisin_array wide_rows(int64_t count, double apart)
 {
@@ -143,6 +177,7 @@ int run_int8_tests(void)
         TEST(int8_serves_a_large_k),
         TEST(int8_leaves_crowded_queries_to_a_finer_search),
         TEST(int8_leaves_few_exact_keys_in_tight_clusters),
+        TEST(int8_finds_each_crowded_querys_own_cluster),
         HOST_TEST(cuda_keeps_int8_only_where_it_leaves_few_rows),
     };
     return cmocka_run_group_tests_name("int8", tests, NULL, NULL);

@@ -166,6 +166,22 @@ struct vs_vulkan_select_args {
     vs_u32 query_at, capacity, need;
 };
 
+/* A "set" is this many consecutive queries of the sorted list of pending ones. That list and its
+ * two offsets are followed by bitmaps of the rows that each set reaches in a round. A "span" of
+ * tiles has a word of those for each thread of a workgroup, and the bitmaps are in order of span
+ * and then of set. */
+#define VS_SET_QUERIES 64
+#define VS_SPAN_TILES 32
+#define VS_CROWD_WINDOW 16384 /* The list is sorted in parts of this length. */
+
+struct vs_vulkan_crowd_args {
+    vs_vulkan_cells cells;
+    vs_u64 pending;                  /* As in vs_vulkan_select_args. */
+    vs_u64 pairs;                    /* Of a pending query and its label. */
+    vs_u64 candidates, record_bytes; /* The first query's candidates, and their stride. */
+    vs_u32 queries, listed;
+};
+
 /* In a round of `assign`, each point has a list of pairs. The first has the number of the others,
  * and of their marks. Each other pair is a centroid and a word of marks: bit i stands for the
  * centroid that is i * VS_ASSIGN_SPAN / 32 after it. */

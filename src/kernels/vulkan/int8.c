@@ -18,6 +18,7 @@
 #define CANDIDATE_COST 250
 #define CENTRE_ROWS 63
 #define MOST_GROUP_TILES 8
+#define REACH_GROUP_TILES 4
 
 static size_t centre_bytes(int64_t dim)
 {
@@ -195,10 +196,25 @@ static void multiply_spilled(const vs_int8_block *block, vs_shader shader,
                 vs_div_up(args.round.queries, VS_GROUP_THREADS), 1, &repeats, sizeof repeats);
 }
 
-static void multiply(const vs_int8_block *block, bool sample, vs_u64 visits, int64_t probes)
+/* The variants of int8_screen.comp, in the order of their shaders. */
+typedef enum int8_pass {
+    SAMPLE,
+    SCAN,
+    REACH
+} int8_pass;
+
+static vs_shader shader_of(const vs_int8_block *block, int8_pass pass)
+{
+    bool matrices = block->work->series.stream->device->path & VS_VULKAN_BY_MATRICES;
+    return (matrices ? VS_SHADER_MATRICES_SAMPLE : VS_SHADER_DOTS_SAMPLE) + pass;
+}
+
+static struct vs_vulkan_screen_args describe_pass(const vs_int8_block *block, int8_pass pass,
+                                                  vs_u64 visits, int64_t probes)
 {
     const vs_rows *rows = block->scan->rows;
     const vs_int8_plan *plan = &block->plan;
+    bool sample = pass == SAMPLE;
     struct vs_vulkan_screen_args args = {
         .round = block->round,
         .allowed = vs_address_of(block->scan->allowed),
@@ -211,12 +227,18 @@ static void multiply(const vs_int8_block *block, bool sample, vs_u64 visits, int
     };
     args.round.stored.data = vs_int8_rows_of(rows);
     args.round.stored.stride = vs_int8_vector_bytes(rows->stored.cols);
-    bool matrices = block->work->series.stream->device->path & VS_VULKAN_BY_MATRICES;
-    vs_shader shader = (matrices ? VS_SHADER_MATRICES_SAMPLE : VS_SHADER_DOTS_SAMPLE) + !sample;
+    return args;
+}
+
+static void multiply(const vs_int8_block *block, int8_pass pass, vs_u64 visits, int64_t probes)
+{
+    const vs_rows *rows = block->scan->rows;
+    struct vs_vulkan_screen_args args = describe_pass(block, pass, visits, probes);
+    vs_shader shader = shader_of(block, pass);
     if (!rows->centroids)
         multiply_tiles(block, shader, args,
                        vs_div_up(rows->stored.rows, (int64_t)args.run * VS_TILE_ROWS));
-    if (block->scan->spilled && !sample)
+    if (block->scan->spilled && pass == SCAN)
         multiply_spilled(block, shader, args);
     for (int i = 0; rows->centroids && i < rows->segment_count; i++) {
         args.round.segment = vs_vulkan_address(rows->segments[i].buffer->address);
@@ -245,12 +267,26 @@ static void select_threshold(const vs_int8_block *block, int64_t capacity, vs_u6
 
 void vs_int8_sample(const vs_int8_block *block, vs_u64 visits, int64_t probes)
 {
-    multiply(block, true, visits, probes);
+    multiply(block, SAMPLE, visits, probes);
     select_threshold(block, block->plan.maxima, 0);
 }
 
 void vs_int8_scan(const vs_int8_block *block, vs_u64 visits, int64_t probes, vs_u64 pending)
 {
-    multiply(block, false, visits, probes);
+    multiply(block, SCAN, visits, probes);
     select_threshold(block, block->plan.capacity, pending);
+}
+
+/* A round's work is that of exact keys for all its pairs, which covers this too. */
+void vs_int8_reach(const vs_int8_block *block, const vs_vulkan_round *round, int64_t tiles,
+                   vs_u64 pending)
+{
+    struct vs_vulkan_screen_args args = describe_pass(block, REACH, pending, 1);
+    args.round.first_tile = round->first_tile;
+    args.round.tile_step = round->tile_step;
+    args.round.tile_total = round->tile_total;
+    args.tiles = (vs_u32)tiles;
+    vs_dispatch(&block->work->series, shader_of(block, REACH),
+                vs_div_up(round->queries, VS_GROUP_THREADS), vs_div_up(tiles, REACH_GROUP_TILES),
+                &args, sizeof args);
 }

@@ -46,6 +46,10 @@ void vs_int8_quantise_queries(const vs_int8_block *block);
 void vs_int8_sample(const vs_int8_block *block, vs_u64 visits, int64_t probes);
 void vs_int8_scan(const vs_int8_block *block, vs_u64 visits, int64_t probes, vs_u64 pending);
 
+/* Before a round of a flat index: fills the bitmaps of the rows that the pending queries reach. */
+void vs_int8_reach(const vs_int8_block *block, const vs_vulkan_round *round, int64_t tiles,
+                   vs_u64 pending);
+
 /* The quad of a record where its candidates begin. */
 int64_t vs_int8_candidates_at(const vs_int8_block *block);
 

@@ -12,6 +12,8 @@
 #include "search_shaders.h"
 
 _Static_assert(VS_POINT_DIM == 3, "the shaders' points have three coordinates");
+_Static_assert(VS_SPAN_TILES *VS_TILE_ROWS == 32 * VS_GROUP_THREADS,
+               "a thread has a word of a span");
 _Static_assert(sizeof(struct vs_vulkan_mark_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_collect_args) <= VOISIN_MAX_CONSTANTS &&
                    sizeof(struct vs_vulkan_convert_args) <= VOISIN_MAX_CONSTANTS &&

@@ -25,6 +25,11 @@
     X(VS_SHADER_MARK_GAPS, vs_mark_gaps, "mark.comp EACH=8 GAPS=1")                                \
     X(VS_SHADER_MARK_GAPS_ALIGNED, vs_mark_gaps_aligned, "mark.comp EACH=8 GAPS=1 ALIGNED=1")      \
     X(VS_SHADER_MARK_GAPS_DOUBLED, vs_mark_gaps_doubled, "mark.comp EACH=16 GAPS=1 ALIGNED=1")     \
+    X(VS_SHADER_GATHER, vs_gather, "mark.comp EACH=8 GATHER=1")                                    \
+    X(VS_SHADER_GATHER_ALIGNED, vs_gather_aligned, "mark.comp EACH=8 GATHER=1 ALIGNED=1")          \
+    X(VS_SHADER_GATHER_GAPS, vs_gather_gaps, "mark.comp EACH=8 GATHER=1 GAPS=1")                   \
+    X(VS_SHADER_GATHER_GAPS_ALIGNED, vs_gather_gaps_aligned,                                       \
+      "mark.comp EACH=8 GATHER=1 GAPS=1 ALIGNED=1")                                                \
     X(VS_SHADER_MARK_GRID, vs_mark_grid, "mark_codes.comp")                                        \
     X(VS_SHADER_MARK_HAMMING, vs_mark_hamming, "mark_codes.comp HAMMING=1")                        \
     X(VS_SHADER_FILTER, vs_filter_marks, "filter.comp")                                            \
@@ -87,6 +92,8 @@
     X(VS_SHADER_QUANTISE, vs_quantise, "int8_quantise.comp")                                       \
     X(VS_SHADER_SELECT, vs_select, "int8_select.comp")                                             \
     X(VS_SHADER_SELECT_NEAREST, vs_select_nearest, "int8_select.comp NEAREST=1")                   \
+    X(VS_SHADER_LABEL_CROWD, vs_label_crowd, "crowd.comp LABEL=1")                                 \
+    X(VS_SHADER_SORT_CROWD, vs_sort_crowd, "crowd.comp")                                           \
     X(VS_SHADER_FIND_ORIGINALS, vs_find_originals, "duplicates.comp SAMPLE=1")                     \
     X(VS_SHADER_FIND_WITNESSES, vs_find_witnesses, "duplicates.comp WITNESS=1")                    \
     X(VS_SHADER_DROP_COPIES, vs_drop_copies, "duplicates.comp")                                    \
@@ -96,8 +103,10 @@
     /* A device may lack the rest. */                                                              \
     X(VS_SHADER_DOTS_SAMPLE, vs_dots_sample, "int8_screen.comp SAMPLE=1")                          \
     X(VS_SHADER_DOTS_SCAN, vs_dots_scan, "int8_screen.comp")                                       \
+    X(VS_SHADER_DOTS_REACH, vs_dots_reach, "int8_screen.comp REACH=1")                             \
     X(VS_SHADER_MATRICES_SAMPLE, vs_matrices_sample, "int8_screen.comp MATRICES=1 SAMPLE=1")       \
     X(VS_SHADER_MATRICES_SCAN, vs_matrices_scan, "int8_screen.comp MATRICES=1")                    \
+    X(VS_SHADER_MATRICES_REACH, vs_matrices_reach, "int8_screen.comp MATRICES=1 REACH=1")          \
     X(VS_SHADER_ASSIGN_MAXIMA, vs_assign_maxima, "assign_mark.comp MATRICES=1 MAXIMA=1")           \
     X(VS_SHADER_ASSIGN_MARK, vs_assign_mark, "assign_mark.comp MATRICES=1")
 

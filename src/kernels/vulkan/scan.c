@@ -7,27 +7,13 @@
  *
  * The host never reads from the device, so each round is sized for the worst case, in which every
  * pair is marked. */
+#include "kernels/vulkan/crowd.h"
 #include "kernels/vulkan/duplicates.h"
 #include "kernels/vulkan/grid.h"
 #include "kernels/vulkan/group.h"
-#include "kernels/vulkan/int8.h"
+#include "kernels/vulkan/scan_plan.h"
 
-#define MOST_BLOCK_QUERIES 32768
-/* After the int8 screen, a search for the nearest row in up to this many dimensions gives each
- * query one thread in every dispatch, and so takes four times as many. */
-#define MOST_NEAREST_DIMS 1024
-#define MOST_BLOCK_QUADS ((int64_t)3 << 22) /* For its records, not counting marks. */
-#define MOST_BLOCK_PROBES ((int64_t)1 << 22)
-
-/* A block has space for the marks of TILES_EACH tiles for each query, plus SPARE_TILES, and of at
- * most MOST_BLOCK_TILES in all. */
-#define TILES_EACH 256
-#define SPARE_TILES 4096
-#define MOST_BLOCK_TILES ((int64_t)1 << 22)
-
-/* The largest k for collect_by_thread.comp, and for collect_by_group.comp. */
-#define THREAD_KEEP 256
-#define GROUP_KEEP 8192
+#define THREAD_KEEP 256 /* The largest k for collect_by_thread.comp. */
 /* Collecting by thread beats collecting by workgroup when there are enough queries to fill the
  * device once for every this many results. */
 #define RESULTS_PER_FILL 32
@@ -40,87 +26,10 @@
 /* With this many queries for a tile, a workgroup takes twice MARK_QUERIES. */
 #define DOUBLING_QUERIES 1024
 
-typedef struct vulkan_scan_plan {
-    /* Whether the marking shader, and the collector, take the query in float64. For points the
-     * collector always does, so that its keys are the same as a tree's. */
-    bool f64_marks, f64_keys;
-    int64_t operands;  /* Of a row of grid codes or of bits. 0 for other rows. */
-    int64_t pair_work; /* The most work that one marked pair costs. */
-    int64_t keep, block, tile_capacity;
-    int64_t marks_at, list_at, list_capacity, record_quads; /* Offsets and sizes within a record. */
-    vs_int8_plan int8; /* Its part of a record comes just before the marks. */
-    /* Byte offsets into the scratch. The records come first, and so 0 means that a part is absent.
-     */
-    size_t grouping, visits, pending, duplicates, bytes;
-} vulkan_scan_plan;
-
-/* A record holds a header, the query, its result list, and a quad of marks for each tile of a
- * round. For collect_all.comp, the list also has space for a whole round's entries, and a second
- * buffer of the same size for the merge sort. */
-static vulkan_scan_plan make_plan(const voisin_device *device, const vs_scan *scan)
-{
-    const vs_rows *rows = scan->rows;
-    int64_t dim = vs_rows_dim(rows), probes = rows->centroids ? scan->probes.cols : 0;
-    int64_t tiles = VS_MIN(vs_count_tiles(rows, rows->stored.rows), VS_MOST_GROUPS);
-    vulkan_scan_plan plan = {.keep = VS_MIN(scan->output.k, rows->stored.rows)};
-    plan.operands = vs_count_operands(rows);
-    if (plan.operands) {
-        plan.pair_work = plan.operands + VS_KEY_WORK;
-        plan.list_at = VS_QUERY_AT + (rows->grid.bits ? vs_visits_quads(scan) : plan.operands);
-    } else {
-        plan.f64_marks = vs_scan_is_f64(scan);
-        plan.f64_keys = plan.f64_marks || dim <= VS_POINT_DIM;
-        plan.pair_work = vs_key_work(dim, plan.f64_keys);
-        plan.list_at = vs_query_end(dim, plan.f64_keys);
-    }
-    plan.pair_work += (int64_t)((scan->filters.size > 0) + scan->spilled) * VS_LOOKUP_WORK;
-    if (plan.keep <= GROUP_KEEP)
-        plan.pair_work += 2 * vs_div_up(plan.keep, VS_GROUP_THREADS);
-    plan.int8 = vs_int8_plan_of(scan);
-    plan.marks_at = plan.list_at + plan.keep + plan.int8.quads;
-    if (plan.keep > GROUP_KEEP) {
-        tiles = VS_MIN(tiles, vs_div_up(2 * plan.keep, VS_TILE_ROWS));
-        plan.list_capacity = plan.keep + tiles * VS_TILE_ROWS;
-        plan.marks_at = plan.list_at + 2 * plan.list_capacity;
-    }
-    if (scan->output.k > INT32_MAX || plan.marks_at + tiles > INT32_MAX / 4)
-        return (vulkan_scan_plan){.block = 1, .bytes = SIZE_MAX};
-
-    int64_t most = VS_MIN(MOST_BLOCK_QUADS / plan.marks_at, MOST_BLOCK_PROBES / VS_MAX(probes, 1));
-    /* The shortest round is one tile, and must fit a submission. */
-    most = VS_MIN(most, vs_budget_of(device).work / (VS_TILE_ROWS * plan.pair_work));
-    most = VS_MIN(most, plan.int8.need == 1 && dim <= MOST_NEAREST_DIMS ? 4 * MOST_BLOCK_QUERIES
-                                                                        : MOST_BLOCK_QUERIES);
-    plan.block = VS_MAX(VS_MIN(most, scan->queries.rows), 1);
-    int64_t marks = VS_MIN(plan.block * TILES_EACH + SPARE_TILES, MOST_BLOCK_TILES);
-    marks = VS_MIN(marks, plan.block * tiles);
-    plan.tile_capacity = marks / plan.block;
-    plan.record_quads = vs_round_up(plan.marks_at + plan.tile_capacity, 2);
-
-    /* Not computed from `record_quads`, because a smaller batch could then need slightly more
-     * scratch. */
-    vs_size_take(&plan.bytes, (size_t)(plan.block * (plan.marks_at + 1) + marks), VS_QUAD_BYTES);
-    if (plan.int8.quads)
-        plan.pending = vs_size_take(&plan.bytes, (size_t)plan.block + 2, sizeof(vs_u32));
-    if (rows->centroids) {
-        int64_t visits = plan.block * probes, lists = rows->centroids->stored.rows;
-        plan.grouping = vs_size_take(&plan.bytes, 1, vs_grouping_bytes(visits));
-        plan.visits = vs_size_take(&plan.bytes, (size_t)(visits + lists + 1), sizeof(vs_u32));
-    }
-    if (vs_duplicates_bytes(device, scan))
-        plan.duplicates = vs_size_take(&plan.bytes, 1, vs_duplicates_bytes(device, scan));
-    return plan;
-}
-
-size_t vs_vulkan_scan_bytes(const voisin_device *device, const vs_scan *scan)
-{
-    return make_plan(device, scan).bytes;
-}
-
 /* The state of one block of queries while its dispatches are recorded. */
 typedef struct query_block {
     vs_vulkan_work *work;
-    const vulkan_scan_plan *plan;
+    const vs_vulkan_scan_plan *plan;
     struct vs_vulkan_mark_args mark;
     struct vs_vulkan_collect_args collect;
     vs_u64 counts;  /* The address of the scan's counts, or 0. */
@@ -129,6 +38,8 @@ typedef struct query_block {
     /* A tile's best rows prove a cutoff. Not so with those filters, which the marking shader does
      * not test, and not for codes. */
     bool tiles_cut;
+    vs_int8_block int8;
+    bool gathers; /* The marking shader takes only the rows that the int8 screen reaches. */
     vs_shader marker, collector;
     int64_t marker_groups, fewest_marker_groups;
     int64_t collector_threads, thread_work; /* What one tile costs the collector, at worst. */
@@ -185,7 +96,7 @@ static void choose_collector(query_block *at, const vs_scan *scan, int64_t count
         key_steps = at->plan->operands + vs_sort_passes(count) + 6;
     int64_t by_thread = VS_TILE_ROWS * (key_steps + search_steps), steps = 1;
     bool fills_device = count >= budget->saturating_threads * vs_div_up(keep, RESULTS_PER_FILL);
-    if (keep > GROUP_KEEP) {
+    if (keep > VS_GROUP_KEEP) {
         at->collector = VS_SHADER_COLLECT_ALL;
     } else if (keep <= THREAD_KEEP && fills_device && by_thread <= budget->iterations) {
         at->collector = VS_SHADER_COLLECT_BY_THREAD;
@@ -247,7 +158,7 @@ static void count_pairs(query_block *at, int64_t tiles)
 static void collect(query_block *at, int64_t tiles)
 {
     struct vs_vulkan_collect_args *args = &at->collect;
-    const vulkan_scan_plan *plan = at->plan;
+    const vs_vulkan_scan_plan *plan = at->plan;
     int64_t count = args->round.queries, across = count, down = 1;
     if (at->collector == VS_SHADER_COLLECT_BY_THREAD)
         across = vs_div_up(count, VS_GROUP_THREADS);
@@ -291,8 +202,10 @@ static void run_rounds(query_block *at, int64_t total, int64_t need)
         at->collect.round = *round;
 
         vs_work_spend(at->work, at->collector_threads, tiles * at->thread_work);
-        vs_dispatch(&at->work->series, at->marker, at->marker_groups, tiles, &at->mark,
-                    sizeof at->mark);
+        if (at->gathers)
+            vs_int8_reach(&at->int8, round, tiles, at->mark.visits);
+        vs_dispatch(&at->work->series, at->marker, at->marker_groups,
+                    vs_div_up(tiles, at->gathers ? VS_SPAN_TILES : 1), &at->mark, sizeof at->mark);
         if (at->filters || at->labels)
             filter_marks(at, tiles);
         if (at->counts)
@@ -337,13 +250,35 @@ static void sample_lists(query_block *at, const vs_int8_block *int8, const voisi
         group_probes(at, vs_start_of(probes), probes->cols, lists);
 }
 
-/* Runs the int8 screen, and reranks its candidates as if they were the rows of one round. The
- * rounds that follow usually have nothing to do, so they get only enough workgroups to fill the
- * device. */
+/* Sets the rounds to search for the pending queries alone. They usually have nothing to do, so they
+ * get only enough workgroups to fill the device. */
+static void turn_to_pending(query_block *at, const vs_rows *rows, vs_u64 pending)
+{
+    int64_t count = at->mark.round.queries;
+    bool gaps = rows->metric == VOISIN_METRIC_L2;
+    at->mark.pending = pending + (vs_u64)(count + 1) * sizeof(vs_u32);
+    at->mark.centred = false;
+    at->marker += gaps ? VS_SHADER_MARK_GAPS - VS_SHADER_MARK : 0;
+    if (rows->centroids)
+        return;
+    at->mark.visits = pending;
+    at->mark.probes = 1;
+    int64_t filling = vs_div_up(at->work->budget.saturating_threads / 16, at->longest_round);
+    at->marker_groups = VS_MIN(at->marker_groups, VS_MAX(filling, at->fewest_marker_groups));
+    at->gathers = vs_crowd_pays(rows, count);
+    if (!at->gathers)
+        return;
+    vs_crowd_sort(&at->int8, pending, at->mark.round.records + at->plan->crowd);
+    at->marker = (gaps ? VS_SHADER_GATHER_GAPS : VS_SHADER_GATHER) + is_in_quads(&rows->stored);
+    at->marker_groups = vs_div_up(count, VS_SET_QUERIES);
+    at->longest_round = VS_MIN(at->longest_round, VS_CROWD_TILES);
+}
+
+/* Runs the int8 screen, and reranks its candidates as if they were the rows of one round. */
 static void screen_in_int8(query_block *at, const vs_scan *scan, const voisin_array *probes,
                            voisin_range scratch)
 {
-    const vulkan_scan_plan *plan = at->plan;
+    const vs_vulkan_scan_plan *plan = at->plan;
     vs_int8_block int8 = {at->work,
                           scan,
                           plan->int8,
@@ -351,9 +286,10 @@ static void screen_in_int8(query_block *at, const vs_scan *scan, const voisin_ar
                           plan->marks_at - plan->int8.quads,
                           at->collector == VS_SHADER_COLLECT_BY_THREAD};
     int8.plan.capacity = VS_MIN(int8.plan.capacity, at->longest_round * VS_TILE_ROWS);
-    size_t offsets = plan->pending + int8.round.queries * sizeof(vs_u32);
+    size_t list_bytes = int8.round.queries * sizeof(vs_u32);
     vs_u64 pending = int8.round.records + plan->pending;
-    vs_work_clear(at->work, scratch, offsets, 2 * sizeof(vs_u32));
+    vs_work_clear(at->work, scratch, plan->pending + list_bytes,
+                  vs_pending_bytes(scan->rows, int8.round.queries) - list_bytes);
     vs_int8_quantise_queries(&int8);
     if (scan->rows->centroids)
         sample_lists(at, &int8, probes);
@@ -368,21 +304,11 @@ static void screen_in_int8(query_block *at, const vs_scan *scan, const voisin_ar
     vs_work_spend(at->work, at->collector_threads, tiles * at->thread_work);
     collect(at, tiles);
     at->collect.candidates_at = 0;
-
-    at->mark.pending = int8.round.records + offsets + sizeof(vs_u32);
-    if (scan->rows->metric == VOISIN_METRIC_L2) {
-        at->marker += VS_SHADER_MARK_GAPS - VS_SHADER_MARK;
-        at->mark.centred = false;
-    }
-    if (scan->rows->centroids)
-        return;
-    at->mark.visits = pending;
-    at->mark.probes = 1;
-    int64_t filling = vs_div_up(at->work->budget.saturating_threads / 16, at->longest_round);
-    at->marker_groups = VS_MIN(at->marker_groups, VS_MAX(filling, at->fewest_marker_groups));
+    at->int8 = int8;
+    turn_to_pending(at, scan->rows, pending);
 }
 
-static vs_vulkan_round describe_round(const vs_rows *rows, const vulkan_scan_plan *plan,
+static vs_vulkan_round describe_round(const vs_rows *rows, const vs_vulkan_scan_plan *plan,
                                       vs_u64 records, int64_t count)
 {
     const voisin_array *centroids = vs_origins_of(rows);
@@ -404,7 +330,7 @@ static vs_vulkan_round describe_round(const vs_rows *rows, const vulkan_scan_pla
     };
 }
 
-static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vulkan_scan_plan *plan,
+static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vs_vulkan_scan_plan *plan,
                          voisin_range scratch, int64_t first, int64_t count)
 {
     const vs_rows *rows = scan->rows;
@@ -467,7 +393,7 @@ static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vulkan
 
 voisin_status vs_vulkan_scan(voisin_stream *stream, const vs_scan *scan, voisin_range scratch)
 {
-    vulkan_scan_plan plan = make_plan(stream->device, scan);
+    vs_vulkan_scan_plan plan = vs_vulkan_plan_scan(stream->device, scan);
     int64_t total = scan->queries.rows, step = vs_div_up(total, vs_div_up(total, plan.block));
     vs_vulkan_work work = vs_work_begin(stream);
     vs_work_watch(&work, scan->poll);

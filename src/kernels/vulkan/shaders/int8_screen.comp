@@ -2,7 +2,7 @@
 /* A pass of the int8 screen. A workgroup multiplies blocks of 128 queries by its tiles, half a tile
  * at a time, and each thread tests the scores of one query. With SAMPLE it raises the query's
  * maxima, each to the highest lower bound of the rows that map to it. Otherwise it lists the rows
- * whose upper bounds reach the query's threshold. */
+ * whose upper bounds reach the query's threshold or, with REACH, puts them in its set's bitmap. */
 #extension GL_GOOGLE_include_directive : require
 #if MATRICES
 #include "matrices.glsl"
@@ -19,6 +19,12 @@
 
 shared uint queries[THREADS], rows[ROWS];
 shared vec2 row_terms[ROWS]; /* The step, and the bias of the bound that this pass uses. */
+
+#if REACH
+#include "reached.glsl"
+const uint SET_WORDS = ROWS / 32;
+shared uint reached[THREADS / VS_SET_QUERIES * SET_WORDS];
+#endif
 
 const uint TOGETHER = THREADS / CHUNK; /* The vectors that the workgroup loads at once. */
 
@@ -139,6 +145,12 @@ float test_part(uint part, uint position)
         [[unroll]] for (uint i = 0; i < PART / 4; i++)
             raise_maximum((position + part * PART) / 4 + i, highs[i]);
     }
+#elif REACH
+    uint hits = 0;
+    [[unroll]] for (uint i = 0; i < PART; i++)
+        hits |= scores[i / 4][i % 4] >= threshold ? 1u << (part * PART + i) % 32 : 0;
+    if (hits != 0)
+        atomicOr(reached[me / VS_SET_QUERIES * SET_WORDS + part * PART / 32], hits);
 #else
     if (highest(highs) >= threshold)
         list_candidates(scores, part);
@@ -166,6 +178,19 @@ void test_scores(uint position)
 #endif
 }
 
+#if REACH
+/* The next half tile's barriers come before any thread uses the shared words again. */
+void write_reached(uint first_query, uint half_tile)
+{
+    barrier();
+    if (me < reached.length() && reached[me] != 0) {
+        uint set = first_query / VS_SET_QUERIES + me / SET_WORDS;
+        Words(reached_word(set, half_tile * SET_WORDS + me % SET_WORDS)).at[0] = reached[me];
+        reached[me] = 0;
+    }
+}
+#endif
+
 void screen_block(uint first_query, uint first_tile, uint end_tile)
 {
     uint position = first_query + min(me, query_count - 1);
@@ -173,7 +198,14 @@ void screen_block(uint first_query, uint first_tile, uint end_tile)
     own = int8_query(query);
     uvec4 terms = Quads(own).at[0];
     query_step = uintBitsToFloat(terms.x);
+#if REACH
+    /* A query that has no bound reaches every allowed row. */
+    threshold = me >= query_count ? NEVER : terms.w == NONE ? -HUGE : uintBitsToFloat(terms.z);
+    if (me < reached.length())
+        reached[me] = 0;
+#else
     threshold = me < query_count && terms.w <= args.capacity ? uintBitsToFloat(terms.z) : NEVER;
+#endif
     barrier();
     queries[me] = query;
 
@@ -187,6 +219,9 @@ void screen_block(uint first_query, uint first_tile, uint end_tile)
         if (first < tile.count) {
             multiply(tile, first, half_tile != 2 * first_tile);
             test_scores((ROUND.first_tile * 2 + half_tile) * ROWS);
+#if REACH
+            write_reached(first_query, half_tile);
+#endif
         }
     } while (++half_tile < 2 * end_tile);
 }

@@ -7,7 +7,10 @@
  * in shared memory. Each thread then tests its own pairs.
  *
  * GAPS is for l2 queries that the int8 screen could not serve. It takes twice the arithmetic, but
- * its error is relative to the distance, so it separates the rows of any cluster. */
+ * its error is relative to the distance, so it separates the rows of any cluster.
+ *
+ * With GATHER, a workgroup takes one set of those queries and one span of tiles. It multiplies only
+ * the rows that the set reaches, a tile's worth at a time, and clears their bitmap. */
 #extension GL_GOOGLE_include_directive : require
 #define ARGS vs_vulkan_mark_args
 #include "common.glsl"
@@ -42,7 +45,7 @@ float kind_of(float square)
  * scale + the query's weight * the high bias. The lower bound uses the low bias. */
 vec4 row_terms(float square)
 {
-    if (me >= tile.count || !is_in_set(args.allowed, row_of(tile, me)))
+    if (me >= tile.count || !is_in_set(args.allowed, row_at(me)))
         return vec4(0, 0, 0, ABSENT);
     float error = error_bound(), norm = sqrt(square + TINY);
 #if GAPS
@@ -141,8 +144,16 @@ void write_marks()
         marks = (marks & bounded) | unbounded;
         if (marks != 0 && query.w != ABSENT) {
             Words record = Words(record_of(uint(query.z)));
+#if GATHER
+            uint first_word = 4 * (ROUND.marks_at + gl_WorkGroupID.y * VS_SPAN_TILES);
+            do {
+                uint place = gathered[8 * across + findLSB(marks)].y;
+                atomicOr(record.at[first_word + place / 32], 1u << place % 32);
+            } while ((marks &= marks - 1) != 0);
+#else
             uint word = 4 * (ROUND.marks_at + gl_WorkGroupID.y) + across / 4;
             atomicOr(record.at[word], marks << (across % 4 * 8));
+#endif
             record.at[VS_WORD_MARKED] = 1;
         }
     }
@@ -206,6 +217,42 @@ void mark_block()
     barrier();
 }
 
+#if GATHER
+
+#include "reached.glsl"
+shared uint reached_count;
+
+/* Each thread has one word of the bitmap, and claims a range of ranks for its rows. */
+void main()
+{
+    uint pending = Words(args.pending).at[0];
+    first_query = gl_WorkGroupID.x * QUERIES;
+    if (first_query >= pending)
+        return;
+    query_count = min(pending - first_query, QUERIES);
+    Words word = Words(reached_word(gl_WorkGroupID.x, gl_WorkGroupID.y * THREADS + me));
+    uint bits = word.at[0];
+    word.at[0] = 0;
+    if (me == 0)
+        reached_count = 0;
+    barrier();
+    uint rank = atomicAdd(reached_count, bitCount(bits));
+    barrier();
+    uint count = reached_count, done = 0;
+    if (count == 0)
+        return;
+    uint first_row = tile_of(gl_WorkGroupID.y * VS_SPAN_TILES + me / 4).first + me % 4 * 32;
+    do {
+        for (; bits != 0 && rank < done + ROWS; bits &= bits - 1)
+            gathered[rank++ % ROWS] = uvec2(first_row, 32 * me) + findLSB(bits);
+        barrier();
+        tile = Tile(0, 0, min(count - done, ROWS));
+        mark_block();
+    } while ((done += ROWS) < count);
+}
+
+#else
+
 void main()
 {
     /* Lavapipe 26 makes a load that is the same for all threads even where none of them asks. */
@@ -229,3 +276,5 @@ void main()
         first_query += gl_NumWorkGroups.x * QUERIES;
     } while (first_query < end);
 }
+
+#endif

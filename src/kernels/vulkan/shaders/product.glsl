@@ -24,6 +24,20 @@ Tile tile;
 uint first_query, query_count;
 float sums[EACH][8];
 
+#if GATHER
+/* In place of a tile's own rows: each row's number, and its place in the span. */
+shared uvec2 gathered[ROWS];
+#endif
+
+uint row_at(uint i)
+{
+#if GATHER
+    return gathered[i].x;
+#else
+    return row_of(tile, i);
+#endif
+}
+
 uint query_at(uint i)
 {
     uint position = first_query + i;
@@ -85,10 +99,10 @@ vec2 multiply_block()
     uint count = stored ? tile.count : quad < LINE ? query_count : 0;
 
     uvec2 vectors[4];
-    uvec2 origin = args.centred != 0 && first < count ? stored_row(row_of(tile, 0)) : uvec2(0);
+    uvec2 origin = args.centred != 0 && first < count ? stored_row(row_at(0)) : uvec2(0);
     [[unroll]] for (uint i = 0; i < 4; i++) {
         vectors[i] = first + i >= count ? uvec2(0)
-                     : stored           ? stored_row(row_of(tile, first + i))
+                     : stored           ? stored_row(row_at(first + i))
                                         : advance(record_of(query_at(first + i)), QUERY_AT, 16u);
     }
     [[unroll]] for (uint i = 0; i < 8 * EACH; i++)
