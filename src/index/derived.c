@@ -139,10 +139,11 @@ static voisin_status read_sample(const vs_deriver *deriver, int64_t most, vs_rec
 static voisin_status emit_header(vs_deriver *deriver)
 {
     vs_records sample = {0};
-    voisin_status status = read_sample(deriver, VS_SCREEN_SAMPLES, &sample);
+    voisin_status status =
+        read_sample(deriver, vs_screen_samples(deriver->metadata->count), &sample);
     if (status == VOISIN_OK) {
         vs_rows rows = rows_of(deriver, &sample);
-        vs_screen_fit(deriver->cpu, &rows);
+        vs_screen_fit(deriver->cpu, &rows, sample.count);
         status = emit(deriver, rows.screen->address, rows.screen->size);
     }
     free(sample.rows);

@@ -21,14 +21,17 @@ static inline uint64_t vs_screen_layout(const voisin_device *device)
 
 /* screen.c */
 
-/* The quantiser is fitted to n = min(count, this) of the rows: those numbered count * i / n. */
-#define VS_SCREEN_SAMPLES 127
+#define VS_SCREEN_SAMPLES 127 /* At most. */
+
+/* The quantiser of so many rows is fitted to this number n of them: those numbered count * i / n.
+ */
+int64_t vs_screen_samples(int64_t count);
 
 /* The bytes of a screen before its panels. */
 size_t vs_screen_header_bytes(const vs_rows *rows);
 
-/* Fills the header of the rows' screen. */
-void vs_screen_fit(const voisin_device *device, const vs_rows *rows);
+/* Fills the header of the rows' screen, from so many of them. */
+void vs_screen_fit(const voisin_device *device, const vs_rows *rows, int64_t samples);
 
 /* lists.c */
 

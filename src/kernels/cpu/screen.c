@@ -14,8 +14,14 @@
 /* The scale is at most 2 to this power. Only float64 rows could need a larger one. */
 #define LARGEST_SCALE_POWER 160
 
-/* Quantising a row takes about as long as the screen saves over this many queries. */
-#define FEWEST_QUERIES 10
+/* Fitting takes about as long for each sampled row as quantising this many. */
+#define ROWS_PER_SAMPLE 32
+#define FEWEST_SAMPLES 7
+
+/* Quantising a row takes about as long as the screen saves over this many queries. A row also has a
+ * fixed cost, which takes DIM_QUERIES / dim more. */
+#define FEWEST_QUERIES 16
+#define DIM_QUERIES 320
 #define FEWEST_QUERIES_IF_SHORT 100
 #define FEWEST_SHORT_ROWS 128
 
@@ -60,7 +66,7 @@ size_t vs_cpu_screen_bytes(const voisin_device *device, const vs_rows *rows, int
     int64_t dim = rows->stored.cols, capacity = rows->capacity;
     bool is_short = dim < VS_LONG_DIM;
     if (rows->metric == VOISIN_METRIC_HAMMING || dim <= VS_POINT_DIM ||
-        queries < (is_short ? FEWEST_QUERIES_IF_SHORT : FEWEST_QUERIES))
+        queries < (is_short ? FEWEST_QUERIES_IF_SHORT : FEWEST_QUERIES + DIM_QUERIES / dim))
         return 0;
     size_t panels = vs_size_mul((size_t)vs_div_up(capacity, VS_PANEL_ROWS),
                                 vs_panel_bytes(vs_round_up(dim, VS_STEP)));
@@ -206,14 +212,20 @@ void vs_screen_quantise(const voisin_device *device, const vs_rows *rows, vs_row
                 &job);
 }
 
-void vs_screen_fit(const voisin_device *device, const vs_rows *rows)
+int64_t vs_screen_samples(int64_t count)
+{
+    int64_t samples = VS_MAX(count / ROWS_PER_SAMPLE | 1, FEWEST_SAMPLES);
+    return VS_MIN(VS_MIN(samples, count), VS_SCREEN_SAMPLES);
+}
+
+void vs_screen_fit(const voisin_device *device, const vs_rows *rows, int64_t samples)
 {
     vs_pool *pool = vs_cpu_pool(device);
     fit_job job = {
         .rows = rows,
         .quantiser = vs_screen_quantiser(vs_level_of(device), rows),
         .header = rows->screen->address,
-        .samples = (int)VS_MIN(rows->stored.rows, VS_SCREEN_SAMPLES),
+        .samples = (int)samples,
     };
     vs_pool_run(pool, 1, find_gains, &job);
     vs_pool_run(pool, vs_div_up(rows->stored.cols, TASK_COLUMNS), fit_centre, &job);
@@ -223,7 +235,7 @@ void vs_screen_fit(const voisin_device *device, const vs_rows *rows)
 voisin_status vs_cpu_update_screen(voisin_stream *stream, const vs_rows *rows, int64_t first)
 {
     if (first == 0)
-        vs_screen_fit(stream->device, rows);
+        vs_screen_fit(stream->device, rows, vs_screen_samples(rows->stored.rows));
     if (!rows->centroids)
         vs_screen_quantise(stream->device, rows,
                            (vs_row_range){NULL, vs_screen_panels(rows), first, rows->stored.rows});
