@@ -100,6 +100,15 @@ static void round_in_place(double *values, size_t count)
     vs_float_mode_leave(&callers);
 }
 
+/* The same for ids, which the library's own searches may take as int32. */
+static void narrow_in_place(int64_t *ids, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        int32_t narrow = (int32_t)ids[i];
+        memcpy((char *)ids + i * sizeof narrow, &narrow, sizeof narrow);
+    }
+}
+
 static void apply_epilogue(vs_merger *best, const vs_epilogue *epilogue)
 {
     fenv_t callers;
@@ -119,10 +128,14 @@ voisin_status vs_merger_deliver(vs_merger *best, const vs_request *request, vois
     voisin_type type = request->distances.array.type;
     if (type == VOISIN_TYPE_F32)
         round_in_place(best->scores, (size_t)(best->queries * best->k));
+    voisin_type id_type = request->ids.array.type;
+    if (id_type == VOISIN_TYPE_I32)
+        narrow_in_place(best->ids, (size_t)(best->queries * best->k));
     voisin_status status = VOISIN_OK;
-    if (request->ids.array.type)
-        status = vs_operand_copy(stream, request->ids,
-                                 vs_merger_redirect(best, stream->device, *request).ids);
+    if (id_type)
+        status = vs_operand_copy(
+            stream, request->ids,
+            vs_operand_host(stream->device, id_type, best->ids, best->queries, best->k));
     if (status == VOISIN_OK && type)
         status = vs_operand_copy(
             stream, request->distances,

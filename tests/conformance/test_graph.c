@@ -204,6 +204,27 @@ static void a_graph_over_codes_finds_what_their_scan_does(void **state)
         check_coded_graph(specs[i], (voisin_metric)((i + i / 4) % 3));
 }
 
+/* Codes rule out no row for a row of zeros, so its candidates come from a scan of the whole rows.
+ */
+static void a_refined_graph_takes_a_row_that_ties_with_all(void **state)
+{
+    (void)state;
+    skip_on_software();
+    table rows = table_normal(6000, 64, 0, 1), zeros = table_normal(2, 64, 0, 0);
+    memcpy(row_at(zeros, 1), row_at(rows, 77), sizeof(double[63]));
+    voisin_index *index;
+    voisin_index_params params = {
+        .dim = 64, .spec = "Graph32,RaBitQ4,Refine(Flat)", .metric = VOISIN_METRIC_COSINE};
+    assert_ok(voisin_index_create(device, &params, &index));
+    assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = as_f32(rows)}));
+    assert_ok(add(index, as_f32(rows)));
+    assert_ok(add(index, as_f32(zeros)));
+    index = on_cpu(index);
+    results found = ask(index, (voisin_search_params){as_f32(zeros), .k = 2, .ef = 40});
+    assert_true(found.ids[2] == rows.rows + 1 && found.ids[3] == 77);
+    voisin_index_release(index);
+}
+
 static void a_graph_is_the_same_for_any_number_of_threads(void **state)
 {
     (void)state;
@@ -558,6 +579,7 @@ int run_graph_tests(void)
         TEST(a_walk_finds_the_neighbours_at_every_width),
         TEST(a_graph_reaches_its_default_recall_with_every_metric),
         TEST(a_graph_over_codes_finds_what_their_scan_does),
+        HOST_TEST(a_refined_graph_takes_a_row_that_ties_with_all),
         HOST_TEST(a_graph_is_the_same_for_any_number_of_threads),
         TEST(a_gpu_chooses_the_edges_that_the_host_would),
         HOST_TEST(a_gpu_builds_a_graph_within_a_tight_budget),
