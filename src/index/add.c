@@ -73,7 +73,7 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
                        "no default id is left above the index's largest. Give ids with the rows");
     addition.first_id = metadata->next_id;
     bool watched;
-    VS_TRY(vs_hubs_score(index, &addition, &watched));
+    VS_TRY(vs_hubs_before_add(index, &addition, &watched));
     void *imported = NULL;
     voisin_status status = vs_encoded_import(index, &addition, &imported);
     if (status == VOISIN_OK)
@@ -90,7 +90,7 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
     if (params->out_replaced)
         *params->out_replaced = before + count - metadata->count;
     if (watched)
-        vs_hubs_check(index, count);
+        vs_hubs_after_add(index, &addition);
     if (addition.replaces)
         vs_index_compact_if_due(index);
     return VOISIN_OK;

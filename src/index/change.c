@@ -137,24 +137,11 @@ bool vs_index_will_measure(const vs_metadata *metadata, int64_t count, int64_t c
 
 /* A query's best rows in the whole index are among its best rows in each shard. So the index's
  * recall is at least that of its worst shard. */
-voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t changes,
-                               const vs_progress *progress, vs_recall *recall)
+voisin_status vs_index_lower_recall(voisin_index *index, int64_t count, const vs_progress *progress,
+                                    vs_recall *recall)
 {
     const vs_metadata *metadata = &index->metadata;
-    *recall = metadata->recall;
-    recall->rows = vs_recall_is_stale(metadata, changes) ? 0 : recall->rows;
-    recall->changes = recall->rows ? recall->changes + changes : 0;
-    if (!vs_index_will_measure(metadata, count, changes))
-        return VOISIN_OK;
     vs_hubs_forget(index);
-
-    /* An index that has shrunk keeps its old curves as an upper limit. Fewer rows never give a
-     * better recall, but they may seem to, because compaction moves rows that were trained on into
-     * the positions that were held out. */
-    if (count >= metadata->recall.rows) {
-        memset(recall->curves, 0xff, sizeof recall->curves);
-        memset(recall->unspilled, 0xff, sizeof recall->unspilled);
-    }
     for (int i = 0; i < index->shard_count; i++) {
         const vs_member *member = &index->members[i];
         vs_progress part = vs_progress_part(progress, i, 1, index->shard_count);
@@ -168,6 +155,26 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
             return status == VOISIN_ERROR_MEMORY ? VOISIN_OK : status;
     }
     return VOISIN_OK;
+}
+
+voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t changes,
+                               const vs_progress *progress, vs_recall *recall)
+{
+    const vs_metadata *metadata = &index->metadata;
+    *recall = metadata->recall;
+    recall->rows = vs_recall_is_stale(metadata, changes) ? 0 : recall->rows;
+    recall->changes = recall->rows ? recall->changes + changes : 0;
+    if (!vs_index_will_measure(metadata, count, changes))
+        return VOISIN_OK;
+
+    /* An index that has shrunk keeps its old curves as an upper limit. Fewer rows never give a
+     * better recall, but they may seem to, because compaction moves rows that were trained on into
+     * the positions that were held out. */
+    if (count >= metadata->recall.rows) {
+        memset(recall->curves, 0xff, sizeof recall->curves);
+        memset(recall->unspilled, 0xff, sizeof recall->unspilled);
+    }
+    return vs_index_lower_recall(index, count, progress, recall);
 }
 
 void vs_index_empty(voisin_index *index)

@@ -1,45 +1,30 @@
 #include "index/hubs.h"
 
-#include <math.h>
-#include <string.h>
-
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/float_mode.h"
-#include "cluster/sample.h"
 #include "index/knn.h"
-#include "kernels/graph.h"
+#include "index/watch.h"
 
-#define QUERIES VS_TUNING_QUERIES
 /* A row is long if its square is above this multiple of the mean. No unit row is. */
 #define LONG_SQUARE 1.02f
-/* A new row is scored as it was given, and found as it is stored, which may be as float16. */
-#define SCORE_SLACK 0x1p-9f
+/* The index is measured once the watched recall has fallen by more than this, unless it is still
+ * this far above the aim. */
+#define MOST_FALL 0.01
+#define AMPLE_MARGIN 0.03
 #define LANES 16
 
-typedef struct watched_query {
-    int64_t own_id; /* A query that is a row does not count as its own result. */
-    float best;
-    int step;  /* No lower step finds the best score. */
-    bool sure; /* This step did, when it was last searched. */
-} watched_query;
-
-typedef struct vs_hub_watch {
-    int count, turn; /* `turn` is the next query that a graph searches again. */
+typedef struct vs_hubs {
     float long_square;
-    bool uneven; /* A long row has been seen. */
-    bool begun;  /* The queries have their best scores. */
-    watched_query each[QUERIES];
-    float added[QUERIES]; /* Each query's best score among the rows of the latest add. */
+    bool uneven; /* A long row has been seen. Until then the watch only has its queries. */
+    bool begun;
+    double first_recalls[VS_WATCH_DEPTHS];
+    /* Each query's best rows of the latest add. */
+    int64_t positions[VS_TUNING_QUERIES * VS_WATCH_RESULTS];
+    float scores[VS_TUNING_QUERIES * VS_WATCH_RESULTS];
+    vs_watch watch;
     float rows[];
-} vs_hub_watch;
-
-/* The results of a search for some of the queries. */
-typedef struct findings {
-    int count, numbers[QUERIES];
-    int64_t ids[QUERIES][2];
-    float scores[QUERIES][2];
-} findings;
+} vs_hubs;
 
 static float square_of(const float *row, int64_t dim)
 {
@@ -68,28 +53,23 @@ static float largest_square(const voisin_array *rows, float *mean)
     return largest;
 }
 
-static voisin_status take_queries(const voisin_index *index, vs_hub_watch *watch)
+static voisin_status create(voisin_index *index)
 {
-    const vs_metadata *metadata = &index->metadata;
-    int32_t positions[QUERIES];
-    int64_t ids[QUERIES] = {0}, count = VS_MIN(metadata->count, QUERIES);
-    vs_sample_positions(0, metadata->count, count, positions);
-    vs_reading reading = {
-        positions, .count = count,
-        .rows = vs_operand_host(index->device, VOISIN_TYPE_F32, watch->rows, count, metadata->dim),
-        .ids = vs_operand_host(index->device, VOISIN_TYPE_I64, ids, count, 1)};
-    VS_TRY(index->ops->read(index, index->members->stream, &reading));
+    int64_t dim = index->metadata.dim;
+    vs_hubs *hubs = index->hubs = vs_calloc(1, sizeof *hubs + vs_tuning_bytes(dim));
+    if (!hubs)
+        return VOISIN_ERROR_MEMORY;
+    hubs->watch.rows = hubs->rows;
+    VS_TRY(vs_watch_sample(&hubs->watch, index));
+    vs_operand sample =
+        vs_operand_host(index->device, VOISIN_TYPE_F32, hubs->rows, hubs->watch.count, dim);
     fenv_t callers;
     vs_float_mode_enter(&callers);
-    float mean, largest = largest_square(&reading.rows.array, &mean);
-    watch->long_square = LONG_SQUARE * mean;
-    watch->uneven = largest > watch->long_square;
+    float mean, largest = largest_square(&sample.array, &mean);
+    hubs->long_square = LONG_SQUARE * mean;
+    hubs->uneven = largest > hubs->long_square;
     vs_float_mode_leave(&callers);
-    watch->count = (int)(metadata->tuning ? vs_tuning_count(metadata) : count);
-    if (metadata->tuning)
-        memcpy(watch->rows, metadata->tuning, vs_tuning_bytes(metadata->dim));
-    for (int q = 0; q < watch->count; q++)
-        watch->each[q].own_id = metadata->tuning ? -1 : ids[q];
+    vs_watch_tune(&hubs->watch, &index->metadata);
     return VOISIN_OK;
 }
 
@@ -103,7 +83,6 @@ static voisin_array as_given(vs_operand rows)
 static voisin_status find_best(voisin_index *index, const vs_addition *addition,
                                voisin_knn_params params)
 {
-    params.k = 1;
     params.stream = index->members->stream;
     return vs_knn(index->device, &params, vs_progress_part(&addition->progress, 0, 0, 1));
 }
@@ -112,7 +91,7 @@ static voisin_status find_best(voisin_index *index, const vs_addition *addition,
 static voisin_status has_long_row(voisin_index *index, const vs_addition *addition, bool *has)
 {
     const voisin_array *rows = &addition->rows.array;
-    float long_square = index->hub_watch->long_square, mean;
+    float long_square = index->hubs->long_square, mean;
     if (!addition->rows.home && rows->type == VOISIN_TYPE_F32) {
         fenv_t callers;
         vs_float_mode_enter(&callers);
@@ -127,6 +106,7 @@ static voisin_status has_long_row(voisin_index *index, const vs_addition *additi
     voisin_status status =
         find_best(index, addition,
                   (voisin_knn_params){.base = voisin_array_f32(origin, 1, rows->cols),
+                                      .k = 1,
                                       .queries = as_given(addition->rows),
                                       .out_distances = voisin_array_f32(squares, rows->rows, 1)});
     *has = false;
@@ -136,98 +116,50 @@ static voisin_status has_long_row(voisin_index *index, const vs_addition *additi
     return status;
 }
 
-static int64_t exhaustive_effort(const vs_metadata *metadata)
+/* `addition` is NULL for a removal. */
+static voisin_status prepare(voisin_index *index, const vs_addition *addition)
 {
-    return metadata->kind->has_graph ? VS_NO_WALK : metadata->lists;
-}
-
-/* Searches for the queries in `found->numbers`. */
-static voisin_status search(voisin_index *index, int64_t effort, vs_progress progress,
-                            findings *found)
-{
-    int64_t dim = index->metadata.dim, count = found->count;
-    float *rows = vs_realloc(NULL, (size_t)(count * dim), sizeof *rows);
-    if (!rows)
-        return VOISIN_ERROR_MEMORY;
-    for (int i = 0; i < count; i++)
-        memcpy(rows + i * dim, index->hub_watch->rows + found->numbers[i] * dim,
-               (size_t)dim * sizeof *rows);
-    voisin_device *device = index->device;
-    vs_request request = {.queries = vs_operand_host(device, VOISIN_TYPE_F32, rows, count, dim),
-                          .ids = vs_operand_host(device, VOISIN_TYPE_I64, found->ids, count, 2),
-                          .distances =
-                              vs_operand_host(device, VOISIN_TYPE_F32, found->scores, count, 2),
-                          .k = 2,
-                          .nprobe = effort,
-                          .scratch_limit = index->scratch_limit,
-                          .progress = progress};
-    voisin_status status = index->ops->search(index, &request, NULL, index->members->stream, false);
-    free(rows);
-    return status;
-}
-
-static float best_found(const findings *found, int i, const watched_query *query)
-{
-    int rank = found->ids[i][0] == query->own_id;
-    return found->ids[i][rank] == -1 ? -INFINITY : found->scores[i][rank];
-}
-
-static void set_best(watched_query *query, float best)
-{
-    *query = (watched_query){query->own_id, best, .step = 0, .sure = false};
-}
-
-static voisin_status begin(voisin_index *index, const vs_progress *progress)
-{
-    vs_hub_watch *watch = index->hub_watch;
-    findings found = {.count = watch->count};
-    for (int q = 0; q < watch->count; q++)
-        found.numbers[q] = q;
-    VS_TRY(search(index, exhaustive_effort(&index->metadata), vs_progress_part(progress, 0, 0, 1),
-                  &found));
-    for (int q = 0; q < watch->count; q++)
-        set_best(&watch->each[q], best_found(&found, q, &watch->each[q]));
-    watch->begun = true;
-    return VOISIN_OK;
-}
-
-static voisin_status score(voisin_index *index, const vs_addition *addition)
-{
-    int64_t dim = index->metadata.dim;
-    if (!index->hub_watch) {
-        index->hub_watch = vs_calloc(1, sizeof(vs_hub_watch) + vs_tuning_bytes(dim));
-        VS_TRY(index->hub_watch ? take_queries(index, index->hub_watch) : VOISIN_ERROR_MEMORY);
-    }
-    vs_hub_watch *watch = index->hub_watch;
-    bool has_long;
-    VS_TRY(has_long_row(index, addition, &has_long));
-    watch->uneven |= has_long;
-    VS_TRY(watch->uneven && !watch->begun ? begin(index, &addition->progress) : VOISIN_OK);
-    for (int q = 0; q < watch->count; q++)
-        watch->added[q] = -INFINITY;
-    if (!has_long)
+    VS_TRY(index->hubs ? VOISIN_OK : create(index));
+    vs_hubs *hubs = index->hubs;
+    VS_TRY(addition && !hubs->uneven ? has_long_row(index, addition, &hubs->uneven) : VOISIN_OK);
+    if (!hubs->uneven)
         return VOISIN_OK;
+    vs_progress start =
+        addition ? vs_progress_part(&addition->progress, 0, 0, 1) : (vs_progress){0};
+    VS_TRY(hubs->begun ? VOISIN_OK
+                       : vs_watch_recall(&hubs->watch, index, &start, hubs->first_recalls));
+    hubs->begun = true;
+    if (!addition)
+        return VOISIN_OK;
+    int64_t count = hubs->watch.count, k = VS_WATCH_RESULTS;
     return find_best(
         index, addition,
         (voisin_knn_params){.base = as_given(addition->rows),
-                            .queries = voisin_array_f32(watch->rows, watch->count, dim),
+                            .queries = voisin_array_f32(hubs->rows, count, index->metadata.dim),
+                            .k = k,
                             .metric = VOISIN_METRIC_IP,
-                            .out_distances = voisin_array_f32(watch->added, watch->count, 1)});
+                            .out_ids = voisin_array_i64(hubs->positions, count, k),
+                            .out_distances = voisin_array_f32(hubs->scores, count, k)});
 }
 
-/* The add itself refuses a row that is not finite, and it goes ahead if memory is short here. */
-voisin_status vs_hubs_score(voisin_index *index, const vs_addition *addition, bool *watched)
+/* The watch cannot follow a change that is not `plain`. An add itself refuses a row that is not
+ * finite, and any change goes ahead if memory is short here. */
+static voisin_status before(voisin_index *index, const vs_addition *addition, int64_t changes,
+                            bool plain, bool *watched)
 {
     const vs_metadata *metadata = &index->metadata;
-    int64_t count = addition->rows.array.rows;
-    *watched = metadata->metric == VOISIN_METRIC_IP && vs_codec_knows_recall(metadata->codec) &&
-               !addition->encoded && count && metadata->count &&
-               !vs_recall_is_stale(metadata, count);
-    if (!*watched)
+    *watched = false;
+    if (plain && changes == 0)
         return VOISIN_OK;
+    if (!plain || metadata->metric != VOISIN_METRIC_IP || !vs_codec_knows_recall(metadata->codec) ||
+        metadata->count == 0 || vs_recall_is_stale(metadata, changes)) {
+        vs_hubs_forget(index);
+        return VOISIN_OK;
+    }
     vs_message earlier;
     vs_message_save(&earlier);
-    voisin_status status = score(index, addition);
+    voisin_status status = prepare(index, addition);
+    *watched = status != VOISIN_OK || index->hubs->uneven;
     if (status == VOISIN_OK)
         return status;
     vs_hubs_forget(index);
@@ -237,73 +169,82 @@ voisin_status vs_hubs_score(voisin_index *index, const vs_addition *addition, bo
     return VOISIN_OK;
 }
 
-/* Searches with this step for the queries that may need no more. If not even an exhaustive search
- * finds a query's best score, that row has been removed. */
-static voisin_status try_step(voisin_index *index, int step)
+voisin_status vs_hubs_before_add(voisin_index *index, const vs_addition *addition, bool *watched)
 {
-    vs_hub_watch *watch = index->hub_watch;
-    findings found = {0};
-    for (int q = 0; q < watch->count; q++)
-        if (!watch->each[q].sure && watch->each[q].step <= step)
-            found.numbers[found.count++] = q;
-    if (found.count == 0)
-        return VOISIN_OK;
-    VS_TRY(search(index, vs_recall_step(step), (vs_progress){0}, &found));
+    return before(index, addition, addition->rows.array.rows, !addition->encoded, watched);
+}
+
+voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool renumbers,
+                                     bool *watched)
+{
+    return before(index, NULL, ids.array.rows, !renumbers, watched);
+}
+
+static bool has_fallen(const voisin_index *index, const double *recalls)
+{
+    double aim = vs_recall_aim(index->metadata.aim, false);
     fenv_t callers;
     vs_float_mode_enter(&callers);
-    for (int i = 0; i < found.count; i++) {
-        watched_query *query = &watch->each[found.numbers[i]];
-        float best = best_found(&found, i, query);
-        query->sure = !(best < query->best - SCORE_SLACK * fabsf(query->best));
-        query->step = step + !query->sure;
-        if (!query->sure && vs_recall_step(step) >= exhaustive_effort(&index->metadata))
-            set_best(query, best);
-    }
+    volatile bool fallen = false;
+    for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++)
+        fallen |= recalls[depth] < index->hubs->first_recalls[depth] - MOST_FALL &&
+                  recalls[depth] < aim + AMPLE_MARGIN;
     vs_float_mode_leave(&callers);
-    return VOISIN_OK;
+    return fallen;
 }
 
 /* Any add changes a graph's edges, so each of its rows has one more query searched again. */
-static voisin_status check(voisin_index *index, int64_t rows)
+static voisin_status follow(voisin_index *index, const vs_addition *addition, vs_operand removed)
 {
-    vs_metadata *metadata = &index->metadata;
-    vs_hub_watch *watch = index->hub_watch;
-    for (int q = 0; q < watch->count; q++)
-        if (watch->added[q] > watch->each[q].best)
-            set_best(&watch->each[q], watch->added[q]);
-    for (int64_t i = 0; metadata->kind->has_graph && i < VS_MIN(rows, watch->count); i++) {
-        watch->each[watch->turn].sure = false;
-        watch->turn = (watch->turn + 1) % watch->count;
+    vs_hubs *hubs = index->hubs;
+    if (removed.array.type) {
+        int64_t *ids = NULL;
+        voisin_status status = vs_ids_to_host(index->device, index->members->stream, removed, &ids);
+        if (status == VOISIN_OK)
+            status = vs_watch_remove(&hubs->watch, ids, removed.array.rows);
+        free(ids);
+        VS_TRY(status);
     }
-    int last = 0;
-    while (last < VS_RECALL_STEPS - 1 && vs_recall_step(last) < exhaustive_effort(metadata))
-        last++;
-    for (int step = 0; step <= last; step++)
-        VS_TRY(metadata->recall.curves[0][step] ? try_step(index, step) : VOISIN_OK);
-    for (int step = 0; step < last; step++) {
-        int found = 0;
-        for (int q = 0; q < watch->count; q++)
-            found += watch->each[q].step <= step;
-        vs_recall_lower_first(&metadata->recall, step, found, watch->count);
+    if (addition) {
+        vs_watch_add(&hubs->watch, addition, hubs->positions, hubs->scores);
+        vs_watch_doubt(&hubs->watch,
+                       index->metadata.kind->has_graph ? addition->rows.array.rows : 0);
     }
-    return VOISIN_OK;
+    double recalls[VS_WATCH_DEPTHS];
+    VS_TRY(vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
+    if (!has_fallen(index, recalls))
+        return VOISIN_OK;
+    return vs_index_lower_recall(index, index->metadata.count, &(vs_progress){0},
+                                 &index->metadata.recall);
 }
 
-void vs_hubs_check(voisin_index *index, int64_t rows)
+/* A change that has measured the index after all has freed the watch. */
+static void after(voisin_index *index, const vs_addition *addition, vs_operand removed)
 {
     vs_recall *recall = &index->metadata.recall;
-    bool measured = recall->changes == 0; /* An upsert may have made that due after all. */
-    if (measured || (index->hub_watch && !index->hub_watch->uneven))
+    if (recall->changes == 0)
         return;
     vs_message earlier;
     vs_message_save(&earlier);
-    if (!index->hub_watch || check(index, rows) != VOISIN_OK)
+    if (!index->hubs || follow(index, addition, removed) != VOISIN_OK || recall->rows == 0)
         recall->rows = recall->changes = 0;
     vs_message_restore(&earlier);
 }
 
+void vs_hubs_after_add(voisin_index *index, const vs_addition *addition)
+{
+    const int64_t *replaced = addition->replaces ? addition->ids : NULL;
+    after(index, addition,
+          vs_operand_host(index->device, VOISIN_TYPE_I64, replaced, addition->rows.array.rows, 1));
+}
+
+void vs_hubs_after_removal(voisin_index *index, vs_operand ids)
+{
+    after(index, NULL, ids);
+}
+
 void vs_hubs_forget(voisin_index *index)
 {
-    free(index->hub_watch);
-    index->hub_watch = NULL;
+    free(index->hubs);
+    index->hubs = NULL;
 }

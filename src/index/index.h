@@ -35,8 +35,8 @@ struct voisin_index {
     /* Its dim, metric and routing, and whether it is Auto, never change, and can be read without
      * the lock. So can its kind and lists, unless it is Auto. */
     vs_metadata metadata;
-    _Atomic int64_t count;          /* A copy of the metadata's, for callers that take no lock. */
-    struct vs_hub_watch *hub_watch; /* See hubs.h. NULL until an add needs it. */
+    _Atomic int64_t count; /* A copy of the metadata's, for callers that take no lock. */
+    struct vs_hubs *hubs;  /* See hubs.h. NULL until a change needs it. */
 
     const vs_index_ops *ops;
     struct vs_multi *multi; /* NULL on one device. */
@@ -119,6 +119,10 @@ bool vs_index_will_measure(const vs_metadata *metadata, int64_t count, int64_t c
  */
 voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t changes,
                                const vs_progress *progress, vs_recall *recall);
+
+/* Measures the drafts, which have `count` rows, and lowers the curves of `recall` to match. */
+voisin_status vs_index_lower_recall(voisin_index *index, int64_t count, const vs_progress *progress,
+                                    vs_recall *recall);
 
 /* Ends any setting of nprobe or ef, and measures the index if it then has to. */
 voisin_status vs_index_choose_effort(voisin_index *index, const vs_progress *progress);

@@ -43,8 +43,17 @@ int vs_recall_depth_for(int64_t k)
     return depth;
 }
 
-/* A curve is concave, so a straight line between two steps errs on the safe side. Beyond the last
- * depth, the effort is taken to grow in proportion to k. */
+/* Whether the rise to a step is far above the one before it. One row that many queries need does
+ * that, and it may be found anywhere between the two steps. */
+static bool jumps(const uint16_t *curve, int step)
+{
+    return step >= 2 && curve[step - 2] > 0 &&
+           curve[step] - curve[step - 1] >
+               2 * (curve[step - 1] - curve[step - 2]) + VS_FULL_RECALL / 100;
+}
+
+/* A curve is otherwise concave, so a straight line between two steps errs on the safe side. Beyond
+ * the last depth, the effort is taken to grow in proportion to k. */
 static int64_t nprobe_for(const vs_recall *recall, double share, int64_t lists, int64_t k)
 {
     const int64_t aim = ((int64_t)(share * 0x1p32) * VS_FULL_RECALL >> 32) + 1;
@@ -55,7 +64,7 @@ static int64_t nprobe_for(const vs_recall *recall, double share, int64_t lists, 
     if (step == VS_RECALL_STEPS)
         return lists;
     int64_t nprobe = VS_MIN(vs_recall_step(step), lists);
-    if (step > 0 && vs_recall_step(step - 1) < nprobe) {
+    if (step > 0 && vs_recall_step(step - 1) < nprobe && !jumps(curve, step)) {
         int64_t below = vs_recall_step(step - 1);
         nprobe = below + vs_div_up((nprobe - below) * (aim - curve[step - 1]),
                                    curve[step] - curve[step - 1]);
@@ -84,21 +93,6 @@ int64_t vs_recall_unspilled_nprobe(const vs_recall *recall, double aim, int64_t 
     memcpy(plain.curves[vs_recall_depth_for(VS_USUAL_K)], plain.unspilled, sizeof plain.unspilled);
     plain.rows = VS_MIN(plain.rows, rows); /* No other depth was measured. */
     return vs_recall_nprobe(&plain, aim, lists, VS_USUAL_K, rows, rows);
-}
-
-void vs_recall_lower_first(vs_recall *recall, int step, int found, int queries)
-{
-    fenv_t callers;
-    vs_float_mode_enter(&callers);
-    double share = (double)found / queries;
-    volatile int least =
-        (int)(vs_recall_least(share, share * (1 - share), queries) * VS_FULL_RECALL);
-    vs_float_mode_leave(&callers);
-    int lost = recall->curves[0][step] - least;
-    for (int depth = 0; depth < VS_RECALL_DEPTHS && lost > 0; depth++) {
-        uint16_t *point = &recall->curves[depth][step];
-        *point = (uint16_t)VS_MAX(*point - lost / vs_recall_depth(depth), 0);
-    }
 }
 
 double vs_recall_expected(const vs_recall *recall, int64_t lists, int64_t k, int64_t nprobe)

@@ -69,10 +69,6 @@ int64_t vs_recall_nprobe(const vs_recall *recall, double aim, int64_t lists, int
 int64_t vs_recall_unspilled_nprobe(const vs_recall *recall, double aim, int64_t lists,
                                    int64_t rows);
 
-/* Lowers the recall at a step for k = 1 to what `found` of so many queries show. A larger k loses
- * the same rows. */
-void vs_recall_lower_first(vs_recall *recall, int step, int found, int queries);
-
 /* The recall to expect of an unfiltered search; 0 if that is not known. */
 double vs_recall_expected(const vs_recall *recall, int64_t lists, int64_t k, int64_t nprobe);
 

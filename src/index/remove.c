@@ -1,6 +1,6 @@
 /* Removing rows. They are only marked at first, and their memory is freed once there are many. */
 #include "base/alloc.h"
-#include "index/index.h"
+#include "index/hubs.h"
 #include "runtime/stream.h"
 #include "search/selection.h"
 
@@ -22,6 +22,8 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
     vs_metadata *metadata = &index->metadata;
     int64_t count = 0;
     vs_recall recall = {0};
+    bool watched;
+    VS_TRY(vs_hubs_before_removal(index, ids, renumbers, &watched));
     VS_TRY(index->ops->commit(index, draft_removal(index, ids, renumbers, &count, &recall)));
     if (removed)
         *removed = metadata->count - count;
@@ -29,6 +31,8 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
     metadata->next_id = renumbers ? count : metadata->next_id;
     metadata->count = count;
     metadata->recall = recall;
+    if (watched)
+        vs_hubs_after_removal(index, ids);
     vs_index_compact_if_due(index);
     return VOISIN_OK;
 }

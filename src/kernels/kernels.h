@@ -105,6 +105,11 @@ typedef struct vs_graph_walk {
     bool skips_copies;
     /* Optional, for grid codes: the whole rows, whose keys the results then have. */
     voisin_array whole;
+    /* Set if the effort is to follow a filter. It gives the rows, allowed or not, that a walk must
+     * keep for a query whose k-th result has this rank among all rows. */
+    int64_t (*pool_for)(const struct vs_graph_walk *walk, int64_t k, int64_t rank);
+    const void *context;
+    double aim;
 } vs_graph_walk;
 
 /* The rows of an index, oldest first. Removed rows stay here until the index is compacted, and

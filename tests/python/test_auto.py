@@ -118,21 +118,3 @@ def test_a_lucky_measure_does_not_overstate_the_recall_of_one_neighbour(seed):
     index.train(base)
     index.add(base)
     assert (index.search(queries, 1)[1] == voisin.knn(base, queries, 1)[1]).mean() >= 0.98
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("spec", ["Graph8", "IVF64,Flat"])
-def test_the_best_row_by_ip_is_found_after_each_add_of_longer_rows(spec, seed):
-    draw = np.random.default_rng(seed)
-    centres = draw.standard_normal((30, 48))
-    rows = centres[draw.integers(30, size=13000)] + draw.standard_normal((13000, 48))
-    rows = (rows * draw.lognormal(0, 0.5, (13000, 1))).astype(np.float32)
-    base, queries = rows[:12000], rows[12000:]
-    base[8100:] *= np.linspace(1, 2, 3900)[:, None]
-    index = voisin.Index(48, spec, metric="ip", device="cpu")
-    index.train(base)
-    index.add(base[:8100])
-    for end in range(8400, 12001, 300):
-        index.add(base[end - 300 : end])
-        truth = voisin.knn(base[:end], queries, 1, metric="ip")[1]
-        assert (index.search(queries, 1)[1] == truth).mean() >= 0.94

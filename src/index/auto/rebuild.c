@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "cluster/sample.h"
 #include "index/auto/auto.h"
+#include "index/hubs.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
 
@@ -221,6 +222,7 @@ static void exchange(voisin_index *index, voisin_index *fresh)
     metadata->whole_on_host = fresh->metadata.whole_on_host;
     metadata->whole_on_disk = fresh->metadata.whole_on_disk;
     metadata->recall = fresh->metadata.recall;
+    vs_hubs_forget(index);
 }
 
 /* The old rows are freed with `fresh`, so the searches that are queued on them must have ended. */

@@ -3,12 +3,16 @@
  * flat kind. A graph over packed codes is a kind of its own, since its rows are those of the
  * centred kind, whose search it then has.
  */
+#include <math.h>
+
 #include "base/checked.h"
 #include "index/graph/graph.h"
 #include "index/ivf.h"
 
 /* The k for which a description gives the effort and the recall. */
 #define USUAL_K 10
+/* Every graph is measured up to this recall, if it can reach it. */
+#define HIGHEST_MEASURED 0.99
 
 /* The ef of a search that names this effort or this recall, or 0 for a scan. */
 static int64_t choose_ef(const vs_store *store, const vs_metadata *metadata, int64_t given,
@@ -36,10 +40,29 @@ void vs_graph_plan(vs_request *request, const vs_store *store, const voisin_devi
         request->scanner = vs_flat_scanner(device, &store->rows);
 }
 
+/* What a search for as many rows as `rank` would miss may be among the k that are allowed, so its
+ * aim is higher. Between the depths that were measured, the pool grows by equal factors. */
+static int64_t pool_for(const vs_graph_walk *walk, int64_t k, int64_t rank)
+{
+    const vs_metadata *metadata = walk->context;
+    int64_t depth = VS_MAX(vs_recall_depth(vs_recall_depth_for(rank)), rank);
+    double raised = 1 - (1 - walk->aim) * (double)k / (double)rank;
+    int64_t deep =
+        vs_recall_nprobe(&metadata->recall, fmax(fmin(raised, HIGHEST_MEASURED), walk->aim),
+                         VS_NO_WALK, depth, metadata->count, metadata->count);
+    double way = log((double)rank / (double)k) / log((double)depth / (double)k);
+    return (int64_t)((double)walk->ef * pow((double)deep / (double)walk->ef, way));
+}
+
 static void plan(vs_request *request, const vs_store *store, const vs_metadata *metadata,
                  const voisin_device *device)
 {
     bool walks = vs_kernels_of(device)->walk.run;
+    if (vs_chooses_effort(metadata, request->nprobe, request->recall))
+        request->walk =
+            (vs_graph_walk){.pool_for = pool_for,
+                            .context = metadata,
+                            .aim = request->recall ? request->recall : VS_DEFAULT_RECALL};
     vs_graph_plan(request, store, device,
                   walks ? choose_ef(store, metadata, request->nprobe, request->recall, request->k)
                         : 0);

@@ -3,7 +3,9 @@
  * A walk keeps a pool of the best rows that it has scored, in order, up to the ef-th allowed one.
  * It starts with the entries, and expands the best row that it has not expanded yet, by scoring the
  * rows that this row points to. It ends when it has expanded the whole pool. Rows that are removed
- * or filtered out are walked through like any others, and only do not count towards ef.
+ * or filtered out are walked through like any others, and only do not count towards ef. If they
+ * push the results so deep that the pool is too small for that, the walk is repeated with a larger
+ * one.
  *
  * Scores come from sketches, or from the rows' own codes. The pool is then reranked exactly, best
  * first, until the errors seen so far make a better row unlikely. If those errors drown the
@@ -23,6 +25,8 @@
 /* Each of the first steps is likely to find a better row than any so far, so the next waits for it.
  */
 #define LONE_STEPS 3
+/* A walk is not repeated for a pool that is larger by only one part in this many. */
+#define SPARED_SHARE 4
 #define START_STEP 16 /* Entries are scored this many at a time. */
 
 /* Rows that are about to be scored. */
@@ -166,7 +170,7 @@ static bool expand_all(graph_walk *walk)
         walk->next = next_to_expand(walk, walk->next);
         if (walk->next >= walk->size || (walk->hops <= LONE_STEPS && ready->count)) {
             if (ready->count == 0)
-                return walk->allowed == walk->ef;
+                return walk->allowed >= walk->ef;
             coming->count = 0;
             score(walk, ready, coming);
             ready->count = 0;
@@ -314,17 +318,50 @@ static vs_sketch_query sketch_query(const graph_walk *walk)
     return vs_sketch_query_of(walk->batch->level, rows, values, walk->sketch_scratch);
 }
 
+/* Returns whether the pool is far too small for the depth at which a filter has left the results.
+ * `least` is then the size that it needs. */
+static bool is_too_shallow(graph_walk *walk)
+{
+    const vs_graph_walk *plan = &walk->batch->scan->walk;
+    int64_t k = walk->batch->kept, rank = 0;
+    if (!walk->filtered || !plan->pool_for)
+        return false;
+    for (int64_t left = k; left > 0 && rank < walk->size; rank++)
+        left -= (walk->pool[rank] & ALLOWED) != 0;
+    int64_t needed = rank > k ? plan->pool_for(plan, k, rank) : 0;
+    bool shallow = needed > walk->size + walk->size / SPARED_SHARE && needed > walk->least;
+    walk->least = shallow ? needed : walk->least;
+    return shallow;
+}
+
+/* Starts from the rows in `best` if there are any. Returns as expand_all does. */
+static bool fill_pool(graph_walk *walk, const walk_step *best)
+{
+    const vs_graph *graph = walk->graph;
+    do {
+        if (walk->least && !vs_walk_pays(graph, walk->least, graph->count))
+            return false;
+        clear_pool(walk);
+        if (walk->exact)
+            start_from(walk, best->count ? best->rows : graph->entries->address,
+                       best->count ? best->count : graph->entry_count);
+        if (!(walk->exact ? expand_all(walk) : walk_on_sketches(walk)))
+            return false;
+    } while (is_too_shallow(walk));
+    return true;
+}
+
 bool vs_walk_search(graph_walk *walk)
 {
     const vs_rows *rows = walk->batch->rows;
     vs_cpu_query *query = walk->query;
     vs_top_k no_results = query->top_k;
     walk_step best = {0};
+    walk->least = 0;
     if (walk->coder || rows->graph.sketches || walk->bits) {
         walk->sketch = sketch_query(walk);
         walk->exact = false;
-        clear_pool(walk);
-        if (!walk_on_sketches(walk))
+        if (!fill_pool(walk, &best))
             return false;
         if (rerank(walk))
             return true;
@@ -334,10 +371,5 @@ bool vs_walk_search(graph_walk *walk)
         query->cutoff = no_results.cutoff;
     }
     walk->exact = true;
-    clear_pool(walk);
-    if (best.count)
-        start_from(walk, best.rows, best.count);
-    else
-        start_from(walk, rows->graph.entries->address, rows->graph.entry_count);
-    return expand_all(walk) && rerank(walk);
+    return fill_pool(walk, &best) && rerank(walk);
 }

@@ -18,6 +18,7 @@ typedef struct graph_walk {
     const vs_graph_kernels *kernels;
     vs_cpu_query *query;
     int64_t ef;
+    int64_t least; /* The pool keeps this many rows, even if more than ef of them are allowed. */
     bool filtered, exact;
     const uint8_t *bits;    /* For hamming: the query. */
     vs_coder *coder;        /* For rows that are codes. */
@@ -90,16 +91,16 @@ static inline uint64_t item_of(const graph_walk *walk, int32_t row, double key)
     return (ordered_bits(key) & ~walk->low_bits) | (uint64_t)row << FLAG_BITS;
 }
 
-/* Drops what is beyond the ef-th allowed row, or beyond the capacity. */
+/* Drops what is beyond both the ef-th allowed row and `least`, or beyond the capacity. */
 static inline void trim(graph_walk *walk)
 {
     if (!walk->filtered)
         walk->size = walk->allowed = VS_MIN(walk->size, walk->ef);
-    while (walk->allowed > walk->ef || walk->size > walk->capacity)
+    while ((walk->allowed > walk->ef && walk->size > walk->least) || walk->size > walk->capacity)
         walk->allowed -= (walk->pool[--walk->size] & ALLOWED) != 0;
-    if (walk->allowed < walk->ef)
+    if (walk->allowed < walk->ef || walk->size < walk->least)
         return;
-    while (!(walk->pool[walk->size - 1] & ALLOWED))
+    while (walk->size > walk->least && !(walk->pool[walk->size - 1] & ALLOWED))
         walk->size--;
     walk->cutoff = key_of(walk, walk->pool[walk->size - 1]);
 }

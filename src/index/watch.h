@@ -1,0 +1,48 @@
+/* A sample of queries whose true results by ip are kept up to date as an index changes. That tells
+ * the recall after each change, and seldom needs an exact search. Every call is made within a
+ * change, and sees the rows that have been committed. */
+#ifndef VS_INDEX_WATCH_H
+#define VS_INDEX_WATCH_H
+
+#include "index/index.h"
+
+/* The results that are kept for each query. Those beyond VS_USUAL_K replace removed ones. */
+#define VS_WATCH_RESULTS 24
+#define VS_WATCH_DEPTHS 2 /* Recall is known for k = 1, and for VS_USUAL_K. */
+
+typedef struct vs_watched_query {
+    int64_t own_id; /* A query that is a row does not count as its own result. */
+    int known;      /* Its first so many results are the true ones. */
+    int64_t ids[VS_WATCH_RESULTS];
+    float scores[VS_WATCH_RESULTS];
+    bool current; /* A search at the default effort still finds `hits` of them. */
+    int hits[VS_WATCH_DEPTHS];
+} vs_watched_query;
+
+typedef struct vs_watch {
+    int count, turn;
+    float *rows; /* The queries, on the host. */
+    vs_watched_query each[VS_TUNING_QUERIES];
+} vs_watch;
+
+/* Takes some of the index's rows as the queries, with no results yet. `rows` must have space for
+ * vs_tuning_bytes. */
+voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index);
+
+/* Replaces them with the index's tuning queries, if it has any. */
+void vs_watch_tune(vs_watch *watch, const vs_metadata *metadata);
+
+/* Takes in each query's best rows of an add: VS_WATCH_RESULTS positions in it, and their scores. */
+void vs_watch_add(vs_watch *watch, const vs_addition *addition, const int64_t *positions,
+                  const float *scores);
+
+voisin_status vs_watch_remove(vs_watch *watch, const int64_t *ids, int64_t count);
+
+/* Has the next so many queries searched again, in turn, though their results are the same. */
+void vs_watch_doubt(vs_watch *watch, int64_t queries);
+
+/* Searches for the queries that need it, and gives the recall for each of the two k. */
+voisin_status vs_watch_recall(vs_watch *watch, voisin_index *index, const vs_progress *progress,
+                              double recalls[VS_WATCH_DEPTHS]);
+
+#endif

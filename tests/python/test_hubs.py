@@ -1,0 +1,74 @@
+"""With ip, recall holds when a few long rows are the best results of many queries."""
+
+import numpy as np
+import pytest
+
+import voisin
+
+SPECS = ["Graph8", "IVF64,Flat"]
+
+
+def clustered(seed, count=13000):
+    """Rows of unit length, all on one side of the origin."""
+    draw = np.random.default_rng(seed)
+    centres = 1 + draw.standard_normal((30, 48))
+    rows = centres[draw.integers(30, size=count)] + draw.standard_normal((count, 48))
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+
+
+def uneven(seed):
+    lengths = np.random.default_rng(seed).lognormal(0, 0.25, (13000, 1))
+    return (clustered(seed) * lengths).astype(np.float32)
+
+
+def filled(spec, rows):
+    index = voisin.Index(48, spec, metric="ip", device="cpu")
+    index.train(rows)
+    index.add(rows)
+    return index
+
+
+def assert_recall(index, queries, least=0.935, **filters):
+    for k in 1, 10:
+        last = index.search(queries, k, recall=1, **filters)[0][:, -1:]
+        assert (index.search(queries, k, **filters)[0] >= last).mean() >= least
+
+
+@pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.parametrize("count", [1, 10])
+def test_long_rows_among_unit_ones_are_found(spec, count):
+    rows = clustered(0)
+    index = filled(spec, rows[:12000])
+    index.add(3 * rows[-count:])
+    assert_recall(index, rows[12000:-count])
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_a_long_row_is_found_after_longer_ones_have_come_and_gone(spec):
+    rows = clustered(1)
+    index = filled(spec, rows[:11000])
+    index.remove(index.add(10 * rows[11000:12000]))
+    index.add(3 * rows[-1:])
+    assert_recall(index, rows[12000:-1])
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_recall_holds_after_each_add_of_longer_rows(spec):
+    rows = uneven(2)
+    rows[8100:12000] *= np.linspace(1, 2, 3900)[:, None]
+    index = filled(spec, rows[:8100])
+    for first in range(8100, 12000, 300):
+        index.add(rows[first : first + 300])
+        assert_recall(index, rows[12000:])
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_recall_holds_without_the_most_popular_rows(spec):
+    rows = uneven(3)
+    index = filled(spec, rows[:6000])
+    for first in range(6000, 12000, 500):
+        index.add(rows[first : first + 500])
+    popular = np.unique(index.search(rows[:200], 10, recall=1)[1])
+    assert_recall(index, rows[12000:], deny=popular)
+    index.remove(popular)
+    assert_recall(index, rows[12000:])
