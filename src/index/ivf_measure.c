@@ -5,7 +5,9 @@
  *
  * Finding thousands of true neighbours would be slow. So for a large k, the search is of a thinned
  * set that has one row in THINNING, and each neighbour found there stands for THINNING neighbours.
- */
+ *
+ * A row that has many copies finds its neighbours with no effort, so it counts as one query however
+ * often the sample has it. */
 #include <math.h>
 #include <string.h>
 
@@ -26,6 +28,8 @@ _Static_assert(VS_TUNING_QUERIES <= QUERIES, "a calibration holds every tuning q
 #define RESULTS (NEIGHBOURS + 1) /* One may be the query's own row. */
 #define THINNING 32
 #define UNSEEN_MISSES 3
+#define FEWEST_QUERIES 32 /* With fewer different ones, no recall is claimed. */
+#define HASHED_RANKS 16
 /* Ranking the lists takes queries x lists entries on the host. This many are held at a time. */
 #define MOST_RANKS ((int64_t)4 << 20)
 
@@ -48,6 +52,8 @@ typedef struct calibration {
     int32_t neighbours[QUERIES][2][RESULTS];
     int32_t spills[QUERIES][2][RESULTS]; /* Their second lists, or their first again. */
     int lengths[2][QUERIES];
+    /* Queries count as the same if their neighbours and their nearest lists are. */
+    uint64_t hashes[QUERIES], seen[2 * QUERIES];
     misses by_depth[VS_RECALL_DEPTHS], unspilled;
 } calibration;
 
@@ -112,8 +118,30 @@ static voisin_status find_neighbours(calibration *run, voisin_range among,
     return status;
 }
 
+static uint64_t hash_more(uint64_t hash, const int32_t *numbers, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        hash = (hash + (uint32_t)numbers[i] + 1) * 0x9e3779b97f4a7c15u;
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+/* Returns whether the hash has been seen before. */
+static bool note_seen(calibration *run, uint64_t hash)
+{
+    size_t slot = hash % VS_COUNT(run->seen);
+    while (run->seen[slot] && run->seen[slot] != (hash | 1))
+        slot = (slot + 1) % VS_COUNT(run->seen);
+    bool seen = run->seen[slot];
+    run->seen[slot] = hash | 1;
+    return seen;
+}
+
 static voisin_status find_their_lists(calibration *run)
 {
+    for (int64_t q = 0; q < run->queries.rows; q++)
+        run->hashes[q] = hash_more(0, run->neighbours[q][0], NEIGHBOURS);
     int64_t total = run->queries.rows * 2 * RESULTS;
     int32_t *all = (int32_t *)run->neighbours;
     const vs_rows *rows = &run->store->rows;
@@ -201,8 +229,10 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
     fenv_t callers;
     vs_float_mode_enter(&callers);
     for (int64_t q = 0; q < count; q++) {
-        memset(steps, last, (size_t)store->rows.centroids->stored.rows);
         const int32_t *order = ranked + q * ranks;
+        if (note_seen(run, hash_more(run->hashes[first + q], order, VS_MIN(ranks, HASHED_RANKS))))
+            continue;
+        memset(steps, last, (size_t)store->rows.centroids->stored.rows);
         /* A query that is not finite, as from a damaged and mapped file, ranks no list. */
         for (int64_t rank = 0, step = 0; rank < ranks; step++)
             for (int64_t end = VS_MIN(vs_recall_step((int)step), ranks); rank < end; rank++)
@@ -229,11 +259,11 @@ static voisin_status count_found(calibration *run)
 }
 
 /* The recall that is likely to be reached at a step, had `more` further queries each missed this
- * share of their neighbours. If no query had neighbours it is 0, and a default search with that k
- * probes every list. */
+ * share of their neighbours. If too few queries had neighbours it is 0, and a default search with
+ * that k probes every list. */
 static double least_recall(const misses *measured, int step, int more, double share)
 {
-    if (measured->count == 0)
+    if (measured->count < FEWEST_QUERIES)
         return 0;
     double count = measured->count + more, mean = (measured->sums[step] + more * share) / count;
     double variance = (measured->squares[step] + more * share * share) / count - mean * mean;

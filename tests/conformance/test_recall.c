@@ -84,6 +84,22 @@ static void rows_that_were_trained_on_do_not_flatter_the_recall(void **state)
     voisin_index_release(index);
 }
 
+static void copies_of_one_row_do_not_flatter_the_recall(void **state)
+{
+    (void)state;
+    for (int64_t period = 5; period <= 125; period *= 25) {
+        table rows = table_normal(sized(12000, 4000), 24, 0, 1);
+        voisin_index *index = trained(device, (voisin_index_params){.spec = "IVF64,Flat"}, rows);
+        for (int64_t i = 0; i < rows.rows * rows.dim; i++)
+            rows.values[i] = i / rows.dim % period ? 100 : rows.values[i];
+        assert_ok(add(index, as_f32(rows)));
+        voisin_search_params asked = {as_f32(table_normal(300, 24, 0, 1)), .k = 1};
+        for (; asked.k <= 10; asked.k += 9)
+            assert_true(recall_of(index, asked) >= LEAST_RECALL);
+        voisin_index_release(index);
+    }
+}
+
 static void recall_holds_as_rows_come_sorted_by_cluster_and_go(void **state)
 {
     (void)state;
@@ -316,6 +332,7 @@ int run_recall_tests(void)
     const struct CMUnitTest tests[] = {
         HOST_TEST(the_default_effort_reaches_its_recall_at_any_k),
         HOST_TEST(rows_that_were_trained_on_do_not_flatter_the_recall),
+        HOST_TEST(copies_of_one_row_do_not_flatter_the_recall),
         HOST_TEST(recall_holds_as_rows_come_sorted_by_cluster_and_go),
         HOST_TEST(a_long_row_that_comes_late_is_found_with_ip),
         HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
