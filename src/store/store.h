@@ -109,6 +109,14 @@ typedef struct vs_store {
     vs_graph_undo graph_undo;
 } vs_store;
 
+/* A view of a store, whose searches and readings give row numbers as ids. */
+static inline vs_store vs_store_without_ids(const vs_store *store)
+{
+    vs_store view = *store;
+    view.rows.ids = view.columns[VS_COLUMN_IDS].array = (voisin_array){0};
+    return view;
+}
+
 static inline int64_t vs_store_count(const vs_store *store)
 {
     return store->rows.stored.rows - store->dead;

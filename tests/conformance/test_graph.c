@@ -210,6 +210,9 @@ static void a_refined_graph_takes_a_row_that_ties_with_all(void **state)
 {
     (void)state;
     skip_on_software();
+    enum {
+        FIRST_ID = 1000000000
+    };
     table rows = table_normal(6000, 64, 0, 1), zeros = table_normal(2, 64, 0, 0);
     memcpy(row_at(zeros, 1), row_at(rows, 77), sizeof(double[63]));
     voisin_index *index;
@@ -217,11 +220,12 @@ static void a_refined_graph_takes_a_row_that_ties_with_all(void **state)
         .dim = 64, .spec = "Graph32,RaBitQ4,Refine(Flat)", .metric = VOISIN_METRIC_COSINE};
     assert_ok(voisin_index_create(device, &params, &index));
     assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = as_f32(rows)}));
-    assert_ok(add(index, as_f32(rows)));
+    voisin_array ids = voisin_array_i64(ids_from(FIRST_ID, rows.rows, 1).values, rows.rows, 1);
+    assert_ok(voisin_index_add(index, &(voisin_add_params){as_f32(rows), .ids = ids}));
     assert_ok(add(index, as_f32(zeros)));
     index = on_cpu(index);
     results found = ask(index, (voisin_search_params){as_f32(zeros), .k = 2, .ef = 40});
-    assert_true(found.ids[2] == rows.rows + 1 && found.ids[3] == 77);
+    assert_true(found.ids[2] == FIRST_ID + rows.rows + 1 && found.ids[3] == FIRST_ID + 77);
     voisin_index_release(index);
 }
 

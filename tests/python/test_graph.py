@@ -182,3 +182,15 @@ def test_ef_search_sets_the_effort_inside_an_id_map():
     high = recall(index.search(QUERIES, 10, params=ours.SearchParametersHNSW(efSearch=200))[1])
     ours.downcast_index(index.index).hnsw.efSearch = 200
     assert low + 0.02 < high == recall(index.search(QUERIES, 10)[1])
+
+
+@pytest.mark.parametrize("apart", [5, 10, 20])
+def test_a_small_ef_finds_the_neighbours_inside_clusters_that_blur_the_sketches(apart):
+    draw = np.random.default_rng(0)
+    centres = apart * draw.normal(size=(80, 48))
+    base = (np.repeat(centres, 100, 0) + draw.normal(size=(8000, 48))).astype("f4")
+    queries = base[::40] + 0.1
+    index = voisin.Index(48, "Graph32", device="cpu")
+    index.add(base)
+    last = voisin.knn(base, queries, 10)[0][:, -1:]
+    assert (index.search(queries, 10, ef=16)[0] <= last).mean() >= 0.92

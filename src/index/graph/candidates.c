@@ -186,8 +186,8 @@ voisin_status vs_link_to_old_rows(vs_linker *linker, int32_t *heads, int64_t *co
     const vs_graph *graph = linker->graph;
     const vs_kernels *kernels = vs_kernels_of(linker->stream->device);
     int64_t k = candidate_count(graph), total = *count;
-    candidate_search s = {linker, *linker->store, .request = {.k = k, .walk.skips_copies = true}};
-    s.among.rows.ids = (voisin_array){0};
+    candidate_search s = {linker, vs_store_without_ids(linker->store),
+                          .request = {.k = k, .walk.skips_copies = true}};
     /* Many queries share the cost of a scan, so it has to be a larger one for a walk to pay. */
     int64_t ef = WALK_EFFORT * k;
     bool walks = kernels->walk.run && vs_walk_pays(graph, total > 8 ? 4 * ef : ef, graph->count);

@@ -149,8 +149,7 @@ voisin_status vs_graph_measure(const vs_store *store, const vs_metadata *metadat
     graph_calibration *run = vs_calloc(1, sizeof *run);
     if (!run)
         return VOISIN_ERROR_MEMORY;
-    run->store = *store;
-    run->store.rows.ids = (voisin_array){0};
+    run->store = vs_store_without_ids(store);
     run->stream = stream;
     run->request.scratch_limit = scratch_limit;
     vs_recall measured = {0};

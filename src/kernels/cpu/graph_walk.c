@@ -20,6 +20,9 @@
  * takes at least FEWEST_RERANKED rows, to learn the typical error. */
 #define DOUBT 3
 #define FEWEST_RERANKED 12
+/* Sketches order a pool well if the variance of its keys is this many times that of their errors.
+ */
+#define LEAST_CLARITY 6
 #define FETCH_AHEAD 3
 #define FIRST_ENTRIES 3
 /* Each of the first steps is likely to find a better row than any so far, so the next waits for it.
@@ -266,7 +269,7 @@ static void offer(const graph_walk *walk, uint64_t item, double key)
 }
 
 /* Gives the query its results. Returns false if the sketches cannot tell the pool's rows apart:
- * their errors are larger than the spread of the true keys. */
+ * their errors are not far below the spread of the true keys. */
 static bool rerank(graph_walk *walk)
 {
     int64_t size = 0, done = 0, fewest = VS_MAX(walk->batch->kept, FEWEST_RERANKED);
@@ -296,7 +299,7 @@ static bool rerank(graph_walk *walk)
         spread += before * (key - mean);
     }
     walk->counts[VS_COUNT_RERANKED] += (uint64_t)done;
-    return walk->exact || done < size || errors <= spread;
+    return walk->exact || done < size || LEAST_CLARITY * errors <= spread;
 }
 
 static vs_sketch_query sketch_query(const graph_walk *walk)
