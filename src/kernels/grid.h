@@ -201,6 +201,10 @@ typedef struct vs_grid_terms {
     float constant, per_offset, per_product, per_error;
 } vs_grid_terms;
 
+/* A statistical bound allows for this share of the proven rounding, which is still several times
+ * the usual. It matters only for rows that lie far from the origin, beside their distances. */
+#define VS_USUAL_ROUNDING 0.25f
+
 /* `caution` is the scan's. */
 VS_HOST_AND_DEVICE vs_grid_terms vs_grid_terms_of(vs_grid grid, bool l2, float caution,
                                                   vs_grid_residual p)
@@ -222,6 +226,12 @@ VS_HOST_AND_DEVICE vs_grid_terms vs_grid_terms_of(vs_grid grid, bool l2, float c
         reach = fmaxf(reach, l2 ? 0 : VS_LEAST_RESIDUAL * p.query_norm) * (1 + slack);
         terms.constant -= slack * terms.constant + 2.5f * moved * (l2 ? norm : 0) + 0x1p-100f;
         terms.per_offset -= l2 ? slack : 0;
+    } else if (caution > 0) {
+        float noise = VS_USUAL_ROUNDING * vs_rotation_slack(grid),
+              moved = l2 ? noise * p.query_norm : 0;
+        reach += caution * moved / VS_QUERY_ERROR;
+        terms.constant -= moved * (2 * caution * norm + moved);
+        terms.per_offset -= l2 ? 0 : 2 * noise * fabsf(p.along);
     }
     terms.per_error = -twice * reach;
     return terms;

@@ -124,6 +124,23 @@ static void one_bit_with_refine_reaches_the_recall_that_is_asked_for(void **stat
     release(pair);
 }
 
+/* Rounding in the rotation is then larger than the codes' own error. */
+static void the_default_recall_holds_far_from_the_origin(void **state)
+{
+    (void)state;
+    require_codes();
+    FOR_EACH_METRIC (metric) {
+        double offset = metric == VOISIN_METRIC_COSINE ? 1e3 : 1e6;
+        voisin_search_params params = {as_f32(table_normal(sized(100, 10), 33, offset, 1)),
+                                       .k = 10};
+        twins pair = twins_of(
+            device, (voisin_index_params){.spec = "RaBitQ4,Refine(Flat)", .metric = metric},
+            as_f32(table_normal(sized(2500, 500), 33, offset, 1)));
+        assert_true(recall_of(ask(pair.coded, params), ask(pair.flat, params)) >= 0.97);
+        release(pair);
+    }
+}
+
 static void thousands_of_duplicates_are_still_ordered_by_id(void **state)
 {
     (void)state;
@@ -278,6 +295,7 @@ int run_refine_tests(void)
         TEST(no_true_neighbour_falls_outside_the_proven_bound),
         TEST(the_bound_leaves_few_rows_to_rerank),
         HOST_TEST(one_bit_with_refine_reaches_the_recall_that_is_asked_for),
+        TEST(the_default_recall_holds_far_from_the_origin),
         TEST(thousands_of_duplicates_are_still_ordered_by_id),
         TEST(refined_indexes_stay_exact_through_changes_filters_and_files),
         HOST_TEST(refined_replicas_and_shards_are_exact),

@@ -107,7 +107,7 @@ static void read_grid_query(const vs_cpu_batch *batch, int64_t q, vs_cpu_query *
     query->values = rotated;
     query->gain = vs_grid_read_query(batch->level, batch->scan, batch->first + q, rotated);
     query->finite = query->gain > 0;
-    if (batch->scan->caution >= 1)
+    if (batch->scan->caution > 0)
         query->norm = sqrt(vs_square(vs_floats(rotated), batch->dim));
 }
 

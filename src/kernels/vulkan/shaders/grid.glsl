@@ -2,7 +2,7 @@
  * subnormals, and a compiler may assume that floats are finite, so ranges are tested on bits. */
 
 const uint FACTORS = 2;
-const float QUERY_ERROR = exp2(-7.0), LEAST_RESIDUAL = 0.125;
+const float QUERY_ERROR = exp2(-7.0), LEAST_RESIDUAL = 0.125, USUAL_ROUNDING = 0.25;
 
 uint grid_shift(uint bits, uint dimension)
 {

@@ -56,6 +56,11 @@ vec4 terms_of(float square, float norm, float size, float missed, vec2 norms)
         reach = max(reach, l2 ? 0 : LEAST_RESIDUAL * norms.x) * (1 + slack);
         terms.x -= slack * terms.x + 2.5 * moved * (l2 ? norm : 0) + exp2(-100.0);
         terms.y -= l2 ? slack : 0;
+    } else if (args.caution > 0) {
+        float noise = USUAL_ROUNDING * args.rotation_slack, moved = l2 ? noise * norms.x : 0;
+        reach += args.caution * moved / QUERY_ERROR;
+        terms.x -= moved * (2 * args.caution * norm + moved);
+        terms.y -= l2 ? 0 : 2 * noise * abs(along);
     }
     return vec4(terms, -twice * reach);
 }
