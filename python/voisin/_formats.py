@@ -21,7 +21,10 @@ from voisin._frameworks import TYPES
 Note = Callable[[str], None]
 """Tells the user about something in the file that was skipped."""
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|label|class|target))$|[a-z]I[dD]$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|key|label|class|target))$|[a-z]I[dD]$"
+    r"|^(Unnamed: [\d.]+|level_\d+|__index_level_\d+__)$"  # An index that pandas has saved before.
+)
 _MOST_LISTED = 30
 _IO_STATUS = 6  # VOISIN_ERROR_IO
 

@@ -123,3 +123,44 @@ index.add(np.ones((20_000, 64), 'f4'))
 index.save('a.voisin', progress=lambda done: done > 0.5 and os.kill(os.getpid(), {int(number)}))""")
     assert done.returncode == -number
     assert os.listdir() == []
+
+
+TABLE = np.random.default_rng(0).standard_normal((20, 3)).round(4)
+LINES = [",".join(map(str, row)) for row in TABLE]
+
+
+def read_lines(lines, **settings):
+    pathlib.Path("a.csv").write_text("\n".join(lines))
+    return voisin.read_vectors("a.csv", **settings)
+
+
+@pytest.mark.parametrize("separator", "\t; |")
+def test_a_first_value_is_not_skipped_as_part_of_its_label(separator):
+    lines = [f"word{separator}{line}" for line in LINES]
+    with pytest.raises(voisin.FormatError, match="column 1 ends in a number"):
+        read_lines(lines)
+    assert (read_lines(lines, columns="2-") == TABLE[:, 1:]).all()
+
+
+def test_sparse_rows_are_refused():
+    with pytest.raises(voisin.FormatError, match="sparse"):
+        read_lines(f"1 1:{x} 2:{y} 3:{z}" for x, y, z in TABLE)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [",,0,1,2", *(f"{i // 5},{i % 5},{line}" for i, line in enumerate(LINES))],
+        [",,,a,b,c", *(f"1,{i // 5},{i % 5},{line}" for i, line in enumerate(LINES))],
+        ["0,1,2", *LINES[:18], "0,1,2", *LINES[18:]],
+        [f"Sample {i},{line}" for i, line in enumerate(LINES)],
+    ],
+)
+def test_levels_of_an_index_and_repeated_headers_are_not_data(lines):
+    with pytest.warns(UserWarning):
+        assert (read_lines(lines) == TABLE).all()
+
+
+def test_whole_numbers_below_a_line_that_counts_from_zero_get_a_note():
+    with pytest.warns(UserWarning, match="if it is a header"):
+        read_lines(["0,1", *(f"{i * 7 % 11},{i * 5 % 13}" for i in range(1, 20))])

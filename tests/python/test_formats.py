@@ -261,3 +261,10 @@ def test_an_off_file_that_overstates_its_vertices_is_refused(header, tmp_path):
     (tmp_path / "a.off").write_text(f"{header}\n{lines(POINTS)}3 0 1 2\n")
     with pytest.raises(voisin.FormatError, match=r"counts \d+ vertices .* only 41 lines follow"):
         voisin.read_vectors(tmp_path / "a.off")
+
+
+def test_row_numbers_that_pandas_has_saved_are_not_read_as_a_dimension():
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    parquet.write_table(arrow.table({"Unnamed: 0": [0, 1], "a": [5, 7], "b": [9, 2]}), "a.parquet")
+    with pytest.raises(voisin.InvalidError, match="may be ids"):
+        voisin.read_vectors("a.parquet")

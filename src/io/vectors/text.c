@@ -187,6 +187,14 @@ static voisin_status finish(vs_text_table *table)
     return vs_reader_resize(reader, reader->rows.type, table->rows, reader->rows.cols);
 }
 
+/* In files that have been joined, a header of numbers would pass for a row. */
+static bool repeats_header(const vs_text_table *table)
+{
+    vs_span header = table->numbered_header, line = table->lines.text;
+    return header.at && vs_span_size(line) == vs_span_size(header) &&
+           memcmp(line.at, header.at, vs_span_size(line)) == 0;
+}
+
 static voisin_status take_line(vs_text_table *table)
 {
     int64_t number = table->lines.number;
@@ -195,7 +203,7 @@ static voisin_status take_line(vs_text_table *table)
         vs_text_positions_add(&table->comments, number);
         if (table->rows == 0)
             vs_preamble_take_comment(table);
-    } else if (table->rows == 0 && vs_preamble_take(table)) {
+    } else if (table->rows == 0 ? vs_preamble_take(table) : repeats_header(table)) {
         vs_text_positions_add(&table->preamble, number);
     } else if (vs_totals_lacks_id(table)) {
         vs_text_positions_add(&table->totals, number);

@@ -66,7 +66,8 @@ typedef struct vs_text_table {
     int64_t names;    /* Fields in the preamble's last line if all are words, and otherwise 0. */
     bool has_header;  /* A line of the preamble names the columns. */
     bool first_named; /* The header names the first column. pandas leaves its index unnamed. */
-    int64_t row_count_line; /* The line that declares the number of rows, or 0. */
+    vs_span numbered_header; /* The header's text, if it numbers the columns. */
+    int64_t row_count_line;  /* The line that declares the number of rows, or 0. */
     int64_t declared_rows;
 
     vs_text_positions totals; /* Lines that were skipped as totals. */

@@ -9,11 +9,14 @@
 #include "base/checked.h"
 #include "base/status.h"
 #include "io/vectors/number.h"
+#include "io/vectors/text.h"
 
 /* The sample is the first lines that hold a digit: this many, or fewer when they are long. */
 #define SAMPLE_LINES 256
 #define SAMPLE_LEAST_LINES 16
 #define SAMPLE_BYTES ((size_t)1 << 18)
+/* With fewer rows than this, every label may end in a number by chance. */
+#define LEAST_GLUED 4
 
 typedef struct line_sample {
     vs_span text;
@@ -36,6 +39,8 @@ typedef struct separator_trial {
 /* What the sample has in one column. */
 typedef struct column_counts {
     uint16_t of[VS_FIELD_KINDS];
+    uint16_t glued;   /* Fields of text that end in a number, after another separator. */
+    uint16_t indexed; /* Fields such as "3:0.5". */
     bool point;
     bool comma;            /* A number has a comma that cannot be a thousands separator. */
     bool any_decimal_mark; /* A number has a point, or any comma. */
@@ -178,6 +183,28 @@ static void count_number(vs_span text, vs_text_column *column)
     column->fractional |= value > floor(value);
 }
 
+/* Whether the text ends in a number that follows one of the `marks`. */
+static bool ends_in_number(vs_span text, const char *marks)
+{
+    const char *at = text.end;
+    while (at > text.at && !strchr(marks, at[-1]))
+        at--;
+    vs_span rest = {at, text.end};
+    vs_span_skip_space(&rest);
+    return at > text.at && vs_field_classify(rest) == VS_FIELD_NUMBER;
+}
+
+/* After a space, a whole number is usually part of a name, as in "Sample 2". */
+static bool is_glued(vs_field field)
+{
+    vs_span last = {field.text.end, field.text.end};
+    while (last.at > field.text.at && last.at[-1] != ' ')
+        last.at--;
+    return !field.quoted &&
+           (ends_in_number(field.text, "\t;|") ||
+            (ends_in_number(field.text, " ") && memchr(last.at, '.', vs_span_size(last))));
+}
+
 static void count_line(const vs_lines *lines, vs_text_layout *layout, column_counts *columns)
 {
     layout->sampled++;
@@ -188,6 +215,9 @@ static void count_line(const vs_lines *lines, vs_text_layout *layout, column_cou
         bool point = kind == VS_FIELD_NUMBER && memchr(text.at, '.', vs_span_size(text));
         bool comma = kind == VS_FIELD_NUMBER && memchr(text.at, ',', vs_span_size(text));
         columns[i].of[kind]++;
+        columns[i].glued += i == 0 && is_glued(lines->fields[i]);
+        columns[i].indexed +=
+            kind != VS_FIELD_EMPTY && vs_is_digit(*text.at) && ends_in_number(text, ":");
         columns[i].point |= point;
         columns[i].comma |= comma && !vs_has_thousands_comma(text);
         columns[i].any_decimal_mark |= point || comma;
@@ -237,6 +267,24 @@ static void read_numeric_columns(vs_text_layout *layout, const column_counts *co
     }
 }
 
+/* Refuses a table whose values would be skipped as text. */
+static voisin_status check_skipped(const vs_text_layout *layout, const column_counts *columns)
+{
+    if (layout->labelled && layout->sampled >= LEAST_GLUED && columns[0].glued == layout->sampled)
+        return vs_malformed("line %" PRId64 ": column 1 ends in a number, as if another separator "
+                            "stood before the first value; use one kind of separator or, if that "
+                            "column is only a label, " VS_COLUMNS_ADVICE,
+                            layout->example_line);
+    bool sparse = layout->separator == VS_BLANKS && layout->dims == 1 && layout->width > 2;
+    for (int64_t i = 1; sparse && i < layout->width; i++)
+        sparse = columns[i].indexed == layout->sampled;
+    if (sparse)
+        return vs_malformed("line %" PRId64 ": the values are sparse, written as column:value; "
+                            "save every column of each row as a plain number",
+                            layout->example_line);
+    return VOISIN_OK;
+}
+
 static voisin_status read_selected_columns(vs_text_layout *layout,
                                            const vs_column_selection *chosen)
 {
@@ -278,10 +326,12 @@ static voisin_status choose_columns(line_sample *from, const vs_column_selection
     voisin_status status = columns && layout->columns && layout->dim_columns
                                ? count_columns(from, layout, columns)
                                : VOISIN_ERROR_MEMORY;
-    if (status == VOISIN_OK && chosen->ranges)
+    if (status == VOISIN_OK && chosen->ranges) {
         status = read_selected_columns(layout, chosen);
-    else if (status == VOISIN_OK)
+    } else if (status == VOISIN_OK) {
         read_numeric_columns(layout, columns);
+        status = check_skipped(layout, columns);
+    }
     if (status == VOISIN_OK)
         choose_decimal_mark(layout, columns);
     free(columns);

@@ -155,7 +155,12 @@ static bool names_ids(vs_column_name name)
 static void take_names(vs_text_table *table)
 {
     vs_text_layout *layout = &table->layout;
-    for (int64_t i = 1; i < layout->least_width; i++)
+    /* pandas leaves each level of its index unnamed. */
+    int64_t levels = 0;
+    while (levels < layout->least_width && vs_text_kind_at(table, levels) == VS_FIELD_EMPTY)
+        levels++;
+    levels = layout->least_width - levels >= 2 && !table->has_header ? levels : 0;
+    for (int64_t i = levels > 1 ? levels : 1; i < layout->least_width; i++)
         if (layout->columns[i].role == VS_ROLE_VALUE && vs_text_kind_at(table, i) == VS_FIELD_EMPTY)
             return; /* Not a header, but a title that a spreadsheet padded with empty fields. */
     table->has_header = true;
@@ -163,6 +168,8 @@ static void take_names(vs_text_table *table)
     for (int64_t i = 0; i < layout->least_width; i++) {
         vs_text_column *column = &layout->columns[i];
         vs_field_kind kind = vs_text_kind_at(table, i);
+        if (i > 0 && i < levels)
+            column->name = VS_NAME_ID;
         /* A second header line, of units or the like, does not override the first one's names. */
         if (column->name <= VS_NAME_OTHER && kind != VS_FIELD_EMPTY && kind != VS_FIELD_NUMBER)
             column->name = classify_name(table->lines.fields[i].text);
@@ -230,6 +237,7 @@ bool vs_preamble_take(vs_text_table *table)
     bool words = !numbers && (values.of[VS_FIELD_WORD] > 0 || (unfilled && !table->has_header));
     if (!words && !take_numbered_header(table))
         return false;
+    table->numbered_header = words ? table->numbered_header : table->lines.text;
     table->names = 0;
     take_names(table);
     return true;
@@ -330,7 +338,7 @@ static void note_possible_header(vs_text_table *table)
         return;
     bool wide = progression.count > VS_POINT_COLUMNS;
     bool like_pandas = progression.first == 0 && progression.step == 1;
-    bool doubtful = like_pandas ? layout->fractions || wide
+    bool doubtful = like_pandas ? layout->fractions || wide || layout->sampled >= MANY
                                 : (wide && layout->progression_lines == 1 && layout->sampled > 1) ||
                                       (progression.count > 2 && rows_of_floats(layout) > 1);
     if (doubtful)
