@@ -383,3 +383,31 @@ def test_codes_that_faiss_cannot_hold_are_refused_and_leave_no_file(tmp_path):
     with pytest.raises(voisin.UnsupportedError, match="too long for the float32 factors"):
         index.save(tmp_path / "index.faiss", format="faiss")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("spec", ["IVF5,SQ8", "IVF5,PQ6x6"])
+def test_an_emptied_ivf_index_trains_its_codes_anew(spec):
+    index = ours.index_factory(DIM, spec)
+    index.train(BASE)
+    centroids = index.quantizer.reconstruct_n(0, 5)
+    index.add(BASE)
+    index.reset()
+    index.train(10 * BASE)
+    index.add(10 * BASE)
+    assert (index.quantizer.reconstruct_n(0, 5) == centroids).all()
+    assert (
+        np.square(index.reconstruct_n(0, 700) - 10 * BASE).mean() < np.square(10 * BASE).mean() / 10
+    )
+
+
+@pytest.mark.parametrize("spec", ["IDMap,PCA6,Flat", "IDMap2,PCA6,IVF5,Flat"])
+def test_id_maps_around_a_transform_merge(spec):
+    whole = ours.index_factory(DIM, spec)
+    whole.train(BASE)
+    first, second = ours.clone_index(whole), ours.clone_index(whole)
+    whole.add_with_ids(BASE, IDS)
+    first.add_with_ids(BASE[:300], IDS[:300])
+    second.add_with_ids(BASE[300:], IDS[300:] - 1000)
+    first.merge_from(second, 1000)
+    assert second.ntotal == 0
+    assert (first.search(QUERIES, 5)[1] == whole.search(QUERIES, 5)[1]).all()

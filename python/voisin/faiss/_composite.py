@@ -3,7 +3,7 @@ around one of those. They have no core, and use only the methods of their parts.
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -198,7 +198,8 @@ class IndexPreTransform(Composite):
             if not transform.is_trained:
                 transform.train(x)
             x = transform.apply(x)
-        self.index.train(x)
+        if not self.index.is_trained:
+            self.index.train(x)
 
     def add(self, x: Array) -> None:
         self.index.add(self._forward(x))
@@ -377,6 +378,21 @@ class TableIDMap(Composite, IndexIDMap):
                 "takes ids itself, and needs no map"
             )
         return self._table.remove(x, self.index.remove_ids)
+
+    def check_compatible_for_merge(self, otherIndex: Index) -> None:
+        if not isinstance(otherIndex, TableIDMap):
+            raise InvalidError("can only merge indexes of the same type")
+        self.index.check_compatible_for_merge(otherIndex.index)
+
+    def merge_from(self, otherIndex: Index, add_id: int = 0) -> None:
+        self.check_compatible_for_merge(otherIndex)
+        other = cast(TableIDMap, otherIndex)
+        self._table.check(self.ntotal)
+        other._table.check(other.ntotal)
+        ids = IdTable.checked(other._table.ids + add_id, other.ntotal)
+        self.index.merge_from(other.index, 0 if self.index._renumbers() else self.ntotal)
+        self._table.extend(ids)
+        other.reset()
 
     def reset(self) -> None:
         super().reset()

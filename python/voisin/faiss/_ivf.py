@@ -119,6 +119,7 @@ class IndexIVFInterface(Index):
     parallel_mode = 0
     clustering_index: Index | None = None  # If set, k-means runs on its device.
 
+    _retrains_codes = False
     _quantizer: Index | None = None
     _synced_changes = -1  # The quantizer's `_changes` at the last `_sync_quantizer`.
     _quantizer_graph = 0, 0  # The M and efSearch of a quantizer that is yet to be made, if HNSW.
@@ -297,15 +298,19 @@ class IndexIVFInterface(Index):
         return made
 
     def train(self, x: Array) -> None:
-        """Finds the centroids and puts them in the quantizer, unless that has `nlist` rows."""
+        """Finds the centroids and puts them in the quantizer, unless that has `nlist` rows.
+        The codes of an empty CPU index are trained anew even so."""
         x = _base.matrix(x, self.d)
         self._awaits_training = False
         core, quantizer, cp = self._core, self._quantizer, self.cp
         self._check_routing(quantizer)
+        retrains = self._retrains_codes and _codes.has_codebook(core) and not len(core)
         if core.trained if quantizer is None else quantizer.ntotal == core.lists:
             self._sync_quantizer()
             if quantizer is not None and not core.trained:
                 core.train(x, centroids=quantizer._core.rows())
+            elif retrains:
+                core.train(x, centroids=core.centroids())
             return
         library_can_train = (
             cp.nredo == 1 and cp.niter > 0 and cp.max_points_per_centroid == _LIBRARY_ROWS_PER_LIST
@@ -342,6 +347,7 @@ class IndexIVFInterface(Index):
 
 class IndexIVF(IndexIVFInterface):
     own_invlists = True
+    _retrains_codes = True
 
     @property
     def code_size(self) -> int:
