@@ -67,7 +67,7 @@ static voisin_status choose_nprobe(const filtered_search *s, vs_query_group *gro
     VS_TRY(vs_subset_count_lists(subset, s->store, s->stream));
     const vs_list_sizes *sizes = subset->base ? subset->base->sizes : s->store->sizes;
     nprobe = VS_MAX(nprobe, vs_lists_for(sizes, k + subset->except.count));
-    nprobe = VS_MIN(nprobe, sizes->occupied);
+    nprobe = VS_MAX(VS_MIN(nprobe, sizes->occupied), 1);
     group->nprobe = VS_MIN(subset->count < live ? round_effort(nprobe) : nprobe, lists);
     *exact = group->nprobe >= sizes->occupied;
     return VOISIN_OK;

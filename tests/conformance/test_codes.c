@@ -297,6 +297,29 @@ static void rows_beyond_the_range_of_codes_are_refused_by_number(void **state)
     }
 }
 
+/* In 3 dimensions, a tree finds the lists to probe. */
+static void a_filter_that_allows_no_row_of_codes_gives_no_result(void **state)
+{
+    (void)state;
+    require_codes();
+    const int64_t absent = 99999;
+    voisin_filter *none;
+    assert_ok(voisin_filter_from_ids(&absent, 1, &none));
+    voisin_filter *own[] = {none, none, NULL};
+    for (int64_t dim = 3; dim <= 20; dim += 17) {
+        table rows = table_normal(1200, dim, 0, 1);
+        voisin_index *index =
+            filled(device, (voisin_index_params){.spec = "IVF8,SQ8"}, as_f32(rows));
+        voisin_array queries = as_f32(table_slice(rows, 0, 3));
+        results shared = ask(index, (voisin_search_params){queries, .k = 2, .filter = none});
+        results each = ask(index, (voisin_search_params){queries, .k = 2, .filters = own});
+        for (int i = 0; i < 6; i++)
+            assert_true(shared.ids[i] == -1 && (each.ids[i] == -1) == (i < 4));
+        voisin_index_release(index);
+    }
+    voisin_filter_release(none);
+}
+
 int run_code_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -308,6 +331,7 @@ int run_code_tests(void)
         TEST(plain_codes_pass_through_the_layout_of_faiss),
         TEST(equal_codes_are_ordered_by_id),
         TEST(a_filter_leaves_the_estimates_as_they_are),
+        TEST(a_filter_that_allows_no_row_of_codes_gives_no_result),
         TEST(rows_beyond_the_range_of_codes_are_refused_by_number),
     };
     return cmocka_run_group_tests_name("codes", tests, NULL, NULL);
