@@ -109,6 +109,13 @@ int64_t vs_index_drafted_count(const voisin_index *index)
     return count;
 }
 
+voisin_status vs_index_compact(voisin_index *index, vs_member *member)
+{
+    voisin_status status = member->store.dead ? vs_member_compact(member, 0) : VOISIN_OK;
+    index->ops->commit(index, VOISIN_OK);
+    return status;
+}
+
 void vs_index_compact_if_due(voisin_index *index)
 {
     VS_EACH_MEMBER (member, index) {
@@ -117,8 +124,7 @@ void vs_index_compact_if_due(voisin_index *index)
             continue;
         vs_message earlier;
         vs_message_save(&earlier);
-        vs_member_compact(member, 0);
-        index->ops->commit(index, VOISIN_OK);
+        vs_index_compact(index, member);
         vs_message_restore(&earlier);
     }
 }

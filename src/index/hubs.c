@@ -12,6 +12,10 @@
  * this far above the aim. */
 #define MOST_FALL 0.01
 #define AMPLE_MARGIN 0.03
+/* Walks go through removed rows, which a copy or a file of the graph lacks. So once one in this
+ * many of the watched results has been removed, a graph is compacted, and measured as it then is.
+ */
+#define LOST_SHARE 8
 #define LANES 16
 
 typedef struct vs_hubs {
@@ -53,6 +57,30 @@ static float largest_square(const voisin_array *rows, float *mean)
     return largest;
 }
 
+static bool is_any_long(const vs_hubs *hubs, vs_operand rows)
+{
+    fenv_t callers;
+    vs_float_mode_enter(&callers);
+    float mean;
+    volatile bool any = largest_square(&rows.array, &mean) > hubs->long_square;
+    vs_float_mode_leave(&callers);
+    return any;
+}
+
+/* Long rows may be too few for the sample to have one, but those that matter win its searches. */
+static voisin_status look_at_winners(voisin_index *index)
+{
+    int64_t dim = index->metadata.dim, count = 0;
+    float *rows = vs_realloc(NULL, 1, vs_tuning_bytes(dim));
+    voisin_status status = rows ? vs_watch_read_winners(&index->hubs->watch, index, rows, &count)
+                                : VOISIN_ERROR_MEMORY;
+    if (status == VOISIN_OK)
+        index->hubs->uneven = is_any_long(
+            index->hubs, vs_operand_host(index->device, VOISIN_TYPE_F32, rows, count, dim));
+    free(rows);
+    return status;
+}
+
 static voisin_status create(voisin_index *index)
 {
     int64_t dim = index->metadata.dim;
@@ -70,7 +98,7 @@ static voisin_status create(voisin_index *index)
     hubs->uneven = largest > hubs->long_square;
     vs_float_mode_leave(&callers);
     vs_watch_tune(&hubs->watch, &index->metadata);
-    return VOISIN_OK;
+    return hubs->uneven ? VOISIN_OK : look_at_winners(index);
 }
 
 /* The rows of an add, as a public call takes them. */
@@ -91,12 +119,8 @@ static voisin_status find_best(voisin_index *index, const vs_addition *addition,
 static voisin_status has_long_row(voisin_index *index, const vs_addition *addition, bool *has)
 {
     const voisin_array *rows = &addition->rows.array;
-    float long_square = index->hubs->long_square, mean;
     if (!addition->rows.home && rows->type == VOISIN_TYPE_F32) {
-        fenv_t callers;
-        vs_float_mode_enter(&callers);
-        *has = largest_square(rows, &mean) > long_square;
-        vs_float_mode_leave(&callers);
+        *has = is_any_long(index->hubs, addition->rows);
         return VOISIN_OK;
     }
     float *origin = vs_calloc((size_t)(rows->cols + rows->rows), sizeof *origin);
@@ -111,7 +135,7 @@ static voisin_status has_long_row(voisin_index *index, const vs_addition *additi
                                       .out_distances = voisin_array_f32(squares, rows->rows, 1)});
     *has = false;
     for (int64_t i = 0; i < rows->rows; i++)
-        *has |= squares[i] > long_square;
+        *has |= squares[i] > index->hubs->long_square;
     free(origin);
     return status;
 }
@@ -210,10 +234,16 @@ static voisin_status follow(voisin_index *index, const vs_addition *addition, vs
         vs_watch_doubt(&hubs->watch,
                        index->metadata.kind->has_graph ? addition->rows.array.rows : 0);
     }
-    double recalls[VS_WATCH_DEPTHS];
-    VS_TRY(vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
-    if (!has_fallen(index, recalls))
-        return VOISIN_OK;
+    if (index->metadata.kind->has_graph &&
+        LOST_SHARE * hubs->watch.lost > (int64_t)VS_USUAL_K * hubs->watch.count) {
+        VS_EACH_MEMBER (member, index)
+            VS_TRY(vs_index_compact(index, member));
+    } else {
+        double recalls[VS_WATCH_DEPTHS];
+        VS_TRY(vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
+        if (!has_fallen(index, recalls))
+            return VOISIN_OK;
+    }
     return vs_index_lower_recall(index, index->metadata.count, &(vs_progress){0},
                                  &index->metadata.recall);
 }

@@ -100,6 +100,10 @@ vs_member *vs_index_home(voisin_index *index, vs_operand operand);
 /* How many rows the index has if its drafts are kept. */
 int64_t vs_index_drafted_count(const voisin_index *index);
 
+/* Frees a member's removed rows, once the drafts are committed. A failure loses no row, but may
+ * leave the member in need of repair. */
+voisin_status vs_index_compact(voisin_index *index, vs_member *member);
+
 /* Compacts each member in which many rows are dead. A failure changes no result, so none is
  * reported. */
 void vs_index_compact_if_due(voisin_index *index);

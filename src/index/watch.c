@@ -81,17 +81,19 @@ void vs_watch_add(vs_watch *watch, const vs_addition *addition, const int64_t *p
     }
 }
 
-static void drop_removed(vs_watched_query *query, const vs_id_map *removed)
+static int drop_removed(vs_watched_query *query, const vs_id_map *removed)
 {
-    int kept = 0;
+    int kept = 0, lost = 0;
     for (int i = 0; i < query->known; i++) {
         bool gone = vs_id_map_first(removed, query->ids[i]) >= 0;
-        query->current &= !gone || i >= VS_USUAL_K;
+        lost += gone && i < VS_USUAL_K;
         query->ids[kept] = query->ids[i];
         query->scores[kept] = query->scores[i];
         kept += !gone;
     }
     query->known = kept;
+    query->current &= !lost;
+    return lost;
 }
 
 voisin_status vs_watch_remove(vs_watch *watch, const int64_t *ids, int64_t count)
@@ -102,7 +104,7 @@ voisin_status vs_watch_remove(vs_watch *watch, const int64_t *ids, int64_t count
         if (ids[i] != -1 && vs_id_map_first(removed, ids[i]) < 0)
             status = vs_id_map_add(removed, ids[i], (int32_t)i);
     for (int q = 0; q < watch->count && status == VOISIN_OK; q++)
-        drop_removed(&watch->each[q], removed);
+        watch->lost += drop_removed(&watch->each[q], removed);
     vs_id_map_free(removed);
     return status;
 }
@@ -158,6 +160,58 @@ static voisin_status search(const vs_watch *watch, voisin_index *index, int64_t 
     return VOISIN_OK;
 }
 
+static findings *create_findings(const voisin_index *index, int64_t queries)
+{
+    return vs_realloc(NULL, 1,
+                      sizeof(findings) + (size_t)(queries * index->metadata.dim) * sizeof(float));
+}
+
+static int64_t exhaustive_effort(const vs_metadata *metadata)
+{
+    return metadata->kind->has_graph ? VS_NO_WALK : metadata->lists;
+}
+
+static int64_t default_effort(const vs_metadata *metadata, int64_t k)
+{
+    double aim = vs_recall_aim(metadata->aim, metadata->codec->whole && !metadata->kind->has_graph);
+    return vs_recall_nprobe(&metadata->recall, aim, exhaustive_effort(metadata), k, metadata->count,
+                            metadata->count);
+}
+
+static voisin_status read_winners(const vs_watch *watch, voisin_index *index, findings *found,
+                                  float *rows, int64_t *count)
+{
+    const vs_metadata *metadata = &index->metadata;
+    voisin_stream *stream = index->members->stream;
+    choose(watch, metadata->dim, true, found);
+    VS_TRY(search(watch, index, 1, default_effort(metadata, 1), &(vs_progress){0}, found));
+    for (int i = 0; i < found->count; i++) {
+        found->ids[*count] = found->ids[i * found->k];
+        *count += found->ids[*count] != -1;
+    }
+    if (*count == 0)
+        return VOISIN_OK;
+    int32_t positions[QUERIES];
+    VS_TRY(index->ops->find(index, stream,
+                            vs_operand_host(index->device, VOISIN_TYPE_I64, found->ids, *count, 1),
+                            false, positions));
+    vs_reading reading = {
+        positions, .count = *count,
+        .rows = vs_operand_host(index->device, VOISIN_TYPE_F32, rows, *count, metadata->dim)};
+    return index->ops->read(index, stream, &reading);
+}
+
+voisin_status vs_watch_read_winners(const vs_watch *watch, voisin_index *index, float *rows,
+                                    int64_t *count)
+{
+    *count = 0;
+    findings *found = create_findings(index, watch->count);
+    voisin_status status =
+        found ? read_winners(watch, index, found, rows, count) : VOISIN_ERROR_MEMORY;
+    free(found);
+    return status;
+}
+
 static void take_as_true(vs_watch *watch, const findings *found)
 {
     for (int i = 0; i < found->count; i++) {
@@ -186,15 +240,12 @@ static voisin_status update(vs_watch *watch, voisin_index *index, const vs_progr
                             findings *found)
 {
     const vs_metadata *metadata = &index->metadata;
-    int64_t all = metadata->kind->has_graph ? VS_NO_WALK : metadata->lists;
     choose(watch, metadata->dim, false, found);
-    VS_TRY(search(watch, index, VS_WATCH_RESULTS, all, progress, found));
+    VS_TRY(search(watch, index, VS_WATCH_RESULTS, exhaustive_effort(metadata), progress, found));
     take_as_true(watch, found);
     choose(watch, metadata->dim, true, found);
-    double aim = vs_recall_aim(metadata->aim, metadata->codec->whole && !metadata->kind->has_graph);
     for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++) {
-        int64_t effort = vs_recall_nprobe(&metadata->recall, aim, all, depths[depth],
-                                          metadata->count, metadata->count);
+        int64_t effort = default_effort(metadata, depths[depth]);
         VS_TRY(search(watch, index, depths[depth], effort, progress, found));
         fenv_t callers;
         vs_float_mode_enter(&callers);
@@ -213,8 +264,7 @@ voisin_status vs_watch_recall(vs_watch *watch, voisin_index *index, const vs_pro
     for (int q = 0; q < watch->count; q++)
         due += !watch->each[q].current || watch->each[q].known < VS_USUAL_K;
     if (due) {
-        findings *found = vs_realloc(
-            NULL, 1, sizeof *found + (size_t)(due * index->metadata.dim) * sizeof(float));
+        findings *found = create_findings(index, due);
         voisin_status status = found ? update(watch, index, progress, found) : VOISIN_ERROR_MEMORY;
         free(found);
         VS_TRY(status);

@@ -21,7 +21,8 @@ typedef struct vs_watched_query {
 
 typedef struct vs_watch {
     int count, turn;
-    float *rows; /* The queries, on the host. */
+    int64_t lost; /* The results within VS_USUAL_K that have been removed. */
+    float *rows;  /* The queries, on the host. */
     vs_watched_query each[VS_TUNING_QUERIES];
 } vs_watch;
 
@@ -31,6 +32,11 @@ voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index);
 
 /* Replaces them with the index's tuning queries, if it has any. */
 void vs_watch_tune(vs_watch *watch, const vs_metadata *metadata);
+
+/* Reads the row that a search gives each query first, to the host, and sets `*count` to their
+ * number. `rows` must have space for vs_tuning_bytes. */
+voisin_status vs_watch_read_winners(const vs_watch *watch, voisin_index *index, float *rows,
+                                    int64_t *count);
 
 /* Takes in each query's best rows of an add: VS_WATCH_RESULTS positions in it, and their scores. */
 void vs_watch_add(vs_watch *watch, const vs_addition *addition, const int64_t *positions,

@@ -72,3 +72,17 @@ def test_recall_holds_without_the_most_popular_rows(spec):
     assert_recall(index, rows[12000:], deny=popular)
     index.remove(popular)
     assert_recall(index, rows[12000:])
+
+
+@pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
+def test_recall_holds_in_a_copy_once_long_rows_that_no_sample_has_are_removed(spec):
+    draw = np.random.default_rng(4)
+    rows = draw.standard_normal((31000, 48)) / np.arange(1, 49) ** 0.25
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+    index = voisin.Index(48, spec, metric="ip", device="cpu")
+    index.train(rows)
+    hubs = 20 * (rows[:30000:300] if spec.startswith("Graph") else index.centroids())
+    ids = index.add(np.concatenate([rows[:30000], hubs]))
+    index.remove(ids[30000:])
+    for each in index, index.copy():
+        assert_recall(each, rows[30000:])
