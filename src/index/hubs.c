@@ -21,7 +21,7 @@
 typedef struct vs_hubs {
     float long_square;
     bool uneven; /* A long row has been seen. Until then the watch only has its queries. */
-    bool begun;
+    bool knows_winners, begun;
     double first_recalls[VS_WATCH_DEPTHS];
     /* Each query's best rows of the latest add. */
     int64_t positions[VS_TUNING_QUERIES * VS_WATCH_RESULTS];
@@ -77,6 +77,7 @@ static voisin_status look_at_winners(voisin_index *index)
     if (status == VOISIN_OK)
         index->hubs->uneven = is_any_long(
             index->hubs, vs_operand_host(index->device, VOISIN_TYPE_F32, rows, count, dim));
+    index->hubs->knows_winners = true;
     free(rows);
     return status;
 }
@@ -98,7 +99,7 @@ static voisin_status create(voisin_index *index)
     hubs->uneven = largest > hubs->long_square;
     vs_float_mode_leave(&callers);
     vs_watch_tune(&hubs->watch, &index->metadata);
-    return hubs->uneven ? VOISIN_OK : look_at_winners(index);
+    return VOISIN_OK;
 }
 
 /* The rows of an add, as a public call takes them. */
@@ -145,6 +146,10 @@ static voisin_status prepare(voisin_index *index, const vs_addition *addition)
 {
     VS_TRY(index->hubs ? VOISIN_OK : create(index));
     vs_hubs *hubs = index->hubs;
+    /* Rows that are only added to lists leave the old ones as easy to find as they were. */
+    bool touches_old = !addition || addition->replaces || index->metadata.kind->has_graph;
+    VS_TRY(touches_old && !hubs->uneven && !hubs->knows_winners ? look_at_winners(index)
+                                                                : VOISIN_OK);
     VS_TRY(addition && !hubs->uneven ? has_long_row(index, addition, &hubs->uneven) : VOISIN_OK);
     if (!hubs->uneven)
         return VOISIN_OK;

@@ -77,12 +77,13 @@ def test_recall_holds_without_the_most_popular_rows(spec):
 @pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
 def test_recall_holds_in_a_copy_once_long_rows_that_no_sample_has_are_removed(spec):
     draw = np.random.default_rng(4)
-    rows = draw.standard_normal((31000, 48)) / np.arange(1, 49) ** 0.25
+    rows = draw.standard_normal((21000, 48)) / np.arange(1, 49) ** 0.25
     rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
     index = voisin.Index(48, spec, metric="ip", device="cpu")
     index.train(rows)
-    hubs = 20 * (rows[:30000:300] if spec.startswith("Graph") else index.centroids())
-    ids = index.add(np.concatenate([rows[:30000], hubs]))
-    index.remove(ids[30000:])
+    hubs = 3 * draw.standard_normal((100, 48), np.float32)
+    hubs = hubs if spec.startswith("Graph") else 20 * index.centroids()
+    ids = index.add(np.concatenate([rows[:20000], hubs]))
+    index.remove(ids[20000:])
     for each in index, index.copy():
-        assert_recall(each, rows[30000:])
+        assert_recall(each, rows[20000:])
