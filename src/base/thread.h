@@ -23,8 +23,8 @@
 /* vs_condition_wait with a time limit. Returns false if the time ran out. */
 bool vs_condition_wait_for(vs_condition *condition, vs_mutex *mutex, double seconds);
 
-/* Starts a thread that blocks every signal, so that the host program's signal handlers run on its
- * own threads. Returns false if the system refuses. */
+/* Starts a thread that blocks every signal but those of faults, so that the host program's signal
+ * handlers run on its own threads. Returns false if the system refuses. */
 bool vs_thread_start(vs_thread *thread, void *(*run)(void *), void *argument);
 void vs_thread_join(vs_thread thread);
 void vs_thread_yield(void);

@@ -1,5 +1,6 @@
 /* Voisin and the process around it: loading, forks, process-wide state, cycles and exit. */
 #include <fenv.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -124,6 +125,30 @@ static void worker_threads_take_no_signals(void)
     assert_int_equal(kill(getpid(), SIGUSR1), 0);
     assert_index_solves(held_index, task);
     assert_int_equal(sigtimedwait(&one, NULL, &(struct timespec){.tv_sec = 10}), SIGUSR1);
+    release_handles();
+}
+
+/* A fault in a thread that blocks its signal ends the process, and no handler runs. */
+static void worker_threads_leave_the_signals_of_faults_unblocked(void)
+{
+    open_handles(3);
+    assert_index_solves(held_index, task);
+    glob_t threads;
+    assert_int_equal(glob("/proc/self/task/*/status", 0, NULL, &threads), 0);
+    int workers = 0;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        assert_non_null(file);
+        unsigned long long blocked = 0;
+        for (char line[256]; fgets(line, sizeof line, file);)
+            if (strncmp(line, "SigBlk:", 7) == 0)
+                blocked = strtoull(line + 7, NULL, 16);
+        fclose(file);
+        workers += blocked >> (SIGUSR1 - 1) & 1 && !(blocked >> (SIGBUS - 1) & 1) &&
+                   !(blocked >> (SIGSEGV - 1) & 1);
+    }
+    globfree(&threads);
+    assert_true(workers >= 2);
     release_handles();
 }
 
@@ -356,6 +381,7 @@ const guest_test process_tests[] = {
     TEST(no_worker_is_still_starting_when_the_host_may_fork, ON_CPU),
     TEST(signals_and_the_environment_stay_as_they_were, ON_ALL),
     TEST(worker_threads_take_no_signals, ON_CPU),
+    TEST(worker_threads_leave_the_signals_of_faults_unblocked, ON_CPU),
     TEST(the_callers_floating_point_mode_is_kept_and_changes_no_bit, ON_CPU | ON_GPU | ON_VULKAN),
     TEST(a_thousand_cycles_grow_nothing, ON_CPU | ON_CUDA),
     TEST(a_process_may_exit_with_live_handles, ON_ALL),

@@ -157,7 +157,7 @@ def test_sparse_rows_are_refused():
     ],
 )
 def test_levels_of_an_index_and_repeated_headers_are_not_data(lines):
-    with pytest.warns(UserWarning):
+    with pytest.warns(UserWarning, match="skipped|for a header"):
         assert (read_lines(lines) == TABLE).all()
 
 

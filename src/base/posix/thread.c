@@ -25,6 +25,11 @@ bool vs_thread_start(vs_thread *thread, void *(*run)(void *), void *argument)
 {
     sigset_t all, callers;
     sigfillset(&all);
+    /* A thread that faults with that signal blocked kills the process, whatever handler it has. */
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGFPE);
+    sigdelset(&all, SIGILL);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
     bool started = pthread_create(thread, NULL, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
