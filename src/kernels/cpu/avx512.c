@@ -169,7 +169,7 @@ TARGET static double exact(voisin_metric metric, const float *query, const float
 
 static bool usable(void)
 {
-    return vs_x86_has(VS_X86_ZMM, bit_AVX512F, bit_AVX512VNNI);
+    return vs_x86_has(VS_X86_ZMM, bit_AVX512F | bit_AVX512BW, bit_AVX512VNNI);
 }
 
 const vs_level vs_level_avx512vnni = {
@@ -193,7 +193,7 @@ const vs_level vs_level_avx512vnni = {
     .exact_f64 = exact_f64,
     .walk = vs_walk_avx2,
     .grid = &vs_grid_avx512vnni,
-    .pq = &vs_pq_avx2,
+    .pq = &vs_pq_avx512,
 };
 
 #endif

@@ -231,7 +231,7 @@ vs_walk_kernel vs_walk_reference, vs_walk_avx2, vs_walk_neon;
 
 extern const struct vs_grid_level vs_grid_reference, vs_grid_avx2, vs_grid_avx512vnni, vs_grid_neon,
     vs_grid_neondot;
-extern const struct vs_pq_level vs_pq_reference, vs_pq_avx2, vs_pq_neon;
+extern const struct vs_pq_level vs_pq_reference, vs_pq_avx2, vs_pq_avx512, vs_pq_neon;
 
 voisin_status vs_cpu_choose_level(voisin_device *device);
 

@@ -445,10 +445,10 @@ TARGET static bool find_merits(vs_pq_terms terms, float floor, int count, float 
     return any(~below);
 }
 
-#define VS_PQ_KERNELS                                                                              \
+#define VS_PQ_KERNELS(slab_kernel)                                                                 \
     {                                                                                              \
         LANES, encode, decode, dot, tabulate, look_up, weigh, multiply, tabulate_bytes,            \
-            look_up_slabs, find_merits                                                             \
+            slab_kernel, find_merits                                                               \
     }
 
 #endif
