@@ -5,6 +5,7 @@
 #include "base/float_mode.h"
 #include "index/knn.h"
 #include "index/watch.h"
+#include "kernels/cpu/exact.h"
 
 /* A row is long if its square is above this multiple of the mean. No unit row is. */
 #define LONG_SQUARE 1.02f
@@ -16,7 +17,6 @@
  * many of the watched results has been removed, a graph is compacted, and measured as it then is.
  */
 #define LOST_SHARE 8
-#define LANES 16
 
 typedef struct vs_hubs {
     float long_square;
@@ -30,27 +30,13 @@ typedef struct vs_hubs {
     float rows[];
 } vs_hubs;
 
-static float square_of(const float *row, int64_t dim)
-{
-    float sums[LANES] = {0}, sum = 0;
-    int64_t j = 0;
-    for (; j + LANES <= dim; j += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            sums[lane] += row[j + lane] * row[j + lane];
-    for (; j < dim; j++)
-        sum += row[j] * row[j];
-    for (int lane = 0; lane < LANES; lane++)
-        sum += sums[lane];
-    return sum;
-}
-
 /* Of float32 rows on the host. Sets `*mean` to their mean square, and returns the largest. */
 static float largest_square(const voisin_array *rows, float *mean)
 {
     float largest = 0;
     *mean = 0;
     for (int64_t i = 0; i < rows->rows; i++) {
-        float square = square_of(vs_row_at(rows, i), rows->cols);
+        float square = (float)vs_square(vs_floats(vs_row_at(rows, i)), rows->cols);
         largest = VS_MAX(largest, square);
         *mean += square / (float)rows->rows;
     }

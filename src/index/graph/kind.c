@@ -9,8 +9,6 @@
 #include "index/graph/graph.h"
 #include "index/ivf.h"
 
-/* The k for which a description gives the effort and the recall. */
-#define USUAL_K 10
 /* Every graph is measured up to this recall, if it can reach it. */
 #define HIGHEST_MEASURED 0.99
 
@@ -91,12 +89,13 @@ static voisin_status update_coded(vs_store *draft, voisin_stream *stream, int64_
 static void describe(const vs_store *store, const vs_metadata *metadata, voisin_index_info *info)
 {
     const voisin_buffer *rows = store->rows.stored.buffer;
-    int64_t ef = rows && vs_kernels_of(rows->device)->walk.run
-                     ? choose_ef(store, metadata, 0, metadata->nprobe ? 0 : metadata->aim, USUAL_K)
-                     : 0;
+    int64_t ef =
+        rows && vs_kernels_of(rows->device)->walk.run
+            ? choose_ef(store, metadata, 0, metadata->nprobe ? 0 : metadata->aim, VS_USUAL_K)
+            : 0;
     info->ef = metadata->nprobe ? metadata->nprobe : VS_MAX(info->ef, ef);
     if (ef)
-        info->recall = vs_recall_expected(&metadata->recall, VS_NO_WALK, USUAL_K, ef);
+        info->recall = vs_recall_expected(&metadata->recall, VS_NO_WALK, VS_USUAL_K, ef);
 }
 
 const vs_kind vs_kind_graph = {

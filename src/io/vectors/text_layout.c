@@ -183,26 +183,24 @@ static void count_number(vs_span text, vs_text_column *column)
     column->fractional |= value > floor(value);
 }
 
-/* Whether the text ends in a number that follows one of the `marks`. */
-static bool ends_in_number(vs_span text, const char *marks)
+/* The number that ends the text, after one of the `marks`. Its `at` is NULL if there is none. */
+static vs_span last_number(vs_span text, const char *marks)
 {
-    const char *at = text.end;
-    while (at > text.at && !strchr(marks, at[-1]))
-        at--;
-    vs_span rest = {at, text.end};
+    vs_span rest = {text.end, text.end};
+    while (rest.at > text.at && !strchr(marks, rest.at[-1]))
+        rest.at--;
+    if (rest.at == text.at)
+        return (vs_span){0};
     vs_span_skip_space(&rest);
-    return at > text.at && vs_field_classify(rest) == VS_FIELD_NUMBER;
+    return vs_field_classify(rest) == VS_FIELD_NUMBER ? rest : (vs_span){0};
 }
 
 /* After a space, a whole number is usually part of a name, as in "Sample 2". */
 static bool is_glued(vs_field field)
 {
-    vs_span last = {field.text.end, field.text.end};
-    while (last.at > field.text.at && last.at[-1] != ' ')
-        last.at--;
-    return !field.quoted &&
-           (ends_in_number(field.text, "\t;|") ||
-            (ends_in_number(field.text, " ") && memchr(last.at, '.', vs_span_size(last))));
+    vs_span spaced = last_number(field.text, " ");
+    return !field.quoted && (last_number(field.text, "\t;|").at ||
+                             (spaced.at && memchr(spaced.at, '.', vs_span_size(spaced))));
 }
 
 static void count_line(const vs_lines *lines, vs_text_layout *layout, column_counts *columns)
@@ -217,7 +215,7 @@ static void count_line(const vs_lines *lines, vs_text_layout *layout, column_cou
         columns[i].of[kind]++;
         columns[i].glued += i == 0 && is_glued(lines->fields[i]);
         columns[i].indexed +=
-            kind != VS_FIELD_EMPTY && vs_is_digit(*text.at) && ends_in_number(text, ":");
+            kind != VS_FIELD_EMPTY && vs_is_digit(*text.at) && last_number(text, ":").at;
         columns[i].point |= point;
         columns[i].comma |= comma && !vs_has_thousands_comma(text);
         columns[i].any_decimal_mark |= point || comma;
