@@ -127,6 +127,27 @@ static voisin_status has_long_row(voisin_index *index, const vs_addition *additi
     return status;
 }
 
+static int64_t watched_results(const vs_hubs *hubs)
+{
+    return (int64_t)VS_USUAL_K * hubs->watch.count;
+}
+
+/* Changes that no watch has followed, as before a file was saved, may have lowered the recall
+ * already. A fall is then counted from the aim, and a graph's changes count as lost results. */
+static voisin_status begin(voisin_index *index, const vs_progress *progress)
+{
+    vs_hubs *hubs = index->hubs;
+    VS_TRY(vs_watch_recall(&hubs->watch, index, progress, hubs->first_recalls));
+    const vs_recall *recall = &index->metadata.recall;
+    double least = recall->changes ? vs_recall_aim(index->metadata.aim, false) : 0;
+    for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++)
+        hubs->first_recalls[depth] = VS_MAX(hubs->first_recalls[depth], least);
+    if (index->metadata.kind->has_graph)
+        hubs->watch.lost = recall->changes * watched_results(hubs) / recall->rows;
+    hubs->begun = true;
+    return VOISIN_OK;
+}
+
 /* `addition` is NULL for a removal. */
 static voisin_status prepare(voisin_index *index, const vs_addition *addition)
 {
@@ -141,9 +162,7 @@ static voisin_status prepare(voisin_index *index, const vs_addition *addition)
         return VOISIN_OK;
     vs_progress start =
         addition ? vs_progress_part(&addition->progress, 0, 0, 1) : (vs_progress){0};
-    VS_TRY(hubs->begun ? VOISIN_OK
-                       : vs_watch_recall(&hubs->watch, index, &start, hubs->first_recalls));
-    hubs->begun = true;
+    VS_TRY(hubs->begun ? VOISIN_OK : begin(index, &start));
     if (!addition)
         return VOISIN_OK;
     int64_t count = hubs->watch.count, k = VS_WATCH_RESULTS;
@@ -189,10 +208,9 @@ voisin_status vs_hubs_before_add(voisin_index *index, const vs_addition *additio
     return before(index, addition, addition->rows.array.rows, !addition->encoded, watched);
 }
 
-voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool renumbers,
-                                     bool *watched)
+voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool *watched)
 {
-    return before(index, NULL, ids.array.rows, !renumbers, watched);
+    return before(index, NULL, ids.array.rows, true, watched);
 }
 
 static bool has_fallen(const voisin_index *index, const double *recalls)
@@ -208,46 +226,68 @@ static bool has_fallen(const voisin_index *index, const double *recalls)
     return fallen;
 }
 
-/* Any add changes a graph's edges, so each of its rows has one more query searched again. */
-static voisin_status follow(voisin_index *index, const vs_addition *addition, vs_operand removed)
+/* Files do not keep the watch, so each result that a graph loses also counts as its share of the
+ * rows changed. */
+static voisin_status follow_removal(voisin_index *index, vs_operand removed)
+{
+    vs_watch *watch = &index->hubs->watch;
+    vs_recall *recall = &index->metadata.recall;
+    int64_t *ids = NULL, before = watch->lost;
+    voisin_status status = vs_ids_to_host(index->device, index->members->stream, removed, &ids);
+    if (status == VOISIN_OK)
+        status = vs_watch_remove(watch, ids, removed.array.rows);
+    free(ids);
+    if (index->metadata.kind->has_graph) {
+        int64_t share = (watch->lost - before) * recall->rows / watched_results(index->hubs);
+        recall->changes = VS_MIN(recall->changes + share, recall->rows);
+    }
+    return status;
+}
+
+static voisin_status compact_and_measure(voisin_index *index)
+{
+    vs_metadata *metadata = &index->metadata;
+    VS_EACH_MEMBER (member, index)
+        VS_TRY(vs_index_compact(index, member));
+    vs_recall recall;
+    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0}, &recall));
+    metadata->recall = recall;
+    return VOISIN_OK;
+}
+
+/* Any add changes a graph's edges, so each of its rows has one more query searched again. Once
+ * rows are `renumbered`, the watch cannot search, and any result that it lost counts as a fall. */
+static voisin_status follow(voisin_index *index, const vs_addition *addition, vs_operand removed,
+                            bool renumbered)
 {
     vs_hubs *hubs = index->hubs;
-    if (removed.array.type) {
-        int64_t *ids = NULL;
-        voisin_status status = vs_ids_to_host(index->device, index->members->stream, removed, &ids);
-        if (status == VOISIN_OK)
-            status = vs_watch_remove(&hubs->watch, ids, removed.array.rows);
-        free(ids);
-        VS_TRY(status);
-    }
+    vs_metadata *metadata = &index->metadata;
+    VS_TRY(removed.array.type ? follow_removal(index, removed) : VOISIN_OK);
     if (addition) {
         vs_watch_add(&hubs->watch, addition, hubs->positions, hubs->scores);
-        vs_watch_doubt(&hubs->watch,
-                       index->metadata.kind->has_graph ? addition->rows.array.rows : 0);
+        vs_watch_doubt(&hubs->watch, metadata->kind->has_graph ? addition->rows.array.rows : 0);
     }
-    if (index->metadata.kind->has_graph &&
-        LOST_SHARE * hubs->watch.lost > (int64_t)VS_USUAL_K * hubs->watch.count) {
-        VS_EACH_MEMBER (member, index)
-            VS_TRY(vs_index_compact(index, member));
-    } else {
-        double recalls[VS_WATCH_DEPTHS];
-        VS_TRY(vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
-        if (!has_fallen(index, recalls))
-            return VOISIN_OK;
-    }
-    return vs_index_lower_recall(index, index->metadata.count, &(vs_progress){0},
-                                 &index->metadata.recall);
+    if (metadata->kind->has_graph && LOST_SHARE * hubs->watch.lost > watched_results(hubs))
+        return compact_and_measure(index);
+    double recalls[VS_WATCH_DEPTHS];
+    VS_TRY(renumbered ? VOISIN_OK
+                      : vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
+    if (renumbered ? hubs->watch.lost == 0 : !has_fallen(index, recalls))
+        return VOISIN_OK;
+    metadata->recall.changes = 0;
+    return vs_index_lower_recall(index, metadata->count, &(vs_progress){0}, &metadata->recall);
 }
 
 /* A change that has measured the index after all has freed the watch. */
-static void after(voisin_index *index, const vs_addition *addition, vs_operand removed)
+static void after(voisin_index *index, const vs_addition *addition, vs_operand removed,
+                  bool renumbered)
 {
     vs_recall *recall = &index->metadata.recall;
     if (recall->changes == 0)
         return;
     vs_message earlier;
     vs_message_save(&earlier);
-    if (!index->hubs || follow(index, addition, removed) != VOISIN_OK || recall->rows == 0)
+    if (!index->hubs || follow(index, addition, removed, renumbered) != VOISIN_OK || recall->rows == 0)
         recall->rows = recall->changes = 0;
     vs_message_restore(&earlier);
 }
@@ -256,12 +296,12 @@ void vs_hubs_after_add(voisin_index *index, const vs_addition *addition)
 {
     const int64_t *replaced = addition->replaces ? addition->ids : NULL;
     after(index, addition,
-          vs_operand_host(index->device, VOISIN_TYPE_I64, replaced, addition->rows.array.rows, 1));
+          vs_operand_host(index->device, VOISIN_TYPE_I64, replaced, addition->rows.array.rows, 1), false);
 }
 
-void vs_hubs_after_removal(voisin_index *index, vs_operand ids)
+void vs_hubs_after_removal(voisin_index *index, vs_operand ids, bool renumbered)
 {
-    after(index, NULL, ids);
+    after(index, NULL, ids, renumbered);
 }
 
 void vs_hubs_forget(voisin_index *index)

@@ -14,12 +14,11 @@
 
 /* Before the change. Each sets `*watched` if the matching call below has to follow it. */
 voisin_status vs_hubs_before_add(voisin_index *index, const vs_addition *addition, bool *watched);
-voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool renumbers,
-                                     bool *watched);
+voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool *watched);
 
 /* After it is committed, and the metadata is up to date. */
 void vs_hubs_after_add(voisin_index *index, const vs_addition *addition);
-void vs_hubs_after_removal(voisin_index *index, vs_operand ids);
+void vs_hubs_after_removal(voisin_index *index, vs_operand ids, bool renumbered);
 
 /* Frees the sample. The next change that needs one takes it anew. */
 void vs_hubs_forget(voisin_index *index);

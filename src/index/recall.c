@@ -7,6 +7,10 @@
 #include "base/checked.h"
 #include "base/float_mode.h"
 
+/* Taking away one row in this many hardly changes recall, so it does not cost the next depth's
+ * effort. */
+#define SLIGHT_SHARE 32
+
 double vs_recall_aim(double asked, bool refined)
 {
     fenv_t callers;
@@ -81,8 +85,8 @@ int64_t vs_recall_nprobe(const vs_recall *recall, double aim, int64_t lists, int
     allowed = VS_MIN(allowed, rows);
     if (recall->rows == 0 || k >= allowed)
         return lists;
-    int64_t deeper =
-        nprobe_for(recall, aim, lists, vs_div_up(k * VS_MAX(rows, recall->rows), allowed));
+    int64_t rank = vs_div_up(k * VS_MAX(rows, recall->rows), allowed + allowed / SLIGHT_SHARE);
+    int64_t deeper = nprobe_for(recall, aim, lists, VS_MAX(rank, k));
     int64_t wider = vs_div_up(VS_MIN(nprobe_for(recall, aim, lists, k), lists) * rows, allowed);
     return VS_MIN(VS_MAX(deeper, wider), lists);
 }

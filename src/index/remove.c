@@ -23,7 +23,7 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
     int64_t count = 0;
     vs_recall recall = {0};
     bool watched;
-    VS_TRY(vs_hubs_before_removal(index, ids, renumbers, &watched));
+    VS_TRY(vs_hubs_before_removal(index, ids, &watched));
     VS_TRY(index->ops->commit(index, draft_removal(index, ids, renumbers, &count, &recall)));
     if (removed)
         *removed = metadata->count - count;
@@ -32,7 +32,9 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
     metadata->count = count;
     metadata->recall = recall;
     if (watched)
-        vs_hubs_after_removal(index, ids);
+        vs_hubs_after_removal(index, ids, renumbers);
+    if (renumbers)
+        vs_hubs_forget(index);
     vs_index_compact_if_due(index);
     return VOISIN_OK;
 }

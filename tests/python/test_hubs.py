@@ -1,5 +1,7 @@
 """With ip, recall holds when a few long rows are the best results of many queries."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -74,8 +76,8 @@ def test_recall_holds_without_the_most_popular_rows(spec):
     assert_recall(index, rows[12000:])
 
 
-@pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
-def test_recall_holds_in_a_copy_once_long_rows_that_no_sample_has_are_removed(spec):
+def with_hidden_hubs(spec):
+    """An index whose long rows are too few for a sample to have, their ids, and queries."""
     draw = np.random.default_rng(4)
     rows = draw.standard_normal((21000, 48)) / np.arange(1, 49) ** 0.25
     rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
@@ -84,6 +86,41 @@ def test_recall_holds_in_a_copy_once_long_rows_that_no_sample_has_are_removed(sp
     hubs = 3 * draw.standard_normal((100, 48), np.float32)
     hubs = hubs if spec.startswith("Graph") else 20 * index.centroids()
     ids = index.add(np.concatenate([rows[:20000], hubs]))
-    index.remove(ids[20000:])
+    return index, ids[20000:], rows[20000:]
+
+
+@pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
+def test_recall_holds_in_a_copy_once_long_rows_that_no_sample_has_are_removed(spec):
+    index, hubs, queries = with_hidden_hubs(spec)
+    index.remove(hubs)
     for each in index, index.copy():
-        assert_recall(each, rows[20000:])
+        assert_recall(each, queries)
+
+
+@pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
+def test_recall_holds_once_long_rows_are_removed_with_renumbering(spec):
+    index, hubs, queries = with_hidden_hubs(spec)
+    index.remove(hubs, renumber=True)
+    for each in index, index.copy():
+        assert_recall(each, queries)
+
+
+@pytest.mark.parametrize("spec", ["Graph32", "IVF24,Flat"])
+def test_recall_holds_if_each_small_removal_is_from_a_fresh_copy(spec):
+    index, hubs, queries = with_hidden_hubs(spec)
+    index.remove(hubs[:70])
+    for hub in hubs[70:]:
+        index = pickle.loads(pickle.dumps(index))
+        index.remove([hub])
+    assert_recall(index, queries)
+
+
+def test_recall_holds_if_each_small_add_of_longer_rows_is_to_a_fresh_copy():
+    rows = uneven(2)
+    rows[8100:11100] *= np.linspace(1, 1.5, 3000)[:, None]
+    index = filled("IVF64,Flat", rows[:8100])
+    for first in range(8100, 11100, 4):
+        index = index.copy()
+        index.add(rows[first : first + 4])
+        if first % 100 == 0:
+            assert_recall(index, rows[12000:], least=0.945)
