@@ -13,6 +13,8 @@
 #define FEWEST_VALUES_ON_CPU ((int64_t)1 << 21)
 #define FEWEST_VALUES_ON_GPU ((int64_t)1 << 25)
 #define FEWEST_ROWS 8192
+/* In fewer dimensions, a GPU's scan spends its time on testing scores, and gets no faster. */
+#define FEWEST_DIMS_ON_GPU 96
 #define MOST_FOR_TREES 7 /* Up to this dimension, Flat has trees whatever the data. */
 /* Above this recall, a walk visits so much of a graph that lists are faster. */
 #define HIGHEST_FOR_GRAPH 0.99
@@ -111,8 +113,10 @@ static vs_metadata layout_of(const voisin_index *index, int64_t lists, const cha
 static bool scan_is_fast(const voisin_index *index, int64_t rows)
 {
     const vs_metadata *metadata = &index->metadata;
-    int64_t fewest = is_on_cpu(index) ? FEWEST_VALUES_ON_CPU : FEWEST_VALUES_ON_GPU;
-    return rows < FEWEST_ROWS || rows * metadata->dim < fewest || metadata->aim >= 1 ||
+    bool small = is_on_cpu(index)
+                     ? rows * metadata->dim < FEWEST_VALUES_ON_CPU
+                     : rows * VS_MAX(metadata->dim, FEWEST_DIMS_ON_GPU) < FEWEST_VALUES_ON_GPU;
+    return rows < FEWEST_ROWS || small || metadata->aim >= 1 ||
            (metadata->metric == VOISIN_METRIC_L2 && metadata->dim <= MOST_FOR_TREES);
 }
 
