@@ -166,7 +166,7 @@ static voisin_status upload(vs_request *request, const vs_query_group *groups, i
         request->own_filters = (voisin_range){*buffer, 0, table};
         if (count > 1 && request->routing.nprobe_for)
             request->routing.own_filters = (voisin_range){*buffer, table, table};
-        if (!request->routing.centroids && !request->walk.ef)
+        if (request->scanner == &vs_kernels_of(stream->device)->trees.scan)
             request->scanner = vs_flat_scanner(stream->device, &store->rows);
     }
     voisin_status status =
