@@ -13,8 +13,6 @@
 /* Storing one element of a row, and quantising it for the screen, takes about as long as this many
  * multiplications in a search. */
 #define STORE_WORK 256
-/* A store that grows in place adds this share of its capacity. */
-#define SPARE_SHARE 16
 #define FEWEST_SPARE_ROWS 64 /* Unless it has fewer rows than that. */
 /* A large stage holds at most this share of the rows that are added. */
 #define LARGE_STAGE_SHARE 16
@@ -217,7 +215,7 @@ static voisin_status put_codes(const appending *work)
 static int64_t ample_capacity(const vs_store *store, const voisin_device *device)
 {
     int64_t capacity = store->rows.capacity;
-    int64_t more = capacity / (device->resizable_from ? SPARE_SHARE : 4);
+    int64_t more = capacity / (device->resizable_from ? VS_SPARE_SHARE : 4);
     return VS_MIN(capacity + VS_MAX(more, VS_MIN(capacity, FEWEST_SPARE_ROWS)), VOISIN_MAX_ROWS);
 }
 

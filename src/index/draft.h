@@ -47,6 +47,9 @@ voisin_status vs_draft_end(vs_store *store, vs_store *draft, voisin_stream *stre
  * screen or trees that do not fit are left out, which makes searches slow but not wrong. */
 voisin_status vs_draft_repair(vs_store *store, voisin_stream *stream, bool last_resort);
 
+/* A store that grows in place adds this share of its capacity. */
+#define VS_SPARE_SHARE 16
+
 /* About how much device memory the store would need to hold exactly `count` rows of this codec. */
 size_t vs_draft_estimate(const vs_store *store, const voisin_device *device, const vs_codec *codec,
                          int64_t count);

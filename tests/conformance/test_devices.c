@@ -222,6 +222,22 @@ static void several_devices_stay_replicas_when_an_add_that_needs_shards_fails(vo
     close_empty(several);
 }
 
+static void several_devices_keep_memory_for_searches_as_replicas_become_shards(void **state)
+{
+    (void)state;
+    voisin_device *several = open_list("cpu,cpu,cpu", 4 * MIB);
+    table rows = table_normal(1000, 32, 0, 1), queries = table_normal(50, 32, 0, 1);
+    voisin_index *index;
+    assert_ok(voisin_index_create(several, &(voisin_index_params){.dim = 32}, &index));
+    for (int step = 0; step < 45; step++) {
+        assert_ok(add(index, as_f32(rows)));
+        search_index(index, as_f32(queries), 10);
+    }
+    assert_int_equal(split_of(index), VOISIN_SPLIT_SHARDS);
+    voisin_index_release(index);
+    close_empty(several);
+}
+
 /* They are stored, copied and read back in several steps, each of 16 MiB. */
 static void several_devices_take_more_rows_than_a_stage_holds(void **state)
 {
@@ -338,6 +354,7 @@ int run_device_tests(void)
         HOST_TEST(several_devices_undo_an_add_that_fails_on_one),
         HOST_TEST(several_devices_replicate_what_fits_and_shard_by_free_memory),
         HOST_TEST(several_devices_stay_replicas_when_an_add_that_needs_shards_fails),
+        HOST_TEST(several_devices_keep_memory_for_searches_as_replicas_become_shards),
         HOST_TEST(several_devices_take_more_rows_than_a_stage_holds),
         HOST_TEST(several_devices_report_progress_on_the_callers_thread),
         HOST_TEST(several_devices_serve_a_searcher_and_kmeans),

@@ -57,7 +57,7 @@ voisin_status vs_shards_read(const voisin_index *index, voisin_stream *stream,
 
 /* placement.c. Within a change, for rows that are to be stored by `codec`. */
 
-/* Whether every member seems to have the memory for `count` more rows. */
+/* Whether every member seems to have the memory for `count` more rows, and for searches. */
 voisin_status vs_replicas_fit(voisin_index *index, const vs_codec *codec, int64_t count, bool *fit);
 
 /* Divides `count` new rows among the members by their free memory: `counts[i]` for member i, and at

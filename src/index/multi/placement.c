@@ -6,6 +6,10 @@
 #include "index/multi/multi.h"
 #include "runtime/device.h"
 
+/* Replicas become shards while this share of a member's memory is still free. The member that
+ * keeps their rows then has it for searches, while the others fill. */
+#define SEARCH_SHARE 4
+
 typedef struct member_memory {
     size_t available, held; /* Bytes: free on the device, and in the store. */
     int64_t rows, spare;    /* Rows: in the store, and those that it can add without growing. */
@@ -58,9 +62,13 @@ voisin_status vs_replicas_fit(voisin_index *index, const vs_codec *codec, int64_
     member_memory memories[VOISIN_MAX_MEMBERS];
     VS_TRY(survey(index, codec, memories));
     *fit = true;
-    for (int i = 0; i < index->member_count; i++)
-        *fit &= memories[i].spare >= count ||
-                most_for(&index->members[i], codec, &memories[i]) >= count;
+    for (int i = 0; i < index->member_count; i++) {
+        member_memory *space = &memories[i];
+        size_t all = space->available + space->held;
+        size_t kept = VS_MIN(all / SEARCH_SHARE, all / VS_SPARE_SHARE + index->scratch_limit);
+        space->available -= VS_MIN(kept, space->available);
+        *fit &= space->spare >= count || most_for(&index->members[i], codec, space) >= count;
+    }
     return VOISIN_OK;
 }
 
