@@ -39,7 +39,7 @@ typedef enum voisin_metric {
      * equal lengths need not be in order of id. k-means refuses it. */
     VOISIN_METRIC_EUCLIDEAN = 3,
     /* The number of bits that differ, ascending. Rows and queries are uint8, with 8 bits packed in
-     * each, up to VOISIN_MAX_DIM bits. An index is Flat or a graph, and its `dim` counts bits.
+     * each, up to VOISIN_MAX_DIM bits. An index has no lists or codes, and its `dim` counts bits.
      * k-means refuses it, and so does an `unchecked` search. */
     VOISIN_METRIC_HAMMING = 4,
 } voisin_metric;

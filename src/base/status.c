@@ -102,6 +102,11 @@ int voisin_status_errno(voisin_status status)
     return -EIO;
 }
 
+const char *vs_public_name(const char *function)
+{
+    return strncmp(function, "voisin_", strlen("voisin_")) == 0 ? function : "voisin";
+}
+
 voisin_status vs_check_reserved(const char *function, const uint64_t *reserved, size_t bytes)
 {
     for (size_t i = 0; i < bytes / sizeof *reserved; i++)
@@ -109,6 +114,6 @@ voisin_status vs_check_reserved(const char *function, const uint64_t *reserved, 
             return vs_fail(VOISIN_ERROR_INVALID,
                            "%s: `reserved` is not zero. Zero the parameters first, or run with the "
                            "newer Voisin that the program was built for (this is %s)",
-                           function, voisin_version());
+                           vs_public_name(function), voisin_version());
     return VOISIN_OK;
 }

@@ -36,13 +36,17 @@ void vs_message_restore(const vs_message *saved);
 #define VS_REQUIRE(pointer)                                                                        \
     do {                                                                                           \
         if (!(pointer))                                                                            \
-            return vs_fail(VOISIN_ERROR_INVALID, "%s: `%s` is NULL", __func__, #pointer);          \
+            return vs_fail(VOISIN_ERROR_INVALID, "%s: `%s` is NULL", vs_public_name(__func__),     \
+                           #pointer);                                                              \
     } while (0)
 
 /* Returns VOISIN_ERROR_INVALID if a parameter struct's `reserved` words are not zero, as they are
  * when a program sets a field from a newer release. */
 #define VS_REQUIRE_KNOWN(params)                                                                   \
     VS_TRY(vs_check_reserved(__func__, (params)->reserved, sizeof(params)->reserved))
+
+/* The name of a public function as it is, and "voisin" for any other. */
+const char *vs_public_name(const char *function);
 
 voisin_status vs_check_reserved(const char *function, const uint64_t *reserved, size_t bytes);
 

@@ -29,6 +29,11 @@ voisin_status vs_encoded_check(const voisin_index *index, const voisin_add_param
     const vs_metadata *metadata = &index->metadata;
     int64_t bytes = 0;
     VS_TRY(check_format(metadata, &bytes));
+    if (params->rows.cols != bytes)
+        return vs_fail(VOISIN_ERROR_INVALID,
+                       "rows: each has %" PRId64 " values, but this index's codes have %" PRId64
+                       " bytes",
+                       params->rows.cols, bytes);
     VS_TRY(vs_operand_rows(index->device, &params->rows, "rows", bytes, &addition->rows));
     if (params->rows.type != VOISIN_TYPE_U8 || (params->rows.rows && !params->lists))
         return vs_fail(VOISIN_ERROR_INVALID, "`encoded` rows must be uint8, and come with `lists`");

@@ -103,9 +103,9 @@ voisin_status vs_spec_parse(const char *spec, vs_metadata *metadata)
         return vs_fail(
             VOISIN_ERROR_UNSUPPORTED,
             "index kind \"%.60s\" is not supported; this release has Auto, and Flat, SQfp16, SQ8, "
-            "RaBitQ1, RaBitQ2, RaBitQ4, RaBitQ8 and PQ<m>, each alone or after \"IVF<n>,\", "
-            "\"IVF<n>_Spill,\" or \"Graph<m>,\". "
-            "\",Refine(Flat)\" or \",Refine(SQfp16)\" may follow SQ8 and RaBitQ, but not PQ",
+            "RaBitQ<1, 2, 4 or 8>, PlainRaBitQ<b> and PQ<m>, each alone or after \"IVF<n>,\" or "
+            "\"Graph<m>,\". \",Refine(Flat)\" or \",Refine(SQfp16)\" may follow SQ8 and RaBitQ. "
+            "\"IVF<n>_Spill,\" is for the kinds that keep whole rows",
             spec);
     if (ivf && (metadata->lists < 1 || metadata->lists > VOISIN_MAX_LISTS))
         return vs_fail(VOISIN_ERROR_INVALID, "index kind \"%.60s\": there must be 1 to %d lists",

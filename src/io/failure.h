@@ -21,7 +21,9 @@ static inline voisin_status vs_name_failure(const char *path, voisin_status stat
 {
     const size_t most = VS_MESSAGE_BYTES / 2;
     size_t size = strlen(path);
-    if (status != VOISIN_OK)
+    if (status != VOISIN_OK && size == 0)
+        vs_set_message("the file's name is empty");
+    else if (status != VOISIN_OK)
         vs_set_message("%s%s: %s", size > most ? "..." : "",
                        size > most ? path + size - most : path, voisin_last_error());
     return status;

@@ -164,3 +164,9 @@ def test_levels_of_an_index_and_repeated_headers_are_not_data(lines):
 def test_whole_numbers_below_a_line_that_counts_from_zero_get_a_note():
     with pytest.warns(UserWarning, match="if it is a header"):
         read_lines(["0,1", *(f"{i * 7 % 11},{i * 5 % 13}" for i in range(1, 20))])
+
+
+def test_an_empty_path_is_named_as_the_cause():
+    for call in voisin.Index(2).save, voisin.load, voisin.read_vectors:
+        with pytest.raises(voisin.Error, match="name is empty"):
+            call("")

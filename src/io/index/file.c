@@ -101,6 +101,10 @@ voisin_status voisin_index_save(voisin_index *index, const voisin_save_params *p
         return vs_fail(VOISIN_ERROR_INVALID, "`direct_map` is %d, which is none",
                        (int)params->direct_map);
 
+    if (params->quantizer_m < 0 || params->quantizer_m > VOISIN_MAX_DEGREE / 2)
+        return vs_fail(VOISIN_ERROR_INVALID, "`quantizer_m` is %d; it must be 0 to %d",
+                       (int)params->quantizer_m, VOISIN_MAX_DEGREE / 2);
+
     save_job *job = vs_calloc(1, sizeof *job);
     if (!job)
         return VOISIN_ERROR_MEMORY;
