@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import cluster, datasets, manifold, neighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -88,6 +89,38 @@ def test_a_row_of_zeros_is_at_cosine_distance_1():
     assert_close(*(one.kneighbors(samples.copy())[0] for one in estimators))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rows_of_zeros_are_at_cosine_distance_1_from_each_other(dtype):
+    samples = np.vstack([np.zeros((2, 5)), X[:6]]).astype(dtype)
+    estimators = both("NearestNeighbors", samples, metric="cosine")
+    for queries in None, np.zeros((1, 5)):
+        found, expected = (one.kneighbors(queries, 7)[0] for one in estimators)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        for radius in 0.9, 1:
+            assert_close(*(one.radius_neighbors_graph(queries, radius) for one in estimators))
+
+
+@pytest.mark.parametrize(("dtype", "spread"), [(np.float64, 1e-5), (np.float32, 1e-3)])
+def test_small_cosine_distances_keep_their_precision(dtype, spread):
+    samples, queries = ((1 + spread * x).astype(dtype) for x in (X, QUERIES))
+    options = {"metric": "cosine", "radius": spread**2 / 10}
+    found = ours.NearestNeighbors(device=DEVICE, **options).fit(samples)
+    expected = neighbors.NearestNeighbors(**options).fit(samples.astype(np.float64))
+    for given in queries.astype(np.float64), None:
+        (distances, ids), true = found.kneighbors(given), expected.kneighbors(given)
+        np.testing.assert_allclose(distances, true[0], rtol=2e-3)
+        assert (ids[:, 0] == true[1][:, 0]).all()
+    assert_close(*(one.radius_neighbors_graph(queries) for one in (found, expected)))
+    assert_close(found.radius_neighbors_graph(samples, 0), sparse.csr_matrix(np.eye(len(X))))
+
+
+@pytest.mark.parametrize("scale", [1e200, 1e-200])
+def test_cosine_distances_do_not_depend_on_the_scale(scale):
+    found = ours.NearestNeighbors(metric="cosine", device=DEVICE).fit(X * scale)
+    expected = neighbors.NearestNeighbors(metric="cosine").fit(X)
+    assert_close(found.kneighbors(QUERIES * scale)[0], expected.kneighbors(QUERIES)[0])
+
+
 @pytest.mark.parametrize("mode", ["connectivity", "distance"])
 def test_the_transformer_gives_scikit_learns_graph(mode):
     estimators = both("KNeighborsTransformer", X, mode=mode)
@@ -117,6 +150,12 @@ def test_kmeans_from_the_same_start_is_scikit_learns(weights):
     assert_close(*(one.transform(QUERIES) for one in estimators))
     assert found.inertia_ == pytest.approx(expected.inertia_)
     assert found.score(X, None, weights) == pytest.approx(expected.score(X, None, weights))
+
+
+@pytest.mark.parametrize("scale", [1e30, 1e-30])
+def test_kmeans_scores_squares_that_float32_cannot_hold(scale):
+    found, expected = both("KMeans", X * scale, n_clusters=3, init=X[:3] * scale, tol=0)
+    assert found.score(X * scale) == pytest.approx(expected.score(X * scale), rel=1e-9, abs=0)
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
@@ -157,6 +196,12 @@ def test_tsne_isomap_and_dbscan_run_on_the_graphs():
 def test_what_cannot_be_honoured_is_refused(options, words):
     with pytest.raises(ValueError, match=words):
         ours.NearestNeighbors(**options).fit(X).kneighbors()
+
+
+@pytest.mark.parametrize("estimator", [ours.KNeighborsClassifier, ours.KNeighborsRegressor])
+def test_sparse_targets_are_refused_by_name(estimator):
+    with pytest.raises(TypeError, match="y is sparse"):
+        estimator().fit(X, sparse.csr_matrix(X > 0))
 
 
 def test_without_scikit_learn_the_error_names_the_extra():

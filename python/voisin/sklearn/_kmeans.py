@@ -129,14 +129,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self)
         return validate_data(self, X, dtype=FLOATS, reset=False)
 
-    def _nearest(self, X: Array) -> tuple[NDArray[Any], NDArray[Any]]:
-        samples = self._samples(X)
-        distances, labels = voisin.knn(self.cluster_centers_, samples, 1, device=self.device)
-        return distances[:, 0], labels[:, 0]
+    def _nearest(self, samples: Array) -> Array:
+        return voisin.knn(self.cluster_centers_, samples, 1, device=self.device)[1][:, 0]
 
     def predict(self, X: Array) -> NDArray[np.int32]:
         """The number of each sample's nearest centre."""
-        return self._nearest(X)[1].astype(np.int32)
+        return np.asarray(self._nearest(self._samples(X)), np.int32)
 
     def transform(self, X: Array) -> Array:
         """The distance from each sample to every centre."""
@@ -144,6 +142,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Array, y: object = None, sample_weight: Array | None = None) -> float:
         """The negative of the inertia of `X`."""
-        squares = self._nearest(X)[0].astype(np.float64)
+        samples = self._samples(X)
+        # The search's own distances are float32, whose range a square may leave.
+        gaps = np.subtract(samples, self.cluster_centers_[self._nearest(samples)], dtype=np.float64)
+        squares = np.einsum("ij,ij->i", gaps, gaps)
         weights = _weights(sample_weight, len(squares))
         return -float(squares.sum() if weights is None else squares @ weights)

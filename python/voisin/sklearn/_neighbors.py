@@ -31,6 +31,21 @@ _MODES = ("connectivity", "distance")
 # this much further, and the samples that are this near the boundary are measured again in float64.
 _MARGIN = 1e-6
 _BLOCK_VALUES = 1 << 20
+_ZERO_SAMPLE, _ZERO_QUERY = -2, -1
+
+
+def _directions(X: NDArray[Any], dtype: Any, zero_column: int) -> NDArray[Any]:
+    """Rows of unit length, whose squared distance is twice the cosine distance. Unlike 1 minus a
+    similarity, that keeps its precision when it is small.
+
+    A row of zeros is at cosine distance 1 from every row, even from another of zeros. So there are
+    two more columns: a sample of zeros points along one, and a query of zeros along the other.
+    """
+    largest = np.abs(X).max(axis=1, keepdims=True).astype(np.float64)
+    rows = np.zeros((len(X), X.shape[1] + 2), dtype)
+    rows[:, :-2] = normalize(X / np.where(largest, largest, 1), copy=False)
+    rows[:, zero_column] = largest[:, 0] == 0
+    return rows
 
 
 def _graph(
@@ -80,10 +95,10 @@ class Neighbors(BaseEstimator):
             raise InvalidError(f"p is {self.p!r}; Voisin has only p=2")
         if self.metric_params:
             raise InvalidError("metric_params must be empty: Voisin's metrics have no parameters")
-        index = voisin.Index(
-            X.shape[1], metric="cosine" if metric == "cosine" else "l2", device=self.device
-        )
-        index.add(X)
+        rows = _directions(X, X.dtype, _ZERO_SAMPLE) if metric == "cosine" else X
+        index = voisin.Index(rows.shape[1], device=self.device)
+        index.add(rows)
+        self._dtype = X.dtype
         self.index_ = index
         self.effective_metric_ = metric
         self.effective_metric_params_: dict[str, Any] = {}
@@ -91,13 +106,18 @@ class Neighbors(BaseEstimator):
 
     def _queries(self, X: Array | None) -> Array:
         check_is_fitted(self)
-        if X is None:
-            return self.index_.rows()
-        return validate_data(self, X, dtype=FLOATS, reset=False)
+        cosine = self.effective_metric_ == "cosine"
+        if X is not None:
+            X = validate_data(self, X, dtype=FLOATS, reset=False)
+            return _directions(X, self._dtype, _ZERO_QUERY) if cosine else X
+        rows = self.index_.rows()
+        if cosine:
+            rows[:, [_ZERO_SAMPLE, _ZERO_QUERY]] = rows[:, [_ZERO_QUERY, _ZERO_SAMPLE]]
+        return rows
 
     def _distances(self, scores: NDArray[Any]) -> NDArray[Any]:
         if self.effective_metric_ == "cosine":
-            return np.asarray(np.clip(1 - scores, 0, 2))
+            return np.asarray(np.minimum(scores / 2, 2))
         return np.sqrt(scores) if self.effective_metric_ == "euclidean" else scores
 
     def kneighbors(
@@ -186,14 +206,15 @@ class NearestNeighbors(Neighbors):
         cosine = self.effective_metric_ == "cosine"
         # scikit-learn too compares squares, which matters for a sample on the boundary.
         limit = radius * radius if self.effective_metric_ == "euclidean" else radius
-        margin = _MARGIN if cosine else _MARGIN * limit + float(np.finfo(np.float32).tiny)
-        reach = 1 - limit - margin if cosine else limit + margin
+        reach = 2 * limit if cosine else limit
+        # Rounding leaves directions a little off unit length, which adds to their distances.
+        margin = _MARGIN * reach + (_MARGIN**2 if cosine else float(np.finfo(np.float32).tiny))
         offsets, scores, ids = self.index_._search_radius(
-            queries, reach, DEFAULT_EFFORT, None, None, False, FLOAT64
+            queries, reach + margin, DEFAULT_EFFORT, None, None, False, FLOAT64
         )
         owners = np.repeat(np.arange(len(queries)), np.diff(offsets))
         kept = ids != owners if X is None else np.ones(len(ids), bool)
-        doubtful = np.flatnonzero((1 - scores if cosine else scores) >= limit - margin)
+        doubtful = np.flatnonzero(scores > max(reach - margin, 0))
         step = max(1, _BLOCK_VALUES // queries.shape[1])
         for first in range(0, len(doubtful), step):
             pairs = doubtful[first : first + step]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -11,7 +12,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from voisin import _arguments
 from voisin._devices import DeviceName
-from voisin._errors import InvalidError
+from voisin._errors import InvalidError, InvalidTypeError
 from voisin._frameworks import Array
 from voisin.sklearn._neighbors import FLOATS, Neighbors
 
@@ -47,6 +48,8 @@ class _Voters(MultiOutputMixin, Neighbors):
     def _validated(self, X: Array, y: Array, **checks: bool) -> Any:
         if not callable(self.weights):
             _arguments.choice("weights", self.weights, ("uniform", "distance", None))
+        if scipy.sparse.issparse(y):
+            raise InvalidTypeError("y is sparse; it must be dense. Give y.toarray()")
         return validate_data(self, X, y, dtype=FLOATS, multi_output=True, **checks)
 
     def _votes(self, X: Array | None) -> tuple[NDArray[Any], NDArray[Any]]:
