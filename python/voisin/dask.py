@@ -5,9 +5,11 @@ the work, and rebuilds a lost shard from its source data, so that data must not 
 """
 
 import dataclasses
+import io
 import itertools
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -38,7 +40,8 @@ _VERSION = 1
 _MERGED_AT_ONCE = 8
 # The size of the training sample. k-means gains little above the maximum, and does badly below
 # the minimum.
-_MOST_ROWS_PER_LIST, _FEWEST_ROWS_PER_LIST = 256, 40
+_MOST_ROWS_PER_CENTROID, _FEWEST_ROWS_PER_CENTROID = 256, 40
+_CODEBOOK_ENTRIES = 256
 
 
 def _task(function: Callable[..., object], *arguments: object, **options: object) -> Delayed:
@@ -56,9 +59,10 @@ def _compute(tasks: Sequence[Delayed]) -> list[Any]:
     return list(compute(*tasks))
 
 
-def _draw(rows: Array, count: int, seed: tuple[int, int]) -> _Host:
-    chosen = np.random.default_rng(seed).choice(len(rows), count, replace=False)
-    return on_host(rows[np.sort(chosen)], "data")
+def _draw(rows: Array, count: int, seed: tuple[int, int]) -> tuple[_Host, _Host]:
+    """A sample of a partition, and the numbers of its rows there."""
+    chosen = np.sort(np.random.default_rng(seed).choice(len(rows), count, replace=False))
+    return on_host(rows[chosen], "data"), chosen
 
 
 def _require_alike(what: str, values: Sequence[object], names: Sequence[str]) -> None:
@@ -67,24 +71,46 @@ def _require_alike(what: str, values: Sequence[object], names: Sequence[str]) ->
             raise InvalidError(f"{name} has the {what} {value}, but {names[0]} has {values[0]}")
 
 
-def _train(samples: list[_Host], names: list[str], settings: dict[str, Any], seed: int) -> _Host:
-    _require_alike("dimension", [sample.shape[1] for sample in samples], names)
-    rows = np.concatenate(samples)
-    index = voisin.Index(rows.shape[1], **settings)
-    if not index.lists:
-        return np.asarray(voisin.kmeans(rows, 1, metric=index.metric, device="cpu").centroids)
-    index.train(rows, seed=seed)
-    return index.centroids()
+def _create(columns: int, settings: dict[str, Any]) -> voisin.Index:
+    return voisin.Index(columns * (8 if settings["metric"] == "hamming" else 1), **settings)
 
 
-def _build(
-    rows: Array, centroids: _Host | None, settings: dict[str, Any], name: str
-) -> voisin.Index:
+def _saved(index: voisin.Index) -> bytes:
+    file = io.BytesIO()
+    index.save(file)
+    return file.getvalue()
+
+
+def _train(
+    samples: list[tuple[_Host, _Host]],
+    names: list[str],
+    centroids: _Host | None,
+    settings: dict[str, Any],
+    seed: int,
+) -> bytes:
+    """The file of a trained index that has no rows."""
+    parts, numbers = zip(*samples, strict=True)
+    _require_alike("dimension", [part.shape[1] for part in parts], names)
+    index = _create(parts[0].shape[1], settings)
     try:
-        per_column = 8 if settings["metric"] == "hamming" else 1
-        index = voisin.Index(rows.shape[1] * per_column, **settings)
-        if centroids is not None:
-            index.train(centroids=centroids)
+        index.train(np.concatenate(parts), centroids=centroids, seed=seed)
+    except InvalidError as error:
+        if not (match := re.match(r"row (\d+)(.*)", str(error))):
+            raise
+        # The library counts the rows of the sample, which the user has never seen.
+        sources = [(name, row) for name, rows in zip(names, numbers, strict=True) for row in rows]
+        name, row = sources[int(match[1])]
+        raise type(error)(f"{name}: row {row}{match[2]}") from None
+    return _saved(index)
+
+
+def _build(rows: Array, trained: bytes | None, settings: dict[str, Any], name: str) -> voisin.Index:
+    try:
+        if trained is None:
+            index = _create(rows.shape[1], settings)
+        else:
+            options = {key: settings[key] for key in ("device", "memory", "scratch", "refine_on")}
+            index = voisin.load(io.BytesIO(trained), **options)
         index.add(rows)
     except voisin.Error as error:
         raise type(error)(f"{name}: {error}") from None
@@ -118,12 +144,14 @@ def _search(
     method: str,
     queries: _Host,
     filters: list[Any],
-    *settings: Any,
+    settings: dict[str, Any],
 ) -> _Found:
     """Searches a shard whose ids start at `first`. Distances are float64, so that values beyond
     float32's range still merge in the right order."""
     allow, deny = (_in_shard(given, first, len(shard)) for given in filters)
-    *others, ids = getattr(shard, method)(queries, *settings, allow, deny, False, FLOAT64)
+    *others, ids = getattr(shard, method)(
+        queries, allow=allow, deny=deny, progress=False, distance_type=FLOAT64, **settings
+    )
     ids[ids >= 0] += first
     return (*others, ids)
 
@@ -153,7 +181,7 @@ class Index:
     """An index whose shards are held by Dask workers. Get one from `build` or `load`.
 
     A row's id is its position in the data. Results are NumPy arrays, equal to the results of a
-    single index with the same rows, centroids and `nprobe`.
+    single index with the same rows, training and `nprobe`.
     """
 
     shards: list[Delayed]
@@ -176,7 +204,7 @@ class Index:
 
     @nprobe.setter
     def nprobe(self, nprobe: int | None) -> None:
-        self._nprobe = nprobe or None
+        self._nprobe = None if nprobe is None else _arguments.integer("nprobe", nprobe)
 
     def __len__(self) -> int:
         return sum(self.counts)
@@ -192,21 +220,22 @@ class Index:
         method: str,
         merge: Callable[[list[_Found], int], _Found],
         queries: Array,
-        limit: float,
         nprobe: int | None,
+        ef: int | None,
         recall: float | None,
         allow: Allow,
         deny: Allow,
+        **limits: float | None,
     ) -> _Found:
         queries = on_host(queries, "queries")
         shared_queries = _constant(queries)
         count = len(np.atleast_2d(queries))
         filters = _constant([portable(allow, "allow", count), portable(deny, "deny", count)])
-        nprobe = self._nprobe if nprobe is None and recall is None else nprobe
-        effort = _arguments.effort(nprobe, None, recall)
+        nprobe = self._nprobe if nprobe is ef is recall is None else nprobe
+        settings = {"effort": _arguments.effort(nprobe, ef, recall), **limits}
         firsts = itertools.accumulate(self.counts[:-1], initial=0)
         parts = [
-            _task(_search, shard, first, method, shared_queries, filters, limit, effort)
+            _task(_search, shard, first, method, shared_queries, filters, settings)
             for shard, first in zip(self.shards, firsts, strict=True)
         ]
         sign = -1 if self.metric in SIMILARITIES else 1
@@ -227,11 +256,15 @@ class Index:
         allow: Allow = None,
         *,
         recall: float | None = None,
+        ef: int | None = None,
         deny: Allow = None,
+        radius: float | None = None,
     ) -> tuple[_Host, _Host]:
-        """As `voisin.Index.search`. Every shard gets all the queries, and the workers merge."""
+        """As `voisin.Index.search`, without `progress` and `counts`. Every shard gets all the
+        queries, and the workers merge."""
+        radius = None if radius is None else _arguments.real("radius", radius)
         distances, ids = self._search_shards(
-            "_search", _merge_nearest, queries, k, nprobe, recall, allow, deny
+            "_search", _merge_nearest, queries, nprobe, ef, recall, allow, deny, k=k, radius=radius
         )
         return distances, ids
 
@@ -243,11 +276,12 @@ class Index:
         allow: Allow = None,
         *,
         recall: float | None = None,
+        ef: int | None = None,
         deny: Allow = None,
     ) -> tuple[_Host, _Host, _Host]:
-        """As `voisin.Index.search_radius`."""
+        """As `voisin.Index.search_radius`, without `progress`."""
         offsets, distances, ids = self._search_shards(
-            "_search_radius", _merge_within, queries, radius, nprobe, recall, allow, deny
+            "_search_radius", _merge_within, queries, nprobe, ef, recall, allow, deny, radius=radius
         )
         return offsets, distances, ids
 
@@ -330,26 +364,23 @@ def _partitions(data: Any, columns: str | None) -> tuple[list[Delayed], list[str
     return [_task(voisin.read_vectors, name, columns=columns, mmap=True) for name in names], names
 
 
-def _find_centroids(
-    data: Any,
-    parts: list[Delayed],
-    names: list[str],
-    lists: int,
-    settings: dict[str, Any],
-    seed: int,
-) -> _Host:
+def _columns(data: Any, first: Delayed) -> int:
+    known = is_dask_collection(data) and not np.isnan(data.shape[1])
+    return int((data.shape if known else _compute([_task(np.shape, first)])[0])[1])
+
+
+def _samples(data: Any, parts: list[Delayed], centroids: int, seed: int) -> list[Delayed]:
+    """Each partition's share of a sample from which k-means can find that many centroids."""
     known = is_dask_collection(data) and not np.isnan(data.shape[0])
     counts = np.array(data.chunks[0] if known else _compute([_task(len, part) for part in parts]))
     # The sample is no larger than the largest partition, unless k-means needs more rows.
-    wanted = min(
-        _MOST_ROWS_PER_LIST * lists, max(counts.max(), _FEWEST_ROWS_PER_LIST * lists), counts.sum()
-    )
+    enough = max(counts.max(), _FEWEST_ROWS_PER_CENTROID * centroids)
+    wanted = min(_MOST_ROWS_PER_CENTROID * centroids, enough, counts.sum())
     ends = [int(end) * int(wanted) // max(int(counts.sum()), 1) for end in np.cumsum(counts)]
-    samples = [
+    return [
         _task(_draw, part, int(count), (seed, number))
         for number, (part, count) in enumerate(zip(parts, np.diff(ends, prepend=0), strict=True))
     ]
-    return np.asarray(_compute([_task(_train, samples, names, settings, seed)])[0])
 
 
 def build(
@@ -378,16 +409,22 @@ def build(
         columns: The columns to read from each file.
         progress: True shows a bar of the shards that are done. A function is given their share.
     """
-    empty = voisin.Index(8, spec, metric, "cpu", refine_on=refine_on)
     settings = {"spec": spec, "metric": metric, "device": name_of(device), "scratch": scratch}
     settings |= {"memory": memory, "refine_on": refine_on}
     parts, names = _partitions(data, columns)
-    if centroids is None and not empty.trained:
-        lists = empty.lists or 1
-        centroids = _find_centroids(data, parts, names, lists, settings, _arguments.seed(seed))
-    # The centroids go into the graph as a value and not as a task. If Dask reran the training on
-    # another device to rebuild a shard, it could get different centroids.
-    shared = None if centroids is None else _constant(on_host(centroids, "centroids"))
+    empty = _create(_columns(data, parts[0]), settings | {"device": "cpu"})
+    centroids = None if centroids is None else on_host(centroids, "centroids")
+    entries = _CODEBOOK_ENTRIES if re.search("PQ|QT_", empty.spec) else 0
+    trained, seed = None, _arguments.seed(seed)
+    if centroids is not None and not entries:
+        empty.train(centroids=centroids)
+        trained = _saved(empty)
+    elif not empty.trained:
+        samples = _samples(data, parts, max(empty.lists, entries, 1), seed)
+        [trained] = _compute([_task(_train, samples, names, centroids, settings, seed)])
+    # The training goes into the graph as a value and not as a task. If Dask reran it on another
+    # device to rebuild a shard, it could get different centroids.
+    shared = None if trained is None else _constant(trained)
     pairs = zip(parts, names, strict=True)
     shards = [_task(_build, part, shared, settings, name) for part, name in pairs]
     return _gather(shards, names, progress, "building")
@@ -430,5 +467,5 @@ def load(
     for name, fingerprint, listed in zip(names, found, fingerprints, strict=True):
         if fingerprint != listed:
             raise FormatError(f"{name} is not the shard that {_MANIFEST} lists there")
-    index.nprobe = nprobe
+    index._nprobe = nprobe or None
     return index

@@ -77,7 +77,48 @@ def test_the_answers_are_one_indexs(spec, metric):
         found = index.search_radius(QUERIES, radius, **options)
         assert len(found[2])
         assert_same(found, one.search_radius(QUERIES, radius, **options))
+        found = index.search(QUERIES, 200, radius=radius, **options)
+        assert (found[1] == -1).any()
+        assert_same(found, one.search(QUERIES, 200, radius=radius, **options))
     assert index.search(QUERIES[:0], 3)[1].shape == (0, 3)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize(
+    ("spec", "metric"),
+    [
+        ("PQ3", "l2"),
+        ("IVF4,PQ6x4", "cosine"),
+        ("QT_4bit", "ip"),
+        ("IVF6,SQ8", "euclidean"),
+        ("RaBitQ4,Refine(Flat)", "euclidean"),
+    ],
+)
+def test_shards_of_codes_are_trained_as_one_index_is(spec, metric):
+    base, queries = rows(240, 12), rows(9, 12)  # So few that the sample is all of them.
+    one = voisin.Index(12, spec, metric, DEVICE)
+    one.train(base, seed=3)
+    one.add(base)
+    expected = one.search(queries, 5, recall=1)
+    for given in [None, one.centroids()] if one.lists else [None]:
+        data = da.from_array(base, chunks=(80, 12))
+        index = spread.build(data, spec, metric, DEVICE, centroids=given, seed=3)
+        assert_same(index.search(queries, 5, recall=1), expected)
+    index.save("saved")
+    assert_same(spread.load("saved", DEVICE).search(queries, 5, recall=1), expected)
+
+
+@pytest.mark.usefixtures("client")
+def test_shards_of_codes_without_lists_estimate_lengths():
+    index = spread.build(da.from_array(BASE, chunks=(550, 8)), "SQ8", "euclidean", DEVICE)
+    expected = np.sqrt(nearest(BASE, QUERIES, 5)[0])
+    np.testing.assert_allclose(index.search(QUERIES, 5)[0], expected, atol=0.05)
+
+
+@pytest.mark.usefixtures("client")
+def test_shards_of_a_graph_take_ef():
+    index = spread.build(da.from_array(BASE, chunks=(550, 8)), "Graph16", device=DEVICE)
+    assert_same(index.search(QUERIES, 5, ef=550), nearest(BASE, QUERIES, 5))
 
 
 @pytest.mark.usefixtures("client")
@@ -133,7 +174,10 @@ def write_files():
 @pytest.mark.usefixtures("client")
 def test_an_index_is_saved_and_loaded():
     index = spread.build(write_files(), "IVF6,Flat", device=DEVICE)
-    index.nprobe = 4
+    index.nprobe = np.int64(4)
+    for bad in -1, 0, 2.5:
+        with pytest.raises(voisin.InvalidError, match=f"nprobe is {bad}"):
+            index.nprobe = bad
     index.save("saved")
     loaded = spread.load("saved", DEVICE)
     assert_same(loaded.search(QUERIES, 5), single(index).search(QUERIES, 5, nprobe=4))
@@ -169,6 +213,16 @@ def test_a_bad_partition_is_named():
     np.save(paths[4], np.full((5, 8), np.nan))
     with pytest.raises(ValueError, match=r"part-4\.npy.*row 0"):
         spread.build(paths, device=DEVICE)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("spec", ["Flat", "IVF16,Flat", "PQ4"])
+def test_a_bad_row_is_named_whether_or_not_it_is_in_the_training_sample(spec):
+    for row in 197, 198, 199, 200:
+        base = BASE.copy()
+        base[800 + row, 3] = np.nan
+        with pytest.raises(voisin.InvalidError, match=f"partition 2: row {row} holds NaN"):
+            spread.build(da.from_array(base, chunks=(400, 8)), spec, device=DEVICE)
 
 
 def test_no_worker_holds_all_the_rows_and_a_killed_ones_are_rebuilt(client):
