@@ -10,7 +10,7 @@ from voisin import _arguments, _native, _tracing
 from voisin._arguments import METRICS, SPLITS, Metric, Size, Split
 from voisin._call import LONG_WORK, Call, place_of, search_work
 from voisin._devices import DeviceName, name_of, open_device
-from voisin._errors import InvalidError
+from voisin._errors import InvalidError, InvalidTypeError
 from voisin._frameworks import FLOAT32, INT64, Array, as_array
 from voisin._progress import Progress, ProgressScope
 from voisin._search import Counts, add_counts, wants_counts
@@ -61,6 +61,7 @@ def knn(
 
     An id is a row's position. A missing result is id -1 at an infinite distance. With PyTorch
     tensors, the distances carry gradients, and the call can be compiled, exported and captured.
+    Results are arrays of the queries' kind, or tensors if `base` requires gradients.
 
     Args:
         base: The rows, of shape (rows, dimensions). Or a batch, of shape (clouds, rows,
@@ -92,7 +93,7 @@ def knn(
         _arguments.size("memory", memory),
         _arguments.choice("split", split, SPLITS),
     )
-    if _tracing.is_tensor(base if queries is None else queries):
+    if _tracing.is_tensor(queries) or _tracing.is_tensor(base):
         import voisin.torch_ops as ops
 
         return ops.knn(base, queries, offsets, query_offsets, settings, progress, counts)
@@ -121,14 +122,17 @@ def farthest(
             cloud. In a cloud that is too short, a position wraps around.
         device, memory, progress: As for `knn`, but each cloud must fit on the device.
     """
-    each = isinstance(start, list | tuple) or getattr(start, "ndim", 0) > 0
+    starts = None
+    # In a trace an integer may be a symbol, so its value is left for `run_farthest` to check.
+    if type(start).__name__ not in ("int", "SymInt"):
+        each = isinstance(start, list | tuple) or getattr(start, "ndim", 0) > 0
+        start, starts = (0, start) if each else (_arguments.integer("start", start, 0), None)
     settings = FarthestSettings(
         _tracing.count("count", count),
-        0 if each else _arguments.integer("start", start, 0),
+        start,
         None if device is None else name_of(device),
         _arguments.size("memory", memory),
     )
-    starts = start if each else None
     if _tracing.is_tensor(points):
         import voisin.torch_ops as ops
 
@@ -165,7 +169,10 @@ def _column(call: Call, x: Array | None, name: str) -> "_native.View | None":
     x = as_array(x, name)[1]
     if getattr(x, "ndim", 1) != 1:
         raise InvalidError(f"{name}: the shape is {tuple(x.shape)}; it must have one axis")
-    return call.ids(x, name)
+    try:
+        return call.ids(x, name)
+    except InvalidTypeError as error:  # Its remedy is for ids.
+        raise InvalidTypeError(f"{str(error).partition(';')[0]}; they must be integers") from None
 
 
 @_tracing.untraced
@@ -259,7 +266,7 @@ def run_farthest(
             clouds,
             offset_view,
             count,
-            settings.start,
+            _arguments.integer("start", settings.start, 0),
             start_view,
             not checked,
             id_view,

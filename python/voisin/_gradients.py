@@ -17,23 +17,33 @@ def flat_rows(base: Tensor, ids: Tensor) -> Tensor:
 
 
 def pairs(queries: Tensor, rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """Pairs each query with its rows, in at least float32. The pair of a missing result is zeros,
-    so that no NaN of an unrelated point reaches a gradient."""
-    wide = torch.float64 in (queries.dtype, rows.dtype)
+    """Pairs each query with its rows, in float32 unless that could round them. The pair of a
+    missing result is zeros, so that no NaN of an unrelated point reaches a gradient."""
+    wide = any(x.itemsize >= 4 and x.dtype != torch.float32 for x in (queries, rows))
     dtype, found = torch.float64 if wide else torch.float32, (ids != -1)[..., None]
     return queries.to(dtype)[..., None, :].where(found, 0), rows.to(dtype).where(found, 0)
 
 
+def _scaled_square(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The squared length of `x / scale`, which cannot overflow or underflow, and the scale. A
+    vector of zeros gets an infinite scale and a square above 0, so that no derivative is NaN."""
+    largest = torch.linalg.vector_norm(x.detach(), torch.inf, -1, keepdim=True)
+    scale = torch.threshold(largest, torch.finfo(x.dtype).tiny, torch.inf)
+    return (x / scale).square().sum(-1, keepdim=True).clamp(min=0.5), scale
+
+
 def _inverse_length(x: Tensor) -> Tensor:
     """0 for a vector of zeros, at which lengths and directions have no gradient."""
-    square = x.square().sum(-1, keepdim=True)
-    return square.where(square > 0, 1).rsqrt().where(square > 0, 0)
+    square, scale = _scaled_square(x)
+    return square.rsqrt() / scale
 
 
 def distances(queries: Tensor, rows: Tensor, metric: str) -> Tensor:
-    if metric in ("l2", "euclidean"):
-        square = (queries - rows).square().sum(-1)
-        return square if metric == "l2" else square.where(square != 0, 1).sqrt() * (square != 0)
+    if metric == "l2":
+        return (queries - rows).square().sum(-1)
+    if metric == "euclidean":
+        square, scale = _scaled_square(queries - rows)
+        return (square.sqrt() * scale.nan_to_num(posinf=0))[..., 0]
     if metric == "cosine":
         queries, rows = queries * _inverse_length(queries), rows * _inverse_length(rows)
     return (queries * rows).sum(-1)

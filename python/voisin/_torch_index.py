@@ -8,11 +8,18 @@ from torch import Tensor
 
 from voisin import _gradients, _tracing
 from voisin._errors import InvalidError, UnsupportedError
-from voisin._frameworks import FLOAT32
+from voisin._frameworks import FLOAT32, FLOAT64
 from voisin._progress import Progress
 from voisin._search import Counts
 from voisin._state import open_indexes
-from voisin.torch_ops import call_operator, check_points, extras, is_observed, library
+from voisin.torch_ops import (
+    call_operator,
+    check_points,
+    extras,
+    is_observed,
+    library,
+    transforms_active,
+)
 
 if TYPE_CHECKING:
     from voisin._filter import Allow
@@ -61,8 +68,12 @@ def search(
         counts=counts,
         filters=(allow, deny) if other else None,
     )
-    if queries.requires_grad and torch.is_grad_enabled():
-        dtype = torch.promote_types(queries.dtype, torch.float32)
+    # Under `torch.func`, a tensor may hide that it requires gradients.
+    wanted = queries.requires_grad or (transforms_active() and queries.is_floating_point())
+    if wanted and torch.is_grad_enabled():
+        # A compiled function follows its index, which may come to store float64.
+        wide = compiled or index._info().type == FLOAT64
+        dtype = torch.float64 if wide else torch.float32
         rows = torch.ops.voisin.fetch.default(index._key, ids, index.dim, dtype)
         again = _gradients.distances(*_gradients.pairs(queries, rows, ids), index.metric)
         distances = distances + (again - again.detach()).where(again.isfinite(), 0).float()

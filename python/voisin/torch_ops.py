@@ -37,7 +37,11 @@ extras: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("extras"
 
 # PyTorch has no public way to ask these two. If it drops one, every call goes through its operator.
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
-_transforms_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+transforms_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+
+
+def _refuse_forward_mode(*_: object) -> None:
+    raise UnsupportedError("distances have gradients only in reverse mode, not in forward mode")
 
 
 def is_observed(*tensors: Tensor) -> bool:
@@ -50,14 +54,12 @@ def is_observed(*tensors: Tensor) -> bool:
         if x.layout is not torch.strided:
             return False  # The direct call refuses it by name.
         if forward_ad.unpack_dual(x).tangent is not None:
-            raise UnsupportedError(
-                "distances have gradients only in reverse mode, not in forward mode"
-            )
+            _refuse_forward_mode()
         observed = observed or type(x) is not Tensor or x.requires_grad or x.is_meta
     return (
         observed
         or torch.overrides.has_torch_function(tensors)
-        or bool(_dispatch_modes() or _transforms_active() or torch.jit.is_tracing())
+        or bool(_dispatch_modes() or transforms_active() or torch.jit.is_tracing())
     )
 
 
@@ -82,7 +84,7 @@ def as_tensor(x: Array | None, name: str) -> Tensor | None:
     if x is None or isinstance(x, Tensor):
         return x
     if torch.compiler.is_dynamo_compiling():
-        return torch.as_tensor(x)
+        return torch.as_tensor(np.asarray(x))  # PyTorch would round a list to float32.
     framework, x = as_array(x, name)
     if framework is not NUMPY:
         return torch.from_dlpack(x)
@@ -104,7 +106,7 @@ def check_points(x: Tensor, name: str, axes: tuple[int, ...] = (2, 3)) -> None:
 
 def knn(
     base: Array,
-    queries: Tensor | None,
+    queries: Array | None,
     offsets: Array | None,
     query_offsets: Array | None,
     settings: KnnSettings,
@@ -113,16 +115,25 @@ def knn(
     checked: bool = True,
 ) -> tuple[Tensor, Tensor]:
     arrays = base, queries, offsets, query_offsets
-    if not is_observed(*[x for x in arrays if isinstance(x, Tensor)]):
+    observed = is_observed(*[x for x in arrays if isinstance(x, Tensor)])
+    # Results are of the queries' kind, unless only a tensor can carry the base's gradient.
+    foreign = queries is not None and not isinstance(queries, Tensor)
+    if not observed or (foreign and not base.requires_grad):
         return _clouds.run_knn(*arrays, settings, checked, progress, counts)
-    base = as_tensor(base, "base")
+    base, queries = as_tensor(base, "base"), as_tensor(queries, "queries")
+    if foreign and queries is not None:
+        queries = queries.to(base.device)
     points = [base] if queries is None else [base, queries]
     float64 = any(x.requires_grad and x.dtype == torch.float64 for x in points)
     batch = as_tensor(offsets, "offsets"), as_tensor(query_offsets, "query_offsets")
-    checked = checked and not torch.compiler.is_compiling()
-    arguments = base, queries, *batch, *settings, checked, float64
+    eager = not torch.compiler.is_compiling()
+    arguments = base, queries, *batch, *settings, checked and eager, float64
+    operator = torch.ops.voisin.knn.default
+    # The compiler and `functionalize` can take only the operator itself.
+    if eager and transforms_active() and not any(map(torch._is_functional_tensor, points)):
+        operator = _TransformedKnn.apply
     found: tuple[Tensor, Tensor] = call_operator(
-        torch.ops.voisin.knn.default, arguments, progress=progress, counts=counts
+        operator, arguments, progress=progress, counts=counts
     )
     return found
 
@@ -149,7 +160,8 @@ def _knn_kernel(
     if float64 and base.numel():
         exact = _gradients.distances(*_pairs(base, queries, ids), settings.metric)
         distances = exact.where(ids >= 0, distances)
-    return distances, ids
+    # A batch's results are views, and autograd would forbid changing those in place.
+    return distances.detach(), ids.detach()
 
 
 def _knn_shapes(
@@ -183,6 +195,19 @@ def _knn_backward(ctx: Any, grad: Tensor, _: object) -> tuple[Tensor | None, ...
         to_base = to_base.reshape(base.shape).to(base)
     wanted = queries is not None and ctx.needs_input_grad[1]
     return to_base, to_queries.to(queries) if wanted else None, *others
+
+
+class _TransformedKnn(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    """The operator for `torch.func`, which cannot use the gradients of `register_autograd`."""
+
+    generate_vmap_rule = True
+    setup_context = staticmethod(_knn_save)
+    backward = staticmethod(_knn_backward)
+    jvp = staticmethod(_refuse_forward_mode)
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return torch.ops.voisin.knn.default(*arguments)
 
 
 def farthest(

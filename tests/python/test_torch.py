@@ -81,6 +81,55 @@ def test_gradients_reach_queries_of_a_numpy_base_with_progress_and_counts():
     torch.testing.assert_close(queries.grad, 2 * (queries - nearest))
 
 
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_gradients_reach_the_base_of_queries_that_are_no_tensor(kind):
+    base, queries = tensor([[0.0, 0], [5, 5]]).requires_grad_(), kind([[4.0, 7.0]])
+    for knn in voisin.knn, compiled(voisin.knn):
+        [grad] = torch.autograd.grad(knn(base, queries, 1)[0].sum(), base)
+        assert grad.tolist() == [[0, 0], [2, -4]]
+    assert isinstance(voisin.knn(base.detach(), queries, 1)[0], np.ndarray)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_distances_of_a_batch_can_be_changed_in_place(dtype):
+    x = points(2, 3, 2, dtype=dtype, grad=True)
+    distances, ids = voisin.knn(x, k=4)
+    distances[ids < 0] = 0
+    expected = (x[:, None] - x[:, :, None]).square()
+    torch.testing.assert_close(*(torch.autograd.grad(d.sum(), x) for d in (distances, expected)))
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_gradients_hold_where_float32_cannot_square_the_values(metric, scale):
+    base, queries = tensor([[scale, 0]]), tensor([[4 * scale, 4 * scale]]).requires_grad_()
+    expected = [0.6, 0.8] if metric == "euclidean" else np.array([1, -1]) / (128**0.5 * scale)
+    for distances, _ in (
+        voisin.knn(base, queries, 1, metric),
+        filled(base, metric).search(queries, 1),
+    ):
+        [grad] = torch.autograd.grad(distances.sum(), queries)
+        np.testing.assert_allclose(grad[0].cpu(), expected, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("metric", METRICS)
+def test_torch_func_gives_the_gradients_that_autograd_does(metric):
+    base, x = points(9, 3), points(4, 3, seed=1)
+    index = filled(base, metric)
+    for search in [
+        lambda x: voisin.knn(x, None, 2, metric, exclude_self=True)[0],
+        lambda x: voisin.knn(base, x, 2, metric)[0],
+        lambda x: index.search(x, 2)[0],
+    ]:
+        expected = torch.autograd.functional.jacobian(search, x)
+        torch.testing.assert_close(torch.func.jacrev(search)(x), expected)
+        total = torch.func.grad(lambda x, search=search: search(x).sum())
+        torch.testing.assert_close(total(x), expected.sum((0, 1)))
+        mapped = torch.func.grad(lambda x, search=search: torch.vmap(search)(x[None]).sum())
+        torch.testing.assert_close(mapped(x), total(x))
+
+
 def test_the_operators_pass_opcheck():
     import voisin.torch_ops  # noqa: F401
 
@@ -109,6 +158,18 @@ def test_one_compiled_graph_serves_every_size():
         expected = sample_and_search(x)
         assert_equal(found, expected)
         torch.testing.assert_close(*(torch.autograd.grad(d.sum(), x) for d, _ in (found, expected)))
+
+
+def test_one_compiled_graph_serves_every_start():
+    function, x = compiled(lambda x, s: voisin.farthest(x, 3, start=s), dynamic=True), points(20, 3)
+    for start in range(2, 20):
+        with torch.compiler.set_stance("default" if start == 2 else "fail_on_recompile"):
+            assert_equal(function(x, start), voisin.farthest(x, 3, start=start))
+
+
+def test_compiling_does_not_round_a_list():
+    function = compiled(lambda queries: voisin.knn([[1e7 + 0.25]], queries, 1)[0])
+    assert function(tensor([[1e7]])).item() == 0.25**2
 
 
 def test_a_trace_and_an_exported_program_search_their_new_input():
@@ -163,6 +224,29 @@ def test_an_index_gives_its_queries_the_gradients_that_knn_does(metric):
     found = filled(base, metric).search(queries, 5), voisin.knn(base, queries, 5, metric)
     assert_equal(*found)
     torch.testing.assert_close(*(torch.autograd.grad(d[:, :4].sum(), queries) for d, _ in found))
+
+
+def test_float32_queries_get_the_gradients_of_float64_rows():
+    index, queries = filled(tensor([[0.0]])), tensor([[5e6]]).requires_grad_()
+    function = compiled(lambda x: index.search(x, 1))
+    function(queries)
+    index.add(np.array([[5e6 + 0.125]]))
+    for distances, _ in index.search(queries, 1), function(queries):
+        assert torch.autograd.grad(distances.sum(), queries)[0].item() == -0.25
+
+
+def test_gradients_do_not_round_a_base_of_integers():
+    queries = tensor([[2.0**25]]).requires_grad_()
+    voisin.knn(tensor([[2**25 + 1]]), queries, 1)[0].sum().backward()
+    assert queries.grad.item() == -2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_index_has_finite_second_derivatives_at_a_length_of_zero(metric):
+    base = tensor([[0.0, 0], [1, 2]])
+    index = filled(base, metric)
+    hessian = torch.autograd.functional.hessian(lambda x: index.search(x, 2)[0].sum(), base)
+    assert hessian.isfinite().all()
 
 
 def test_negative_ids_have_gradients_and_repeated_ids_are_refused():
@@ -270,6 +354,8 @@ def test_forward_mode_is_refused():
         x = torch.autograd.forward_ad.make_dual(points(4, 2), points(4, 2))
         with pytest.raises(voisin.UnsupportedError, match="forward mode"):
             voisin.knn(x, k=2)
+    with pytest.raises(voisin.UnsupportedError, match="forward mode"):
+        torch.func.hessian(lambda x: voisin.knn(x, k=2)[0].sum())(points(4, 2))
 
 
 @needs_cuda
