@@ -3,6 +3,7 @@
 A batch is a tensor of shape (clouds, points, dimensions), and `lengths` says how many points of
 each cloud are real. No function here waits for the GPU unless it says so, and so none can raise
 for bad values: a point that is not finite is no one's neighbour, and its own distances are NaN.
+A neighbour that is missing for that reason is at an infinite distance.
 """
 
 from typing import Any, NamedTuple
@@ -58,8 +59,16 @@ def _search(
     settings = KnnSettings(_tracing.count("K", k), "l2", radius, False, None, 0, 0)
     queries = None if p1 is p2 and lengths1 is lengths2 else _hide(p1, real1)
     distances, ids = torch_ops.knn(_hide(p2, real2), queries, None, None, settings, checked=False)
-    shown = distances.isnan() if real1 is None else distances.isnan() & real1
-    distances = distances.where((ids >= 0) | shown, 0)
+    # Without a radius, only the ranks beyond a cloud's length are padding. A result that is missing
+    # for lack of finite points stays infinite, or a diverged model would have a loss of 0.
+    if radius is not None:
+        due = ids >= 0
+    elif real2 is not None:
+        due = torch.nn.functional.pad(real2.mT.to(ids.device), (0, k - p2.shape[1]))
+    else:
+        due = True if k <= p2.shape[1] else torch.arange(k, device=ids.device) < p2.shape[1]
+    shown = distances.isnan() | due
+    distances = distances.where(shown if real1 is None else shown & real1, 0)
     return distances.to(torch.promote_types(p1.dtype, torch.float32)), ids
 
 
@@ -178,7 +187,8 @@ def _one_way(
         found = ids >= 0
         nearest = _gather(y.normals, ids[..., 0])
         cosine = torch.cosine_similarity(x.normals.where(found, 0), nearest, dim=2, eps=1e-6)
-        losses.append((1 - (cosine.abs() if abs_cosine else cosine)).where(found[..., 0], 0))
+        loss = 1 - (cosine.abs() if abs_cosine else cosine)
+        losses.append(loss.where(found[..., 0], losses[0].detach().to(loss)))
     if weights is not None:
         losses = [loss * weights[:, None] for loss in losses]
     if reduction is None:

@@ -106,6 +106,17 @@ def test_a_point_that_is_not_finite_shows_in_the_chamfer_distance():
     assert pytorch3d.chamfer_distance(x, points(1, 5, 3), tensor([4]))[0].isfinite()
 
 
+@pytest.mark.parametrize("lengths", [None, [2]])
+def test_a_target_with_no_finite_point_is_infinitely_far(lengths):
+    x, y, lengths = points(1, 4, 3), points(1, 2, 3) * math.nan, lengths and tensor(lengths)
+    for chamfer in pytorch3d.chamfer_distance, compiled(pytorch3d.chamfer_distance, dynamic=True):
+        losses = chamfer(x, y, None, lengths, x, x[:, :2], single_directional=True)
+        assert [loss.item() for loss in losses] == [math.inf] * 2
+    y[0, 1] = x[0, 0] + 1
+    distances = pytorch3d.knn_points(x, y, None, lengths, K=3).dists
+    assert distances[0, 0].tolist() == pytest.approx([3, math.inf, 0])
+
+
 def test_torch_cluster_gives_the_results_in_its_manual():
     x, y = tensor([[-1.0, -1], [-1, 1], [1, -1], [1, 1]]), tensor([[-1.0, 0], [1, 0]])
     batch, edges = tensor([0, 0, 0, 0]), [[1, 2, 0, 3, 0, 3, 1, 2], [0, 0, 1, 1, 2, 2, 3, 3]]
