@@ -110,10 +110,14 @@ vs_int8_plan vs_int8_plan_of(const vs_scan *scan)
     return plan;
 }
 
-bool vs_int8_pays(const voisin_device *device, const vs_int8_plan *plan, int64_t queries)
+/* The float32 rounds take as long for one query as for a few, and rerank more as k grows. Lists
+ * always gain, since a round starts with no cutoff in any of them. */
+bool vs_int8_pays(const voisin_device *device, const vs_scan *scan, const vs_int8_plan *plan,
+                  int64_t queries)
 {
+    int64_t pairs = VS_MAX(queries, 4) * plan->scanned * VS_MAX(plan->need / 8, 1);
     return plan->quads &&
-           (queries * plan->scanned >= FEWEST_PAIRS || device->path & VS_VULKAN_FORCED);
+           (scan->rows->centroids || pairs >= FEWEST_PAIRS || device->path & VS_VULKAN_FORCED);
 }
 
 int64_t vs_int8_candidates_at(const vs_int8_block *block)

@@ -27,7 +27,8 @@ typedef struct vs_int8_plan {
 vs_int8_plan vs_int8_plan_of(const vs_scan *scan);
 
 /* Whether so many queries repay the screen's dispatches. */
-bool vs_int8_pays(const voisin_device *device, const vs_int8_plan *plan, int64_t queries);
+bool vs_int8_pays(const voisin_device *device, const vs_scan *scan, const vs_int8_plan *plan,
+                  int64_t queries);
 
 /* One block of queries, whose records have been cleared and loaded. */
 typedef struct vs_int8_block {

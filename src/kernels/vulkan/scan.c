@@ -366,7 +366,7 @@ static void search_block(vs_vulkan_work *work, const vs_scan *scan, const vs_vul
         vs_work_load_queries(work, &queries, &round, VOISIN_TYPE_F64, VS_F64_QUERY_AT);
     int64_t need = plan->keep + scan->exclude_self;
     voisin_array probes = vs_array_slice(scan->probes, first, count);
-    if (vs_int8_pays(work->series.stream->device, &plan->int8, count))
+    if (vs_int8_pays(work->series.stream->device, scan, &plan->int8, count))
         screen_in_int8(&at, scan, &probes, scratch);
     else if (rows->centroids)
         group_probes(&at, vs_start_of(&probes), probes.cols, rows->centroids->stored.rows);

@@ -73,12 +73,11 @@ Four load_four(uvec2 vector, bool stored, uint col)
 {
     if (!present(vector))
         return vec4(0);
-#if ALIGNED
-    return uintBitsToFloat(col < DIM ? Quads(vector).at[col / 4] : uvec4(0));
-#else
-    return uintBitsToFloat(load_values(vector, stored ? ROUND.stored.type : F32,
-                                       stored ? centroid_of(tile) : uvec2(0), col));
+#if !ALIGNED
+    if (stored)
+        return uintBitsToFloat(load_values(vector, ROUND.stored.type, centroid_of(tile), col));
 #endif
+    return uintBitsToFloat(col < DIM ? Quads(vector).at[col / 4] : uvec4(0));
 }
 
 vec4 subtract(Four values, bool stored, Four centre)

@@ -76,14 +76,16 @@ void multiply(Tile tile, uint first, bool holds_queries)
         [[unroll]] for (uint i = 0; i < ROWS / TOGETHER; i++)
             loaded[i] = real && numbers[i] != NONE ? load_piece(int8_row(numbers[i]), done + piece)
                                                    : uvec4(0);
-        barrier();
         if (!holds_queries || pieces > CHUNK) {
-            [[unroll]] for (uint i = 0; i < THREADS; i += TOGETHER) {
-                uint vector = i + me / CHUNK;
-                if (real && vector < query_count)
-                    staged[vector * PITCH + piece] =
-                        load_piece(int8_query(queries[vector]), done + piece);
-            }
+            uvec4 asked[CHUNK];
+            [[unroll]] for (uint i = 0; i < CHUNK; i++)
+                asked[i] = load_piece(int8_query(queries[i * TOGETHER + me / CHUNK]),
+                                      min(done + piece, pieces - 1));
+            barrier();
+            [[unroll]] for (uint i = 0; i < CHUNK; i++)
+                staged[(i * TOGETHER + me / CHUNK) * PITCH + piece] = asked[i];
+        } else {
+            barrier();
         }
         [[unroll]] for (uint i = 0; i < ROWS / TOGETHER; i++)
             staged[ROWS_AT + (i * TOGETHER + me / CHUNK) * PITCH + piece] = loaded[i];
@@ -208,6 +210,7 @@ void screen_block(uint first_query, uint first_tile, uint end_tile)
 #endif
     barrier();
     queries[me] = query;
+    barrier();
 
     uint half_tile = 2 * first_tile;
     do {

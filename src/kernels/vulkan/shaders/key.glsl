@@ -49,7 +49,7 @@ Sums sum_up(uvec2 record, uvec2 row, uvec2 centre)
 
 uvec4 load_four(uvec2 row, uvec2 centre, uint col)
 {
-    if (STORED_F32 && row.x % 16 == 0 && col + 4 <= DIM)
+    if (STORED_F32 && (row.x | 4 * DIM) % 16 == 0)
         return Quads(row).at[col / 4];
     return load_values(row, ROUND.stored.type, centre, col);
 }

@@ -42,6 +42,11 @@ uint load_value(uvec2 row, uint type, uvec2 centre, uint col)
 uvec4 load_values(uvec2 row, uint type, uvec2 centre, uint col)
 {
     uvec4 values;
+    if (type == F32) {
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            values[i] = Words(row).at[min(col + i, DIM - 1)];
+        return values * uvec4(lessThan(col + uvec4(0, 1, 2, 3), uvec4(DIM)));
+    }
     [[unroll]] for (uint i = 0; i < 4; i++)
         values[i] = load_value(row, type, centre, col + i);
     return values;
