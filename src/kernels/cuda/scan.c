@@ -76,10 +76,12 @@ static bool keeps_all_rows(const cuda_scan_plan *batch)
     return batch->args.capacity > 0 && batch->args.rank == 0;
 }
 
+/* Hopper's tensor cores keep up with memory, which `few` does only for one or two queries. */
 static bool uses_few(const voisin_device *device, int64_t queries)
 {
+    int64_t most = vs_cuda_matrix_path(device) == VS_PATH_HOPPER ? 2 : VS_FEW_QUERIES;
     return (device->path & ~VS_PATH_FORCED) == VS_PATH_FEW ||
-           (queries <= VS_FEW_QUERIES && !(device->path & VS_PATH_FORCED));
+           (queries <= most && !(device->path & VS_PATH_FORCED));
 }
 
 /* A few queries get no maps, because marking would take them about as long as the fallback does. */
