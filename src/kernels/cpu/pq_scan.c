@@ -500,10 +500,10 @@ static pq_method choose_method(const vs_scan *scan)
     bool weighs = pq.even && pq.bits == 8;
     double share = (double)scan->probes.cols / (double)scan->rows->centroids->stored.rows;
     double group = VS_MIN((double)scan->queries.rows * share, most_members(scan));
-    double panels = pq.dim / 12.0 + (2.0 * pq.dim + 20) / group;
+    double panels = pq.dim / 12.0 + (2.0 * pq.dim + 3.0 * pq.parts + 20) / group;
     double table = (pq.bits == 8 ? 0.8 : 2.5) * pq.parts +
                    (double)(pq.dim << pq.bits) / 8 / (share * (double)scan->rows->stored.rows + 1);
-    if (group > 1 && panels < 8 + (weighs ? pq.dim / 5.0 : table))
+    if (group > 1 && panels < 8 + (weighs ? pq.dim / 8.0 : table))
         return BY_PANELS;
     return weighs ? BY_WEIGHTS : BY_TABLE;
 }
