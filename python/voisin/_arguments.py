@@ -35,7 +35,8 @@ def integer(name: str, value: SupportsIndex, least: int = 1, most: int = LARGEST
 
 def real(name: str, value: SupportsFloat) -> float:
     try:
-        return value.__float__()
+        # PyTorch's compiler cannot trace the method of an integer that varies.
+        return float(value) if type(value) is int else value.__float__()
     except (AttributeError, TypeError, ValueError, OverflowError):
         raise InvalidTypeError(f"{name} is {value!r}; it must be a real number") from None
 

@@ -204,7 +204,7 @@ class Index:
 
     @nprobe.setter
     def nprobe(self, nprobe: int | None) -> None:
-        self._nprobe = None if nprobe is None else _arguments.integer("nprobe", nprobe)
+        self._nprobe = None if nprobe is None else _arguments.integer("nprobe", nprobe, 0) or None
 
     def __len__(self) -> int:
         return sum(self.counts)

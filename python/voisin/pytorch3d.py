@@ -134,7 +134,10 @@ def ball_query(
 
     `skip_points_outside_cube` is a hint for PyTorch3D's kernel, and changes no result.
     """
-    distances, ids = _search(p1, p2, lengths1, lengths2, K, _arguments.real("radius", radius) ** 2)
+    radius = _arguments.real("radius", radius)
+    if radius < 0:
+        raise InvalidError(f"radius is {radius}; it must not be negative")
+    distances, ids = _search(p1, p2, lengths1, lengths2, K, radius**2)
     return KNN(distances, ids, _gather(p2, ids) if return_nn else None)
 
 
@@ -193,7 +196,7 @@ def _one_way(
         losses = [loss * weights[:, None] for loss in losses]
     if reduction is None:
         return losses
-    if reduction == "max":
+    if reduction == "max" and x.points.shape[1]:
         return [loss.amax(1) for loss in losses]
     sums = [loss.sum(1) for loss in losses]
     if reduction == "sum":

@@ -175,7 +175,7 @@ def write_files():
 def test_an_index_is_saved_and_loaded():
     index = spread.build(write_files(), "IVF6,Flat", device=DEVICE)
     index.nprobe = np.int64(4)
-    for bad in -1, 0, 2.5:
+    for bad in -1, 2.5:
         with pytest.raises(voisin.InvalidError, match=f"nprobe is {bad}"):
             index.nprobe = bad
     index.save("saved")

@@ -167,6 +167,12 @@ def test_one_compiled_graph_serves_every_start():
             assert_equal(function(x, start), voisin.farthest(x, 3, start=start))
 
 
+def test_a_compiled_radius_may_be_an_integer_that_varies():
+    function, x = compiled(lambda x, r: voisin.knn(x, None, 3, radius=r)[1]), points(20, 3)
+    for radius in 1, 2, 3:
+        assert_equal(function(x, radius), voisin.knn(x, None, 3, radius=radius)[1])
+
+
 def test_compiling_does_not_round_a_list():
     function = compiled(lambda queries: voisin.knn([[1e7 + 0.25]], queries, 1)[0])
     assert function(tensor([[1e7]])).item() == 0.25**2

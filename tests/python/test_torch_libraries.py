@@ -117,6 +117,11 @@ def test_a_target_with_no_finite_point_is_infinitely_far(lengths):
     assert distances[0, 0].tolist() == pytest.approx([3, math.inf, 0])
 
 
+def test_clouds_of_no_points_have_a_largest_distance_of_zero():
+    empty = points(2, 0, 3)
+    assert pytorch3d.chamfer_distance(empty, empty, point_reduction="max")[0].item() == 0
+
+
 def test_torch_cluster_gives_the_results_in_its_manual():
     x, y = tensor([[-1.0, -1], [-1, 1], [1, -1], [1, 1]]), tensor([[-1.0, 0], [1, 0]])
     batch, edges = tensor([0, 0, 0, 0]), [[1, 2, 0, 3, 0, 3, 1, 2], [0, 0, 1, 1, 2, 2, 3, 3]]
@@ -155,6 +160,7 @@ def test_torch_cluster_keeps_to_each_cloud():
         (lambda x: pytorch3d.knn_points(x, x, norm=1), "only norm=2"),
         (lambda x: pytorch3d.knn_points(x[0], x), "p1: the shape is"),
         (lambda x: pytorch3d.ball_query(x, x, tensor([1])), "one for each of the 2 clouds"),
+        (lambda x: pytorch3d.ball_query(x, x, radius=-1), "must not be negative"),
         (lambda x: pytorch3d.chamfer_distance(x, x, point_reduction=None), "must be None too"),
         (lambda x: pytorch3d.chamfer_distance(x, x, weights=tensor([1, -1])), "negative"),
         (lambda x: cluster.knn_graph(x[0], 1, tensor([0, 1, 0])), "must be sorted"),

@@ -170,6 +170,8 @@ def _check_matrix(x: Array, d: int | None) -> None:
 
 def matrix(x: Array, d: int | None = None) -> Array:
     """Checks the shape of `x`, and rounds more precise types to float32, as FAISS does."""
+    if type(x) is np.ndarray and x.ndim == 2 and x.dtype == np.float32 and x.shape[1] == d:
+        return x
     if is_tensor(x):  # This way can be compiled. FAISS gives no gradients.
         _check_matrix(x, d)
         return x.detach().float() if x.itemsize >= 4 and not x.is_complex() else x.detach()
