@@ -6,8 +6,9 @@
  * Finding thousands of true neighbours would be slow. So for a large k, the search is of a thinned
  * set that has one row in THINNING, and each neighbour found there stands for THINNING neighbours.
  *
- * A row that has many copies finds its neighbours with no effort, so it counts as one query however
- * often the sample has it. */
+ * A row that has many copies may find its neighbours with no effort, or with ip miss them all. The
+ * real queries may or may not repeat it. So recall is the lower of two: one in which it counts
+ * once, and one in which it counts as often as the sample has it. */
 #include <math.h>
 #include <string.h>
 
@@ -40,6 +41,10 @@ typedef struct misses {
     int count;
 } misses;
 
+typedef struct miss_tally {
+    misses by_depth[VS_RECALL_DEPTHS], unspilled;
+} miss_tally;
+
 typedef struct calibration {
     const vs_store *store;
     voisin_stream *stream;
@@ -54,7 +59,7 @@ typedef struct calibration {
     int lengths[2][QUERIES];
     /* Queries count as the same if their neighbours and their nearest lists are. */
     uint64_t hashes[QUERIES], seen[2 * QUERIES];
-    misses by_depth[VS_RECALL_DEPTHS], unspilled;
+    miss_tally different, all;
 } calibration;
 
 static vs_operand on_host(const calibration *run, void *data, int64_t rows, int64_t cols)
@@ -195,16 +200,16 @@ static void add_misses(misses *to, const uint8_t *steps, const int32_t *lists,
     }
 }
 
-static void add_query(calibration *run, int64_t query, const uint8_t *steps)
+static void add_query(const calibration *run, int64_t query, const uint8_t *steps, miss_tally *to)
 {
     for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++) {
         int64_t k = vs_recall_depth(depth);
         bool thinned = k > NEIGHBOURS;
         const int32_t *lists = run->neighbours[query][thinned];
         int count = (int)VS_MIN(thinned ? vs_div_up(k, THINNING) : k, run->lengths[thinned][query]);
-        add_misses(&run->by_depth[depth], steps, lists, run->spills[query][thinned], count);
+        add_misses(&to->by_depth[depth], steps, lists, run->spills[query][thinned], count);
         if (k == VS_USUAL_K)
-            add_misses(&run->unspilled, steps, lists, lists, count);
+            add_misses(&to->unspilled, steps, lists, lists, count);
     }
 }
 
@@ -230,15 +235,15 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
     vs_float_mode_enter(&callers);
     for (int64_t q = 0; q < count; q++) {
         const int32_t *order = ranked + q * ranks;
-        if (note_seen(run, hash_more(run->hashes[first + q], order, VS_MIN(ranks, HASHED_RANKS))))
-            continue;
         memset(steps, last, (size_t)store->rows.centroids->stored.rows);
         /* A query that is not finite, as from a damaged and mapped file, ranks no list. */
         for (int64_t rank = 0, step = 0; rank < ranks; step++)
             for (int64_t end = VS_MIN(vs_recall_step((int)step), ranks); rank < end; rank++)
                 if ((uint32_t)order[rank] < store->rows.centroids->stored.rows)
                     steps[order[rank]] = (uint8_t)step;
-        add_query(run, first + q, steps);
+        add_query(run, first + q, steps, &run->all);
+        if (!note_seen(run, hash_more(run->hashes[first + q], order, VS_MIN(ranks, HASHED_RANKS))))
+            add_query(run, first + q, steps, &run->different);
     }
     vs_float_mode_leave(&callers);
     return VOISIN_OK;
@@ -278,14 +283,14 @@ static void lower_to(uint16_t *point, double recall)
 /* Lowers each point of the curves to the recall that was measured. A small k has so few neighbours
  * that all may be found by luck. So it claims no more than it could with a few further misses,
  * unless a larger k, whose neighbours are harder to find, reaches that much. */
-static void lower_curves(const calibration *run, vs_recall *recall)
+static void lower_curves(const miss_tally *tally, vs_recall *recall)
 {
     fenv_t callers;
     vs_float_mode_enter(&callers);
     for (int step = 0; step < VS_RECALL_STEPS; step++) {
         double deeper = 0;
         for (int depth = VS_RECALL_DEPTHS; depth-- > 0;) {
-            const misses *measured = &run->by_depth[depth];
+            const misses *measured = &tally->by_depth[depth];
             double k = (double)vs_recall_depth(depth), least = least_recall(measured, step, 0, 0);
             if (k < VS_USUAL_K)
                 least =
@@ -293,7 +298,7 @@ static void lower_curves(const calibration *run, vs_recall *recall)
             lower_to(&recall->curves[depth][step], least);
             deeper = least;
         }
-        lower_to(&recall->unspilled[step], least_recall(&run->unspilled, step, 0, 0));
+        lower_to(&recall->unspilled[step], least_recall(&tally->unspilled, step, 0, 0));
     }
     vs_float_mode_leave(&callers);
 }
@@ -321,8 +326,10 @@ voisin_status vs_ivf_measure(const vs_store *store, const vs_metadata *metadata,
         status = find_their_lists(run);
     if (status == VOISIN_OK)
         status = count_found(run);
-    if (status == VOISIN_OK)
-        lower_curves(run, recall);
+    if (status == VOISIN_OK) {
+        lower_curves(&run->different, recall);
+        lower_curves(&run->all, recall);
+    }
     voisin_buffer_release(run->scratch, run->stream);
     voisin_buffer_release(run->queries.buffer, run->stream);
     free(run);

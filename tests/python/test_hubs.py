@@ -124,3 +124,11 @@ def test_recall_holds_if_each_small_add_of_longer_rows_is_to_a_fresh_copy():
         index.add(rows[first : first + 4])
         if first % 100 == 0:
             assert_recall(index, rows[12000:], least=0.945)
+
+
+@pytest.mark.parametrize("spec", SPECS)
+@pytest.mark.parametrize("seed", range(3))
+def test_recall_holds_if_many_rows_and_queries_are_one_short_row(spec, seed):
+    rows = uneven(seed)
+    rows[np.random.default_rng(seed).random(len(rows)) < 0.3] = (rows[0] - rows[1]) / 4
+    assert_recall(filled(spec, rows[:12000]), rows[12000:])

@@ -2,6 +2,8 @@
  * their true neighbours. They are then searched at each step of ef in turn, by walks that do not
  * enter the query's own row. Recall at a k above NEIGHBOURS is not measured: ef is taken to grow
  * with k. */
+#include <math.h>
+
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/float_mode.h"
@@ -10,7 +12,8 @@
 #include "index/graph/graph.h"
 #include "runtime/stream.h"
 
-#define QUERIES 384 /* At most. */
+#define MOST_HEADS 384
+#define QUERIES (2 * MOST_HEADS)
 #define ROWS_PER_QUERY 16
 #define NEIGHBOURS 100
 #define RESULTS (NEIGHBOURS + 1) /* One may be the query's own row. */
@@ -24,18 +27,20 @@ typedef struct graph_calibration {
     voisin_stream *stream;
     vs_request request;
     voisin_buffer *scratch;
+    int64_t heads; /* The queries after these are copies. */
     int32_t own_rows[QUERIES], absent[QUERIES];
     int32_t found[QUERIES * RESULTS];
     /* Each query's keys, the best first and without its own row's, and then infinity. */
     double keys[QUERIES * RESULTS], truth[QUERIES * RESULTS];
 } graph_calibration;
 
-/* A copy would find its neighbours with no effort, so only heads are taken. */
+/* A copy usually finds its neighbours with no effort, so the next head is taken in its place. The
+ * copies are kept too, since with ip they may all miss theirs. */
 static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
 {
     const vs_store *store = &run->store;
     const vs_graph *graph = &store->rows.graph;
-    int64_t wanted = VS_MIN(vs_store_count(store) / ROWS_PER_QUERY, QUERIES), count = 0;
+    int64_t wanted = VS_MIN(vs_store_count(store) / ROWS_PER_QUERY, MOST_HEADS), count = 0;
     vs_sample_positions(0, vs_store_count(store), wanted, run->absent);
     for (int64_t q = 0, row = 0; q < wanted; q++) {
         row = VS_MAX(row, vs_live_row(store->live, run->absent[q]));
@@ -44,8 +49,15 @@ static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
         if (row < graph->count)
             run->own_rows[count++] = (int32_t)row++;
     }
+    run->heads = count;
+    for (int64_t q = 0; q < wanted && count < 2 * run->heads; q++) {
+        int64_t row = vs_live_row(store->live, run->absent[q]);
+        if (row < graph->count && vs_is_copy(graph, row))
+            run->own_rows[count++] = (int32_t)row;
+    }
     for (int64_t q = 0; q < count; q++)
-        run->absent[q] = vs_next_copy(graph, run->own_rows[q]) < 0 ? run->own_rows[q] : -1;
+        run->absent[q] =
+            q < run->heads && vs_next_copy(graph, run->own_rows[q]) < 0 ? run->own_rows[q] : -1;
     if (count == 0)
         return VOISIN_OK;
     VS_TRY(vs_array_create(run->stream, store->codec->real, count, vs_rows_dim(&store->rows),
@@ -82,12 +94,12 @@ static voisin_status search(graph_calibration *run, int64_t ef, double *keys)
     return VOISIN_OK;
 }
 
-/* The recall of the last search. A row that ties with the true k-th
- * counts. */
-static double least_recall(const graph_calibration *run, int64_t k)
+/* The recall of the last search, for `heads` queries from `first` on. A row that ties with the true
+ * k-th counts. */
+static double least_recall(const graph_calibration *run, int64_t first, int64_t k)
 {
-    double count = (double)run->request.queries.array.rows, sum = 0, squares = 0;
-    for (int64_t q = 0; q < run->request.queries.array.rows; q++) {
+    double count = (double)run->heads, sum = 0, squares = 0;
+    for (int64_t q = first; q < first + run->heads; q++) {
         int found = 0;
         for (int64_t i = 0; i < k; i++)
             found += run->keys[q * RESULTS + i] <= run->truth[q * RESULTS + k - 1];
@@ -107,7 +119,10 @@ static bool record(const graph_calibration *run, int step, vs_recall *measured)
     bool enough = true;
     for (int depth = 0; depth < MEASURED_DEPTHS; depth++) {
         int64_t k = vs_recall_depth(depth);
-        double recall = k <= vs_recall_step(step) ? least_recall(run, k) : 0;
+        int64_t copies = run->request.queries.array.rows - run->heads;
+        double recall = k <= vs_recall_step(step)
+                            ? fmin(least_recall(run, 0, k), least_recall(run, copies, k))
+                            : 0;
         for (int later = step; later < VS_RECALL_STEPS; later++)
             measured->curves[depth][later] = (uint16_t)(recall * VS_FULL_RECALL);
         enough &= recall >= ENOUGH;
@@ -159,6 +174,7 @@ voisin_status vs_graph_measure(const vs_store *store, const vs_metadata *metadat
     voisin_status status = metadata->tuning ? vs_tuning_upload(metadata, stream, &queries)
                                             : take_queries(run, &queries);
     run->request.queries = vs_operand_own(queries);
+    run->heads = metadata->tuning ? queries.rows : run->heads;
     if (status == VOISIN_OK)
         status = measure_steps(run, progress, &measured);
     /* A few new rows can become the very nearest of many queries, as long ones do for ip. Auto
