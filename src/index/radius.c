@@ -38,7 +38,7 @@ typedef struct radius_search {
     voisin_stream *stream;
     vs_request request; /* Of all the queries, with no outputs. */
     /* Whether k may depend on the other queries and on the device. It may not if the index chooses
-     * nprobe, or walks a graph, since its effort then depends on k. */
+     * nprobe, walks a graph or cuts a rerank short, since its effort then depends on k. */
     bool adapts;
     int64_t most_results; /* Of one k-nearest search. */
     int64_t *offsets;
@@ -231,6 +231,7 @@ static voisin_status search_all(radius_search *s, const vs_progress *progress)
                           ? VS_MIN(RESULTS_PER_THREAD * voisin_device_threads(device), MOST_RESULTS)
                           : MOST_RESULTS;
     s->adapts = !s->index->metadata.kind->has_graph &&
+                !(s->index->metadata.codec->whole && s->request.recall < 1) &&
                 !vs_chooses_effort(&s->index->metadata, s->request.nprobe, s->request.recall);
     bool scans_on_gpu = s->found.on_device && s->index->metadata.dim > VS_POINT_DIM;
     int64_t k = s->adapts && scans_on_gpu ? FIRST_GPU_K : FIRST_K;

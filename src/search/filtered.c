@@ -74,9 +74,12 @@ static voisin_status choose_nprobe(const filtered_search *s, vs_query_group *gro
 }
 
 /* Costs are in pairs of a query and a row. Reading a row from memory costs as much as several of
- * those, and is shared by all the request's queries. */
+ * those, and is shared by all the request's queries. But a rerank that a statistical bound cuts
+ * short is not exact as gathering is, so there the choice must not depend on the batch. */
 static bool gathering_pays(const filtered_search *s, const vs_query_group *group)
 {
+    if (s->store->rows.refined && s->request.recall < 1)
+        return group->subset.count * GATHER_COST <= s->store->rows.stored.rows;
     const vs_kernels *kernels = vs_kernels_of(s->stream->device);
     double rows = (double)group->subset.count, queries = (double)group->queries;
     double visited = (double)s->store->rows.stored.rows,

@@ -349,11 +349,12 @@ static voisin_status search_batch(const refinement *s, const vs_request *request
 }
 
 /* If the search is exact, either way gives the same results. Otherwise the choice must not depend
- * on the other queries. */
+ * on the other queries, nor on whether they share a filter. */
 static bool scan_pays(const refinement *s, const vs_request *request, int64_t depth)
 {
     int64_t rows = s->store->rows.stored.rows;
-    if (request->own_filters.size || depth / GROWTH < first_depth(s, request->k))
+    if (request->own_filters.size || (request->among.buffer && !s->exact) ||
+        depth / GROWTH < first_depth(s, request->k))
         return false;
     /* A CPU reranks all the rows of a few lists sooner than it scans those of every list. */
     if (!s->exact && s->stream->device->info.kind == VOISIN_DEVICE_CPU &&

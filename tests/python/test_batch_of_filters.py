@@ -29,3 +29,28 @@ def test_a_batch_of_filters_equals_each_query_alone(spec, metric):
             alone = index.search(queries[q : q + 1], 3, **{name: own})
             np.testing.assert_array_equal(ids[q], alone[1][0])
             np.testing.assert_array_equal(distances[q], alone[0][0])
+
+
+def refined(spec, metric):
+    draw = np.random.default_rng(0)
+    mixing = draw.normal(size=(8, 64))
+    rows = (draw.normal(size=(10500, 8)) @ mixing).astype(np.float32)
+    index = voisin.Index(64, spec, metric=metric, device=DEVICE)
+    index.train(rows[:10000])
+    index.add(rows[:10000])
+    return index, rows[10000:]
+
+
+@pytest.mark.parametrize("allowed", [300, 1000, 3000])
+def test_a_filtered_rerank_is_the_same_alone_and_in_a_large_batch(allowed):
+    index, queries = refined("RaBitQ1,Refine(Flat)", "l2")
+    allow = voisin.Filter(range(allowed))
+    alone = [index.search(query[None], 10, allow=allow)[1][0] for query in queries]
+    np.testing.assert_array_equal(index.search(queries, 10, allow=allow)[1], alone)
+
+
+def test_a_query_that_ties_with_every_row_is_the_same_beside_another_filter():
+    index = refined("IVF32,RaBitQ2,Refine(Flat)", "ip")[0]
+    zeros = np.zeros((2, 64), np.float32)
+    alone = index.search(zeros[:1], 10, deny=[4000])[1][0]
+    np.testing.assert_array_equal(index.search(zeros, 10, deny=[[4000], [4001]])[1][0], alone)
