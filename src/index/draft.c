@@ -335,7 +335,10 @@ size_t vs_draft_estimate(const vs_store *store, const voisin_device *device, con
     bytes += vs_store_whole_is_outside(&full)
                  ? 0
                  : (size_t)count * full.columns[VS_COLUMN_WHOLE].array.stride;
-    bytes += vs_store_screen_bytes(&full, device);
+    size_t screen_bytes = vs_store_screen_bytes(&full, device);
+    voisin_buffer screen = {0}; /* Segments may have more to hold if there is one. */
+    full.rows.screen = screen_bytes ? &screen : NULL;
+    bytes += screen_bytes;
     if (rows->graph.degree && vs_kernels_of(device)->walk.run)
         bytes += (size_t)count * (size_t)(4 * rows->graph.degree + rows->stored.cols / 2 + 72);
     const vs_segmenter *segmenter = segmenter_of(&full, device);

@@ -226,15 +226,20 @@ static void several_devices_keep_memory_for_searches_as_replicas_become_shards(v
 {
     (void)state;
     voisin_device *several = open_list("cpu,cpu,cpu", 4 * MIB);
-    table rows = table_normal(1000, 32, 0, 1), queries = table_normal(50, 32, 0, 1);
-    voisin_index *index;
-    assert_ok(voisin_index_create(several, &(voisin_index_params){.dim = 32}, &index));
-    for (int step = 0; step < 45; step++) {
-        assert_ok(add(index, as_f32(rows)));
-        search_index(index, as_f32(queries), 10);
+    voisin_array added = as_f32(table_normal(200, 32, 0, 1));
+    table queries = table_normal(10, 32, 0, 1);
+    for (int lists = 0; lists < 2; lists++) {
+        voisin_index *index;
+        voisin_index_params params = {.dim = 32, .spec = lists ? "IVF8,Flat" : "Flat"};
+        assert_ok(voisin_index_create(several, &params, &index));
+        assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = as_f32(queries)}));
+        for (int step = 0; step < 225; step++) {
+            assert_ok(add(index, added));
+            search_index(index, as_f32(queries), 10);
+        }
+        assert_int_equal(split_of(index), VOISIN_SPLIT_SHARDS);
+        voisin_index_release(index);
     }
-    assert_int_equal(split_of(index), VOISIN_SPLIT_SHARDS);
-    voisin_index_release(index);
     close_empty(several);
 }
 

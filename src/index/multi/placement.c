@@ -67,6 +67,7 @@ voisin_status vs_replicas_fit(voisin_index *index, const vs_codec *codec, int64_
         size_t all = space->available + space->held;
         size_t kept = VS_MIN(all / SEARCH_SHARE, all / VS_SPARE_SHARE + index->scratch_limit);
         space->available -= VS_MIN(kept, space->available);
+        space->held = all - kept - space->available;
         *fit &= space->spare >= count || most_for(&index->members[i], codec, space) >= count;
     }
     return VOISIN_OK;
