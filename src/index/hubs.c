@@ -250,7 +250,8 @@ static voisin_status compact_and_measure(voisin_index *index)
     VS_EACH_MEMBER (member, index)
         VS_TRY(vs_index_compact(index, member));
     vs_recall recall;
-    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0}, &recall));
+    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0},
+                            &recall));
     metadata->recall = recall;
     return VOISIN_OK;
 }
@@ -287,7 +288,8 @@ static void after(voisin_index *index, const vs_addition *addition, vs_operand r
         return;
     vs_message earlier;
     vs_message_save(&earlier);
-    if (!index->hubs || follow(index, addition, removed, renumbered) != VOISIN_OK || recall->rows == 0)
+    if (!index->hubs || follow(index, addition, removed, renumbered) != VOISIN_OK ||
+        recall->rows == 0)
         recall->rows = recall->changes = 0;
     vs_message_restore(&earlier);
 }
@@ -296,7 +298,8 @@ void vs_hubs_after_add(voisin_index *index, const vs_addition *addition)
 {
     const int64_t *replaced = addition->replaces ? addition->ids : NULL;
     after(index, addition,
-          vs_operand_host(index->device, VOISIN_TYPE_I64, replaced, addition->rows.array.rows, 1), false);
+          vs_operand_host(index->device, VOISIN_TYPE_I64, replaced, addition->rows.array.rows, 1),
+          false);
 }
 
 void vs_hubs_after_removal(voisin_index *index, vs_operand ids, bool renumbered)

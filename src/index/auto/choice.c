@@ -35,7 +35,7 @@
 #define WEAK_LISTS_SHARE 3
 /* The time to score a row in a list, as a percentage of that in a scan of all the rows. */
 #define LIST_COST_ON_CPU 150
-#define LIST_COST_ON_GPU 500
+#define LIST_COST_ON_GPU 700
 /* A scan takes at most this share of a single query's time for each query of a batch, and a walk
  * gains nothing from a batch. */
 #define BATCH_GAIN 3
