@@ -5,6 +5,7 @@
 It prints Voisin's CPU time over FAISS's, for normally distributed rows in each dimension.
 """
 
+import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,8 +17,6 @@ from contender import Rows
 
 import voisin.faiss
 
-DIMS = (32, 128, 768)
-ROWS = 10_000
 PATIENCE = 0.1  # Seconds for each timing.
 Calls = Iterator[tuple[str, Callable[[], object]]]
 
@@ -39,7 +38,7 @@ def calls(library: Any, rows: Rows, queries: Rows) -> Calls:
             index.add(part)
         return index
 
-    for count in 100, 1000, ROWS:
+    for count in 100, 1000, len(rows):
         for batch in 1, 10, 100:
             knn = partial(library.knn, queries[:batch], rows[:count], 10)
             yield f"knn, {count} rows, {batch} queries", knn
@@ -57,15 +56,21 @@ def calls(library: Any, rows: Rows, queries: Rows) -> Calls:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--rows", type=int, default=10_000)
+    parser.add_argument("--dims", type=int, nargs="+", default=[32, 128, 768])
+    options = parser.parse_args()
     ratios: dict[str, list[float]] = {}
     for library in faiss, voisin.faiss:
         library.omp_set_num_threads(1)
-    for dim in DIMS:
-        data = np.random.default_rng(0).standard_normal((ROWS + 100, dim), np.float32)
-        both = (calls(library, data[:ROWS], data[ROWS:]) for library in (voisin.faiss, faiss))
+    for dim in options.dims:
+        data = np.random.default_rng(0).standard_normal((options.rows + 100, dim), np.float32)
+        both = (calls(library, data[:-100], data[-100:]) for library in (voisin.faiss, faiss))
         for (name, ours), (_, theirs) in zip(*both, strict=True):
             ratios.setdefault(name, []).append(seconds(ours) / seconds(theirs))
-    print(f"{'Dimensions':36}", *(f"{dim:6}" for dim in DIMS))
+    print(f"{'Dimensions':36}", *(f"{dim:6}" for dim in options.dims))
     for name, row in ratios.items():
         print(f"{name:36}", *(f"{ratio:6.2f}" for ratio in row))
 

@@ -51,7 +51,8 @@ static void pq_gives_the_bits_of_a_flat_search_of_its_decoded_rows(void **state)
     } cases[] = {
         {"PQ8", 32},        {"IVF6,PQ5", 40},  {"IVF6,PQ12x4", 24},  {"PQ7x4", 21},
         {"IVF3,PQ5x7", 15}, {"PQ2x3", 144},    {"IVF6,QT_8bit", 27}, {"QT_6bit", 16},
-        {"QT_4bit", 264},   {"IVF2,PQ1x1", 2}, {"PQ3x2", 3},
+        {"QT_4bit", 264},   {"IVF2,PQ1x1", 2}, {"PQ3x2", 3},         {"IVF3,QT_6bit", 43},
+        {"QT_6bit", 7},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         size_t mark = allocation_mark();

@@ -169,7 +169,7 @@ TARGET static double exact(voisin_metric metric, const float *query, const float
 
 static bool usable(void)
 {
-    return vs_x86_has(VS_X86_ZMM, bit_AVX512F | bit_AVX512BW, bit_AVX512VNNI);
+    return vs_x86_has(VS_X86_ZMM, bit_AVX512F | bit_AVX512BW | bit_AVX512VL, bit_AVX512VNNI);
 }
 
 const vs_level vs_level_avx512vnni = {

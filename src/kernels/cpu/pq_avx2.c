@@ -1,4 +1,4 @@
-/* The kernels for product-quantised codes with AVX2, which the AVX-512 level shares but for one. */
+/* The kernels for product-quantised codes with AVX2, which the AVX-512 level shares but for two. */
 #include "kernels/cpu/pq_level.h"
 
 #ifdef __x86_64__
@@ -36,10 +36,10 @@ TARGET VS_INLINE octets pick(const uint8_t *table, octets codes)
     return (octets)_mm256_shuffle_epi8(twice, (__m256i)codes);
 }
 
-const vs_pq_level vs_pq_avx2 = VS_PQ_KERNELS(look_up_slabs);
+const vs_pq_level vs_pq_avx2 = VS_PQ_KERNELS(weigh, look_up_slabs);
 
 /* AVX-512 looks up two slabs at once, one in each half of a vector. */
-#define WIDE __attribute__((target("avx2,fma,avx512f,avx512bw")))
+#define WIDE __attribute__((target("avx2,fma,avx512f,avx512bw,avx512vl")))
 
 typedef struct pair_sums {
     __m512i even, odd;
@@ -133,6 +133,37 @@ WIDE static void look_up_slabs_wide(int code_bytes, const uint8_t *slabs, int sl
         look_up_pairs(size, slabs, slab_count, queries + count - 1, 1);
 }
 
-const vs_pq_level vs_pq_avx512 = VS_PQ_KERNELS(look_up_slabs_wide);
+WIDE VS_INLINE void weigh_sixteen(__m512 weights, __mmask16 real, const uint8_t *const *rows,
+                                  int first, __m512 *totals)
+{
+    VS_UNROLL
+    for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++) {
+        __m512i codes = _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(real, rows[i] + first));
+        totals[i] = _mm512_fmadd_ps(_mm512_cvtepi32_ps(codes), weights, totals[i]);
+    }
+}
+
+WIDE static void weigh_wide(vs_pq pq, const float *weights, const uint8_t *const *rows, int count,
+                            float *sums)
+{
+    if (pq.bits != 8) {
+        weigh(pq, weights, rows, count, sums);
+        return;
+    }
+    for (int first = 0; first < count; first += VS_PQ_LOOKUP_ROWS) {
+        __m512 totals[VS_PQ_LOOKUP_ROWS] = {{0}};
+        int j = 0;
+        for (; j + 16 <= pq.dim; j += 16)
+            weigh_sixteen(_mm512_loadu_ps(weights + j), UINT16_MAX, rows + first, j, totals);
+        __mmask16 rest = (__mmask16)((1u << (pq.dim - j)) - 1);
+        if (rest)
+            weigh_sixteen(_mm512_maskz_loadu_ps(rest, weights + j), rest, rows + first, j, totals);
+        VS_UNROLL
+        for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
+            sums[first + i] = _mm512_reduce_add_ps(totals[i]);
+    }
+}
+
+const vs_pq_level vs_pq_avx512 = VS_PQ_KERNELS(weigh_wide, look_up_slabs_wide);
 
 #endif

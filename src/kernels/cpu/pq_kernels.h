@@ -194,23 +194,57 @@ TARGET static void look_up(vs_pq pq, const float *table, const uint8_t *const *r
     }
 }
 
-TARGET static void weigh(int dim, const float *weights, const uint8_t *const *rows, int count,
-                         float *sums)
+/* LANES 6-bit codes, as floats. Each four take three bytes, which are loaded with the byte before
+ * them if `back` is 1, and otherwise with the byte after. */
+TARGET VS_INLINE floats widen_sixes(const uint8_t *bytes, int back)
 {
-    for (int first = 0; first < count; first += VS_PQ_LOOKUP_ROWS, rows += VS_PQ_LOOKUP_ROWS) {
-        floats totals[VS_PQ_LOOKUP_ROWS] = {{0}};
-        int j = 0;
-        for (; j + LANES <= dim; j += LANES) {
-            VS_UNROLL
-            for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
-                totals[i] = fused(widen(rows[i] + j), *(const floats *)(weights + j), totals[i]);
+    words codes = {0};
+    VS_UNROLL
+    for (ptrdiff_t group = 0; group < LANES / 4; group++) {
+        words own, shifts;
+        VS_UNROLL
+        for (int i = 0; i < LANES; i++) {
+            own[i] = i / 4 == group ? 63 : 0;
+            shifts[i] = i % 4 * 6 + 8 * back;
         }
+        codes |= (vs_load_word(bytes + 3 * group - back) - (words){0}) >> shifts & own;
+    }
+    return __builtin_convertvector(codes, floats);
+}
+
+TARGET VS_INLINE void weigh_rows(int bits, int dim, const float *weights,
+                                 const uint8_t *const *rows, float *sums)
+{
+    floats totals[VS_PQ_LOOKUP_ROWS] = {{0}};
+    int j = 0;
+    if (bits == 6 && dim > LANES) {
         VS_UNROLL
         for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
-            sums[first + i] = total_of(totals[i]);
-        for (; j < dim; j++)
-            for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
-                sums[first + i] += weights[j] * (float)rows[i][j];
+            totals[i] = widen_sixes(rows[i], 0) * *(const floats *)weights;
+        j = LANES;
+    }
+    for (; (bits == 8 || j) && j + LANES <= dim; j += LANES) {
+        VS_UNROLL
+        for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
+            totals[i] = fused(bits == 8 ? widen(rows[i] + j) : widen_sixes(rows[i] + j - j / 4, 1),
+                              *(const floats *)(weights + j), totals[i]);
+    }
+    VS_UNROLL
+    for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
+        sums[i] = total_of(totals[i]);
+    for (; j < dim; j++)
+        for (int i = 0; i < VS_PQ_LOOKUP_ROWS; i++)
+            sums[i] += weights[j] * (float)vs_pq_code(bits, rows[i], j);
+}
+
+TARGET static void weigh(vs_pq pq, const float *weights, const uint8_t *const *rows, int count,
+                         float *sums)
+{
+    for (int first = 0; first < count; first += VS_PQ_LOOKUP_ROWS) {
+        if (pq.bits == 8)
+            weigh_rows(8, pq.dim, weights, rows + first, sums + first);
+        else
+            weigh_rows(6, pq.dim, weights, rows + first, sums + first);
     }
 }
 
@@ -445,9 +479,9 @@ TARGET static bool find_merits(vs_pq_terms terms, float floor, int count, float 
     return any(~below);
 }
 
-#define VS_PQ_KERNELS(slab_kernel)                                                                 \
+#define VS_PQ_KERNELS(weigh_kernel, slab_kernel)                                                   \
     {                                                                                              \
-        LANES, encode, decode, dot, tabulate, look_up, weigh, multiply, tabulate_bytes,            \
+        LANES, encode, decode, dot, tabulate, look_up, weigh_kernel, multiply, tabulate_bytes,     \
             slab_kernel, find_merits                                                               \
     }
 

@@ -60,8 +60,8 @@ typedef struct vs_pq_level {
     /* Sums each row's values in the table. `count` is a multiple of VS_PQ_LOOKUP_ROWS. */
     void (*look_up)(vs_pq pq, const float *table, const uint8_t *const *rows, int count,
                     float *sums);
-    /* Likewise the products of 8-bit codes, as numbers, with the weights. */
-    void (*weigh)(int dim, const float *weights, const uint8_t *const *rows, int count,
+    /* Likewise the products of 6-bit or 8-bit codes, as numbers, with the weights. */
+    void (*weigh)(vs_pq pq, const float *weights, const uint8_t *const *rows, int count,
                   float *sums);
     /* The products of packed queries with a panel of VS_PANEL_ROWS rows, which is [dimension][row].
      * Each query's sums are VS_PQ_BLOCK_ROWS after the last one's. */

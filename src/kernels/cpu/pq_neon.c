@@ -36,6 +36,6 @@ VS_INLINE octets pick(const uint8_t *table, octets codes)
     return (octets)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes);
 }
 
-const vs_pq_level vs_pq_neon = VS_PQ_KERNELS(look_up_slabs);
+const vs_pq_level vs_pq_neon = VS_PQ_KERNELS(weigh, look_up_slabs);
 
 #endif

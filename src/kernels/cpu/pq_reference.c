@@ -33,4 +33,4 @@ VS_INLINE octets pick(const uint8_t *table, octets codes)
     return picked;
 }
 
-const vs_pq_level vs_pq_reference = VS_PQ_KERNELS(look_up_slabs);
+const vs_pq_level vs_pq_reference = VS_PQ_KERNELS(weigh, look_up_slabs);
