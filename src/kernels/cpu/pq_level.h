@@ -46,6 +46,10 @@ typedef struct vs_slab_query {
 
 #define VS_PQ_SLAB_QUERIES 4 /* These many share the work of unpacking a slab. */
 
+/* Gives each row a sum. `count` is a multiple of VS_PQ_LOOKUP_ROWS. */
+typedef void vs_pq_summer(vs_pq pq, const float *table, const uint8_t *const *rows, int count,
+                          float *sums);
+
 typedef struct vs_pq_level {
     int lanes; /* The floats in a vector. */
     /* Finds the codes of one part of VS_PQ_ENCODE_ROWS rows. `values` is [width][row], and the
@@ -57,12 +61,9 @@ typedef struct vs_pq_level {
     float (*dot)(const float *a, const float *b, int count);
     /* Fills `table`, which is [part][entry], with the query's products with the entries. */
     void (*tabulate)(vs_pq pq, const float *query, const float *columns, float *table);
-    /* Sums each row's values in the table. `count` is a multiple of VS_PQ_LOOKUP_ROWS. */
-    void (*look_up)(vs_pq pq, const float *table, const uint8_t *const *rows, int count,
-                    float *sums);
-    /* Likewise the products of 6-bit or 8-bit codes, as numbers, with the weights. */
-    void (*weigh)(vs_pq pq, const float *weights, const uint8_t *const *rows, int count,
-                  float *sums);
+    vs_pq_summer *look_up; /* Sums each row's values in the table. */
+    /* Sums the products of 6-bit or 8-bit codes, as numbers, with the table's weights. */
+    vs_pq_summer *weigh;
     /* The products of packed queries with a panel of VS_PANEL_ROWS rows, which is [dimension][row].
      * Each query's sums are VS_PQ_BLOCK_ROWS after the last one's. */
     void (*multiply)(int dim, const float *queries, int count, const float *panel, float *sums);

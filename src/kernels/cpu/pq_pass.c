@@ -229,16 +229,21 @@ static void multiply_panels(const pq_pass *pass, const uint8_t *const *codes, in
     }
 }
 
-/* A list's rows lie far apart in memory, so each step requests those of a later one. */
+/* Each step requests the rows of a later one from memory. A table's look-ups are slow enough to do
+ * without, if the rows are adjacent. */
 static void sum_rows(const pq_pass *pass, const uint8_t *const *codes, int count)
 {
     const pq_job *job = pass->job;
+    vs_pq_summer *sum = job->method == BY_TABLE ? job->level->look_up : job->level->weigh;
+    if (job->method == BY_TABLE && job->batch.rows->centroids->stored.rows == 1) {
+        sum(job->pq, pass->table, codes, count, pass->sums);
+        return;
+    }
     fetch_codes(pass, codes, 0, VS_MIN(FETCH_AHEAD, count));
     for (int first = 0; first < count; first += VS_PQ_LOOKUP_ROWS) {
         int ahead = first + FETCH_AHEAD;
         fetch_codes(pass, codes, ahead, VS_MIN(ahead + VS_PQ_LOOKUP_ROWS, count));
-        (job->method == BY_TABLE ? job->level->look_up : job->level->weigh)(
-            job->pq, pass->table, codes + first, VS_PQ_LOOKUP_ROWS, pass->sums + first);
+        sum(job->pq, pass->table, codes + first, VS_PQ_LOOKUP_ROWS, pass->sums + first);
     }
 }
 
@@ -248,7 +253,7 @@ static void scan_gathering(pq_pass *pass, vs_pq_range range)
     const voisin_array *stored = &job->batch.rows->stored;
     int32_t rows[BLOCK_ROWS];
     float terms[BLOCK_ROWS];
-    const uint8_t *codes[BLOCK_ROWS];
+    const uint8_t *codes[BLOCK_ROWS] = {0};
     while (range.first < range.end && !stops(pass)) {
         int count = 0;
         for (; range.first < range.end && count < BLOCK_ROWS; range.first++) {
