@@ -96,10 +96,11 @@ static void conclude_query(void *context, int64_t query, int worker)
     end_pass(&pass);
 }
 
-/* A table serves all of a query's visits, so those stay together. */
+/* A table serves all of a query's visits, so those stay together. Otherwise the visits to a
+ * list do, and find its rows in the cache. */
 static bool sorts_by_list(pq_method method)
 {
-    return method == BY_PANELS || method == BY_SLABS;
+    return method != BY_TABLE;
 }
 
 static void visit_task(void *context, int64_t task, int worker)
@@ -107,7 +108,8 @@ static void visit_task(void *context, int64_t task, int worker)
     const pq_job *job = context;
     pq_pass pass = begin_pass(job, worker);
     int64_t run = task / job->slices, at = vs_visit_run_start(&job->runs, run);
-    int group = sorts_by_list(job->method) ? most_members(job->batch.scan) : 1;
+    bool grouped = job->method == BY_PANELS || job->method == BY_SLABS;
+    int group = grouped ? most_members(job->batch.scan) : 1;
     for (int64_t end = vs_visit_run_start(&job->runs, run + 1); at < end && !stops(&pass);
          at += pass.count) {
         pass.visits = job->visits + at;
