@@ -72,7 +72,7 @@ typedef struct voisin_search_counts {
                           out. */
     /* Scored from the stored rows with no help from a screen, which is many times slower for each
      * pair. The search had too few queries, rows or dimensions to repay a screen. Or, on CUDA, one
-     * of up to four queries had too many rows at nearly the same distance; in a larger batch, and
+     * of a very few queries had too many rows at nearly the same distance; in a larger batch, and
      * on the CPU and Vulkan, such rows raise `reranked` instead. Vulkan screens every pair, so it
      * has no fallback. */
     uint64_t fallback;

@@ -32,7 +32,7 @@ class Counts:
     """Pairs scored again from the stored rows, because the bound could not rule them out."""
     fallback: int = 0
     """Pairs scored without screening, which is many times slower. This happens when a search has
-    too few queries, rows or dimensions to repay screening, or on CUDA when one of up to four
+    too few queries, rows or dimensions to repay screening, or on CUDA when one of a very few
     queries has many rows at nearly the same distance. Otherwise, such rows raise `reranked`."""
 
 
