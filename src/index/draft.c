@@ -229,6 +229,8 @@ static voisin_status append(vs_store *draft, voisin_stream *stream, const vs_add
                        "out of row numbers, since removed rows still have some");
     if (needed > rows->capacity && !addition->tight)
         needed = VS_MAX(needed, ample_capacity(draft, stream->device));
+    if (first == 0 && needed > rows->capacity && addition->codec == draft->codec)
+        vs_foresee_screen(draft, stream->device, needed);
     if (needed > rows->capacity || addition->codec != draft->codec || vs_store_is_inherited(draft))
         VS_TRY(vs_store_reserve(draft, stream, addition->codec, VS_MAX(needed, rows->capacity)));
     if (count == 0)

@@ -43,6 +43,20 @@ static voisin_status remake(vs_store *draft, voisin_stream *stream, bool coarse)
     return vs_store_update_screen(draft, stream, 0);
 }
 
+static bool is_tried(const voisin_device *device, int64_t limit)
+{
+    return device->coarse ? device->coarse > 0 && limit >= 0 : limit > 0;
+}
+
+void vs_foresee_screen(vs_store *draft, const voisin_device *device, int64_t capacity)
+{
+    vs_coarse_limiter *limit_of = vs_kernels_of(device)->coarse_limit;
+    vs_rows full = draft->rows;
+    full.stored.rows = full.capacity = capacity;
+    if (limit_of && !draft->rows.screen)
+        draft->rows.coarse = is_tried(device, limit_of(device, &full));
+}
+
 voisin_status vs_update_best_screen(vs_store *draft, voisin_stream *stream, int64_t first)
 {
     const voisin_device *device = stream->device;
@@ -50,7 +64,7 @@ voisin_status vs_update_best_screen(vs_store *draft, voisin_stream *stream, int6
     if (!limit_of || !(draft->stale & VS_DERIVED_SCREEN))
         return vs_store_update_screen(draft, stream, first);
     int64_t limit = limit_of(device, &draft->rows), surplus = 0;
-    bool coarse = device->coarse ? device->coarse > 0 && limit >= 0 : limit > 0;
+    bool coarse = is_tried(device, limit);
     VS_TRY(remake(draft, stream, coarse));
     if (!coarse || device->coarse)
         return VOISIN_OK;

@@ -8,4 +8,8 @@
  * some of the rows, and kept if it leaves few rows to rerank. That waits for the stream. */
 voisin_status vs_update_best_screen(vs_store *draft, voisin_stream *stream, int64_t first);
 
+/* Call before memory is reserved for a first screen. If the smaller screen is to be tried, the
+ * store then does not need the memory for the larger. */
+void vs_foresee_screen(vs_store *draft, const voisin_device *device, int64_t capacity);
+
 #endif

@@ -155,7 +155,12 @@ static void cuda_keeps_int8_only_where_it_leaves_few_rows(void **state)
     for (int tight = 0; tight < 2; tight++) {
         size_t mark = allocation_mark();
         voisin_array rows = wide_rows(600000, tight ? 30 : 0), queries = rows;
-        voisin_index *index = index_of(rows, VOISIN_METRIC_L2);
+        /* int8 must not need the memory of float16 on the way. */
+        size_t budget = tight ? 0 : (size_t)(rows.rows * rows.cols) * sizeof(float) / 10 * 14;
+        voisin_device *own = open_again((voisin_device_params){.memory_budget = budget});
+        voisin_index *index;
+        assert_ok(voisin_index_create(own, &(voisin_index_params){.dim = rows.cols}, &index));
+        assert_ok(add(index, rows));
         double share =
             (double)bytes_of(index) / ((double)rows.rows * (double)rows.cols * sizeof(float));
         assert_true(tight ? share > 1.5 : share < 1.3);
@@ -166,6 +171,7 @@ static void cuda_keeps_int8_only_where_it_leaves_few_rows(void **state)
             search_rows(device, (voisin_knn_params){.base = rows, .queries = queries, .k = 10})));
         assert_true(counts.fallback == 0 && (tight || counts.reranked < (int64_t)300 * 80));
         voisin_index_release(index);
+        voisin_device_release(own);
         free_since(mark);
     }
 }
