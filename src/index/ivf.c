@@ -34,14 +34,16 @@ static void plan(vs_request *request, const vs_store *store, const vs_metadata *
                  const voisin_device *device)
 {
     bool chooses = vs_chooses_effort(metadata, request->nprobe, request->recall);
+    bool unmeasured = chooses && vs_is_unmeasured_shard(store, metadata);
     double aim = vs_recall_aim(request->recall, store->rows.refined);
-    int64_t nprobe = chooses           ? chosen_nprobe(store, metadata, request->k, aim)
+    int64_t nprobe = unmeasured        ? metadata->lists
+                     : chooses         ? chosen_nprobe(store, metadata, request->k, aim)
                      : request->nprobe ? request->nprobe
                                        : metadata->nprobe;
     request->scanner = &vs_lists_of(&store->rows, device)->scan;
     request->routing =
         (vs_routing){store->rows.centroids, .nprobe = VS_MIN(nprobe, metadata->lists), .aim = aim};
-    if (!chooses)
+    if (!chooses || unmeasured)
         return;
     request->routing.nprobe_for = filtered_nprobe;
     request->routing.context = metadata;

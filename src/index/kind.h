@@ -62,6 +62,14 @@ const vs_kind *vs_kind_exact(voisin_metric metric, const vs_codec *codec, int64_
 /* The same, but rows of more than VS_POINT_DIM dimensions may get trees too. Not for centroids. */
 const vs_kind *vs_kind_exact_or_wide(voisin_metric metric, const vs_codec *codec, int64_t dim);
 
+/* Whether the store is a shard that has too few rows to be measured. What the other shards need
+ * says nothing of it, so it is searched whole. */
+static inline bool vs_is_unmeasured_shard(const vs_store *store, const vs_metadata *metadata)
+{
+    int64_t count = vs_store_count(store);
+    return count > 0 && count < metadata->count && count < VS_FEWEST_MEASURED;
+}
+
 /* Whether the index itself chooses the effort of a search that names this `nprobe` and `recall`. */
 static inline bool vs_chooses_effort(const vs_metadata *metadata, int64_t nprobe, double recall)
 {

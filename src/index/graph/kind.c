@@ -19,7 +19,10 @@ static int64_t choose_ef(const vs_store *store, const vs_metadata *metadata, int
     if (!vs_store_is_linked(store))
         return 0;
     int64_t ef = given ? given : metadata->nprobe;
-    if (vs_chooses_effort(metadata, given, recall))
+    bool chooses = vs_chooses_effort(metadata, given, recall);
+    if (chooses && vs_is_unmeasured_shard(store, metadata))
+        return 0;
+    if (chooses)
         ef = vs_recall_nprobe(&metadata->recall, vs_recall_aim(recall, false), VS_NO_WALK, k,
                               metadata->count, metadata->count);
     ef = VS_MAX(ef, k);
