@@ -137,12 +137,11 @@ def test_recall_holds_if_many_rows_and_queries_are_one_short_row(spec, seed):
 def test_long_rows_are_found_in_a_shard_that_is_too_small_to_measure():
     draw = np.random.default_rng(5)
     centres = 3 * draw.standard_normal((16, 48), np.float32)
-    rows = centres[draw.integers(16, size=80000)] + draw.standard_normal((80000, 48), np.float32)
-    index = voisin.Index(48, "IVF64,Flat", metric="ip", device=["cpu", "cpu"], memory="24M")
-    index.train(rows[:3000])
-    index.add(rows[:55000])
-    while index.split == "replicas":
-        index.add(rows[len(index) : len(index) + 200])
+    rows = centres[draw.integers(16, size=8500)] + draw.standard_normal((8500, 48), np.float32)
+    index = voisin.Index(48, "IVF64,Flat", metric="ip", device=["cpu", "cpu"], split="shards")
+    index.train(rows[:8000])
+    index.add(rows[:8000])
+    index.remove(range(4300, 8000))  # The second shard has the second half.
     # At right angles to every centre, so their lists are no guide to the queries that they win.
     index.add(1000 * np.linalg.svd(centres)[2][16:])
     assert_recall(index, rows[-500:])
