@@ -233,11 +233,11 @@ static void several_devices_keep_memory_for_searches_as_replicas_become_shards(v
         voisin_index_params params = {.dim = 32, .spec = lists ? "IVF8,Flat" : "Flat"};
         assert_ok(voisin_index_create(several, &params, &index));
         assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = as_f32(queries)}));
-        for (int step = 0; step < 225; step++) {
+        for (int as_shards = 0; as_shards < 40;) {
             assert_ok(add(index, added));
             search_index(index, as_f32(queries), 10);
+            as_shards += split_of(index) == VOISIN_SPLIT_SHARDS;
         }
-        assert_int_equal(split_of(index), VOISIN_SPLIT_SHARDS);
         voisin_index_release(index);
     }
     close_empty(several);
