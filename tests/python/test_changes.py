@@ -173,3 +173,13 @@ def test_the_example_serves_tenants_from_worker_processes():
         "0 results were another tenant's, or missing",
         "Tenant 0's best result is its row 7",
     ]
+
+
+def test_lists_that_outgrow_their_replicas_can_still_be_searched():
+    rows = np.random.default_rng(0).random((120_000, 64), np.float32)
+    index = voisin.Index(64, "IVF32,Flat", device=["cpu", "cpu"], memory="32M")
+    index.train(rows[:2000])
+    for part in np.split(rows, 600):
+        index.add(part)
+    assert index.split == "shards"
+    assert index.search(rows[7:8], 1)[1].item() == 7
