@@ -207,6 +207,18 @@ static int enqueue_all(vs_cpu_pass *pass, int member, const vs_row_block *block,
     return count;
 }
 
+/* Prefetches the survivors that are not in `fetched` yet, and adds them to it. */
+static void fetch_all(const vs_cpu_pass *pass, const vs_row_block *block, vs_block_set kept,
+                      vs_block_set *fetched)
+{
+    for (int i = 0; i < VS_BLOCK_ROWS / 64; i++) {
+        for (uint64_t word = kept.word[i] & ~fetched->word[i]; word; word &= word - 1)
+            vs_row_fetch(&pass->batch->rows->stored,
+                         vs_block_row(block, 64 * i + __builtin_ctzll(word)), pass->row_bytes);
+        fetched->word[i] |= kept.word[i];
+    }
+}
+
 /* Each tile of queries prefetches its part of the next block. Otherwise the first tile would wait
  * for the whole block, and memory would be idle during the other tiles. Prefetching past the last
  * panel is harmless. */
@@ -244,6 +256,7 @@ static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
                 vs_rerank_short(pass, member + i, block, &columns);
                 pass->counts[VS_COUNT_RERANKED] += vs_block_set_count(&kept);
             } else if (vs_expects_hits(pass) && vs_block_set_count(&kept) * DENSE > block->count) {
+                fetch_all(pass, block, kept, &fetched);
                 survivors += vs_rerank_dense(pass, member + i, block, kept);
             } else {
                 survivors += enqueue_all(pass, member + i, block, kept, &fetched);
