@@ -18,10 +18,9 @@
 /* Limits on one k-nearest search: its results, and the bytes of its queries. One query may exceed
  * them. */
 #define MOST_RESULTS ((int64_t)4 << 20)
-#define RESULTS_PER_THREAD                                                                         \
-    ((int64_t)1 << 20) /* On the CPU, where fresh memory is slow to fill.                          \
-                        */
 #define MOST_QUERY_BYTES ((size_t)16 << 20)
+/* A further limit on the CPU, where fresh memory is slow to fill. */
+#define RESULTS_PER_THREAD ((int64_t)1 << 20)
 /* The first batches are small, since each finds a better k for the next. */
 #define FIRST_QUERIES 32
 #define BATCH_GROWTH 8

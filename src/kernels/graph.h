@@ -1,4 +1,4 @@
-/* The layout of a vs_graph, which kernels.h declares. docs/internals/graph.md describes the design.
+/* The layout of a vs_graph, which rows.h declares. docs/internals/graph.md describes the design.
  *
  * `edges` has `degree` int32 for each row: the rows that it points to, and then VS_NO_EDGE. Of a
  * set of identical rows only one, the "head", is a node of the graph. The others are its "copies".

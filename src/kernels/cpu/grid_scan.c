@@ -11,9 +11,8 @@
 
 #define BLOCK_BYTES (20 << 10) /* Of unpacked panels, which should stay in the L1 cache. */
 #define FETCH_BYTES (4 << 10)  /* A few queries gather about this much, and fetch as much ahead. */
-#define AHEAD_BYTES 3000   /* Panels that are read in place are fetched at least this far ahead. */
-#define PACKED_QUERIES 2   /* Unpacking pays for more queries than this. */
-#define TASKS_PER_THREAD 8 /* Lists differ in size, so this balances the load. */
+#define AHEAD_BYTES 3000 /* Panels that are read in place are fetched at least this far ahead. */
+#define PACKED_QUERIES 2 /* Unpacking pays for more queries than this. */
 #define MOST_TASK_VISITS 2048
 /* With this many queries, a list takes little time to read and unpack beside that to score it. */
 #define GOOD_GROUP 48
@@ -354,9 +353,7 @@ static int64_t split_visits(grid_job *job)
 {
     const vs_rows *rows = job->batch.rows;
     int64_t threads = vs_pool_active(job->batch.pool), lists = rows->centroids->stored.rows;
-    int64_t elements = vs_div_up(rows->stored.rows * job->batch.dim, lists);
-    int64_t worthwhile = VS_MAX(elements / vs_div_up(VS_TASK_ELEMENTS, job->count), 1);
-    int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
+    int64_t tasks = vs_visit_tasks(&job->batch, job->count, VS_TASK_ELEMENTS);
     int64_t together = VS_MIN(vs_div_up(job->count, lists), GOOD_GROUP);
     int64_t size = VS_MIN(VS_MAX(vs_div_up(job->count, tasks), together), MOST_TASK_VISITS);
     job->runs = vs_visit_runs_of(job->batch.scan, job->count, size, VS_MIN(threads, tasks));

@@ -8,7 +8,7 @@
 #include "kernels/cpu/visits.h"
 
 /* Lists differ in size, so each thread gets several tasks to balance the load. */
-#define TASKS_PER_THREAD 8
+#define TASKS_PER_THREAD 8 /* Lists differ in size, so this balances the load. */
 #define MOST_TASK_VISITS 2048
 #define FEWEST_EARLY_VISITS 4
 
@@ -133,6 +133,15 @@ int64_t vs_visits_sort(const vs_scan *scan, vs_visit *scratch)
     return add_visits(scan, 1, scan->probes.cols, scratch, nearest);
 }
 
+int64_t vs_visit_tasks(const vs_cpu_batch *batch, int64_t visits, int64_t least)
+{
+    const vs_rows *rows = batch->rows;
+    int64_t threads = vs_pool_active(batch->pool);
+    int64_t elements = vs_div_up(rows->stored.rows * batch->dim, rows->centroids->stored.rows);
+    int64_t worthwhile = VS_MAX(elements / vs_div_up(least, visits), 1);
+    return VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
+}
+
 vs_visit_runs vs_visit_runs_of(const vs_scan *scan, int64_t visits, int64_t size, int64_t threads)
 {
     vs_visit_runs runs = {.visits = visits, .size = size};
@@ -170,11 +179,8 @@ size_t vs_cpu_lists_scan_bytes(const voisin_device *device, const vs_scan *scan)
  * lists. */
 static int64_t split_visits(lists_job *job)
 {
-    const vs_rows *rows = job->batch.rows;
     int64_t threads = vs_pool_active(job->batch.pool);
-    int64_t elements = vs_div_up(rows->stored.rows * job->batch.dim, rows->centroids->stored.rows);
-    int64_t worthwhile = VS_MAX(elements / vs_div_up(VS_TASK_ELEMENTS, job->count), 1);
-    int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
+    int64_t tasks = vs_visit_tasks(&job->batch, job->count, VS_TASK_ELEMENTS);
     int64_t size = VS_MIN(vs_div_up(job->count, tasks), MOST_TASK_VISITS);
     job->runs = vs_visit_runs_of(job->batch.scan, job->count, size, VS_MIN(threads, tasks));
     job->slices = VS_MAX(tasks / TASKS_PER_THREAD / job->runs.count, 1);

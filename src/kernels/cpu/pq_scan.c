@@ -6,7 +6,6 @@
 #define GROUP_FLOATS (48 << 10) /* Of a group's queries, which should stay in the L2 cache. */
 #define MOST_GROUP_QUERIES 96
 #define MOST_SLAB_QUERIES 16
-#define TASKS_PER_THREAD 8
 #define MOST_TASK_VISITS 2048
 
 static int most_members(const vs_scan *scan)
@@ -157,9 +156,7 @@ static int64_t split_visits(pq_job *job)
 {
     const vs_scan *scan = job->batch.scan;
     int64_t threads = vs_pool_active(job->batch.pool), lists = scan->rows->centroids->stored.rows;
-    int64_t elements = vs_div_up(scan->rows->stored.rows * job->batch.dim, lists);
-    int64_t worthwhile = VS_MAX(elements / vs_div_up((int64_t)4 * VS_TASK_ELEMENTS, job->count), 1);
-    int64_t tasks = VS_MIN(threads > 1 ? threads * TASKS_PER_THREAD : 1, worthwhile);
+    int64_t tasks = vs_visit_tasks(&job->batch, job->count, (int64_t)4 * VS_TASK_ELEMENTS);
     int64_t together = job->method == BY_PANELS
                            ? VS_MIN(vs_div_up(job->count, lists), most_members(scan))
                            : vs_div_up(scan->probes.cols, threads);

@@ -4,7 +4,7 @@
 #ifndef VS_KERNELS_CPU_VISITS_H
 #define VS_KERNELS_CPU_VISITS_H
 
-#include "kernels/kernels.h"
+#include "kernels/cpu/batch.h"
 
 typedef struct vs_visit {
     int32_t query, list;
@@ -15,6 +15,9 @@ size_t vs_visits_bytes(const vs_scan *scan);
 
 /* Leaves the scan's visits at the start of the scratch, and returns their number. */
 int64_t vs_visits_sort(const vs_scan *scan, vs_visit *scratch);
+
+/* How many tasks would balance the threads' load, if none is to read under `least` elements. */
+int64_t vs_visit_tasks(const vs_cpu_batch *batch, int64_t visits, int64_t least);
 
 /* How visits are cut into runs, of which a task takes one. */
 typedef struct vs_visit_runs {

@@ -141,9 +141,9 @@ typedef enum vs_cuda_kernel {
     VS_CUDA_KERNELS(VS_KERNEL_NUMBER)
 } vs_cuda_kernel;
 
-/* The values of `device->path`: which screen to use. A batch of up to VS_FEW_QUERIES uses the
- * few-query screen instead, unless VS_PATH_FORCED is set because VOISIN_CUDA_PATH chose the
- * path. */
+/* The values of `device->path`: which screen to use. A batch of up to VS_FEW_QUERIES, or 2 on
+ * Hopper's path, uses the few-query screen instead, unless VS_PATH_FORCED is set because
+ * VOISIN_CUDA_PATH chose the path. */
 enum {
     VS_PATH_FALLBACK,
     VS_PATH_FEW,

@@ -57,9 +57,8 @@ typedef uint64_t vs_u64;
  * plus 256 times its width. Their `cols` are their dimensions, and their `centroids` their origins.
  */
 #define VS_TYPE_PQ 32
-#define VS_PQ_TOGETHER                                                                             \
-    16 /* The entries that the encoder compares with each value that it loads.                     \
-        */
+/* The entries that the encoder compares with each value that it loads. */
+#define VS_PQ_TOGETHER 16
 
 /* Maps a dispatch's threads to `count` consecutive cells of a table with `cols` columns, in row
  * order. */
