@@ -4,6 +4,7 @@ voisin_test_program(conformance voisin filters.c model.c readers.c suite.c test_
                     codes.c model_estimates.c test_codes.c test_refine.c graphs.c test_graph.c
                     test_counts.c test_pq.c test_results.c test_runtime.c test_signed_ids.c test_filters.c
                     test_changes.c shapes.c test_batches.c test_farthest.c test_int8.c test_spill.c
+                    walks.c test_graph_codes.c
                     ../support/oracle.c ../support/table.c)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -74,13 +74,6 @@ static voisin_array place_table(model *m, table data)
     return place(m, voisin_array_f64(data.values, data.rows, data.dim));
 }
 
-static voisin_index_info describe(const model *m)
-{
-    voisin_index_info info;
-    assert_ok(voisin_index_describe(m->index, &info));
-    return info;
-}
-
 static voisin_metric routing_of(const model *m)
 {
     if (m->params.routing == VOISIN_ROUTING_METRIC)
@@ -109,7 +102,7 @@ model model_create(voisin_device *on, voisin_index_params params, int64_t capaci
               strcmp(params.spec, "Auto") == 0;
     m.estimated = !m.refined && (strstr(params.spec, "RaBitQ") || strstr(params.spec, "SQ8"));
     assert_ok(voisin_index_create(on, &params, &m.index));
-    m.centroids = table_zeros(describe(&m).lists, params.dim);
+    m.centroids = table_zeros(describe(m.index).lists, params.dim);
     if (!params.nprobe) {
         m.params.nprobe = llround(sqrt((double)m.centroids.rows));
         assert_ok(voisin_index_set_nprobe(m.index, m.params.nprobe));
@@ -506,7 +499,7 @@ void model_fetch(model *m, id_list ids)
 
 void model_export(model *m, int64_t first, int64_t count)
 {
-    voisin_index_info info = describe(m);
+    voisin_index_info info = describe(m->index);
     assert_string_equal(info.spec, m->params.spec);
     assert_int_equal(info.count, m->rows.rows);
     assert_int_equal(voisin_index_count(m->index), m->rows.rows);

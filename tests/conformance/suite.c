@@ -222,7 +222,7 @@ int main(int argc, char **argv)
                   run_device_tests() + run_count_tests() + run_signed_id_tests() +
                   run_filter_tests() + run_change_tests() + run_batch_tests() +
                   run_farthest_tests() + run_hamming_tests() + run_graph_tests() + run_pq_tests() +
-                  run_int8_tests() + run_spill_tests();
+                  run_int8_tests() + run_spill_tests() + run_coded_graph_tests();
     }
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;

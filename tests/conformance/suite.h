@@ -56,6 +56,13 @@ static inline voisin_array as_f32(table data)
     return table_encode(data, VOISIN_TYPE_F32, 0);
 }
 
+static inline voisin_index_info describe(voisin_index *index)
+{
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(index, &info));
+    return info;
+}
+
 static inline voisin_status add(voisin_index *index, voisin_array rows)
 {
     return voisin_index_add(index, &(voisin_add_params){.rows = rows});
@@ -98,6 +105,7 @@ int run_refine_tests(void);
 int run_float64_tests(void);
 int run_recall_tests(void);
 int run_graph_tests(void);
+int run_coded_graph_tests(void);
 int run_id_tests(void);
 int run_signed_id_tests(void);
 int run_radius_tests(void);

@@ -6,13 +6,6 @@
 
 #define QUERIES 200
 
-static voisin_index_info describe(voisin_index *index)
-{
-    voisin_index_info info;
-    assert_ok(voisin_index_describe(index, &info));
-    return info;
-}
-
 static bool is_cpu(void)
 {
     return voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU;

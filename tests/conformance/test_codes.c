@@ -19,13 +19,6 @@ static const struct {
     {"PlainRaBitQ1", 1, 0.25, 0.90}, {"PlainRaBitQ2", 2, 0.53, 0.42},
 };
 
-static voisin_index_info describe(voisin_index *index)
-{
-    voisin_index_info info;
-    assert_ok(voisin_index_describe(index, &info));
-    return info;
-}
-
 static void code_specs_are_read_as_faiss_spells_them(void **state)
 {
     (void)state;

@@ -6,102 +6,10 @@
 
 #include "conformance/graphs.h"
 #include "conformance/model.h"
+#include "conformance/walks.h"
 
 /* What a few hundred queries may show of an index that aims at 0.95. */
 #define LEAST_RECALL 0.935
-
-static voisin_index_info describe(voisin_index *index)
-{
-    voisin_index_info info;
-    assert_ok(voisin_index_describe(index, &info));
-    return info;
-}
-
-/* A software GPU takes seconds for each build, so it runs only the tests of what a GPU does itself.
- */
-static void skip_on_software(void)
-{
-    if (!sized(1, 0))
-        skip();
-}
-
-/* Rows that vary in 8 directions alone, as real ones vary in few. */
-static table smooth(int64_t count, int64_t dim)
-{
-    table rows = table_zeros(count, dim), hidden = table_normal(count, 8, 0, 1);
-    for (int64_t i = 0; i < count * dim; i++)
-        for (int64_t h = 0; h < hidden.dim; h++)
-            rows.values[i] +=
-                row_at(hidden, i / dim)[h] * ((i % dim * 2654435761 >> (h + 9)) % 2 ? 1 : -1);
-    return rows;
-}
-
-static voisin_index *graph_of(voisin_device *on, voisin_index_params params, voisin_array rows)
-{
-    voisin_index *index;
-    params.dim = rows.cols;
-    params.spec = params.spec ? params.spec : "Graph16";
-    assert_ok(voisin_index_create(on, &params, &index));
-    if (!describe(index).trained)
-        assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = rows, .rounds = 2}));
-    assert_ok(add(index, rows));
-    return index;
-}
-
-/* Releases the index, and returns it as it is on a CPU. */
-static voisin_index *on_cpu(voisin_index *index)
-{
-    if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU)
-        return index;
-    voisin_device *cpu;
-    voisin_index *copy;
-    assert_ok(voisin_device_open("cpu", NULL, &cpu));
-    assert_ok(voisin_index_copy(index, cpu, NULL, &copy));
-    voisin_device_release(cpu);
-    voisin_index_release(index);
-    return copy;
-}
-
-/* Against the scan, which other tests hold to a brute force. No result may be missing or repeated,
- * and a row that both find has the same distance in each. */
-static double recall_of(voisin_index *index, voisin_search_params params)
-{
-    size_t mark = allocation_mark();
-    results found = ask(index, params);
-    params.ef = 0;
-    params.recall = 1;
-    params.counts = NULL;
-    results truth = ask(index, params);
-    double sign = describe(index).metric == VOISIN_METRIC_L2 ? 1 : -1, hits = 0;
-    for (int64_t i = 0; i < found.queries * found.k; i++) {
-        int64_t first = i - i % found.k;
-        assert_int_equal(found.ids[i] < 0, truth.ids[i] < 0);
-        hits += sign * found.distances[i] <= sign * truth.distances[first + found.k - 1];
-        for (int64_t j = first; j < first + found.k && found.ids[i] >= 0; j++) {
-            assert_true(found.ids[j] != found.ids[i] || j == i);
-            assert_true(truth.ids[j] != found.ids[i] || truth.distances[j] == found.distances[i]);
-        }
-    }
-    free_since(mark);
-    return hits / (double)(found.queries * found.k);
-}
-
-/* The same, of a search that must score under half as many rows as a scan would. */
-static double recall_of_walk(voisin_index *index, voisin_search_params params)
-{
-    voisin_search_counts counts = {0};
-    params.counts = &counts;
-    double recall = recall_of(index, params);
-    assert_in_range(counts.screened + counts.fallback, 1,
-                    params.queries.rows * describe(index).count / 2);
-    return recall;
-}
-
-static void remove_ids(voisin_index *index, id_list ids)
-{
-    voisin_remove_params params = {.ids = voisin_array_i64(ids.values, ids.count, 1)};
-    assert_ok(voisin_index_remove(index, &params, NULL));
-}
 
 static void assert_same_file(saved a, saved b)
 {
@@ -118,7 +26,7 @@ static void a_walk_finds_the_neighbours_at_every_width(void **state)
             on_cpu(graph_of(device, (voisin_index_params){.ef = 24}, as_f32(smooth(1500, dim))));
         voisin_search_counts counts = {0};
         voisin_search_params asked = {as_f32(smooth(50, dim)), .k = 5, .counts = &counts};
-        assert_true(recall_of(index, asked) >= 0.97);
+        assert_true(recall_against_scan(index, asked) >= 0.97);
         assert_true(counts.screened < 30000 && counts.fallback < counts.screened / 4);
         voisin_index_release(index);
     }
@@ -142,91 +50,12 @@ static void a_graph_reaches_its_default_recall_with_every_metric(void **state)
             assert_true(recall_of_walk(index, asked) >= LEAST_RECALL);
         asked.k = 10;
         asked.recall = 0.99;
-        assert_true(recall_of(index, asked) >= 0.98);
-        assert_true(
-            recall_of(index, (voisin_search_params){as_f32(smooth(2, rows.dim)), .k = 3000}) == 1);
+        assert_true(recall_against_scan(index, asked) >= 0.98);
+        assert_true(recall_against_scan(index, (voisin_search_params){as_f32(smooth(2, rows.dim)),
+                                                                      .k = 3000}) == 1);
         assert_sound_graph(index);
         voisin_index_release(index);
     }
-}
-
-/* The index as it is in a file, on a CPU and mapped, finds what a scan of the same codes does. */
-static void check_coded_graph(const char *spec, voisin_metric metric)
-{
-    table rows = smooth(3300, 40);
-    voisin_index *built = graph_of(device, (voisin_index_params){.spec = spec, .metric = metric},
-                                   as_f32(table_slice(rows, 0, 3000)));
-    assert_string_equal(describe(built).spec, spec);
-    assert_ok(add(built, as_f32(table_slice(rows, 3000, 300))));
-    remove_ids(built, ids_from(0, 100, 7));
-    assert_sound_graph(built);
-    voisin_device *cpu;
-    assert_ok(voisin_device_open("cpu", NULL, &cpu));
-    voisin_index *indexes[] = {map(cpu, save(built)), on_cpu(built)};
-    voisin_filter *filters[3] = {NULL};
-    for (int i = 1; i < 3; i++) {
-        id_list ids = ids_from(1, i == 1 ? 1650 : 30, 2);
-        assert_ok(voisin_filter_from_ids(ids.values, ids.count, &filters[i]));
-    }
-    table queries = smooth(100, 40);
-    *row_at(queries, 5) = NAN;
-    for (size_t i = 0; i < COUNT(indexes); i++) {
-        voisin_search_params asked = {as_f32(queries), .k = 5};
-        assert_true(recall_of(indexes[i], asked) >= 0.92);
-        asked.ef = 20;
-        assert_true(recall_of_walk(indexes[i], asked) >= 0.85);
-        for (size_t f = 1; f < COUNT(filters); f++) {
-            asked.filter = filters[f];
-            assert_true(recall_of(indexes[i], asked) >= 0.85);
-        }
-        voisin_index_release(indexes[i]);
-    }
-    voisin_filter_release(filters[1]);
-    voisin_filter_release(filters[2]);
-    voisin_device_release(cpu);
-}
-
-static void a_graph_over_codes_finds_what_their_scan_does(void **state)
-{
-    (void)state;
-    static const char *const specs[] = {"Graph16,RaBitQ2,Refine(Flat)",
-                                        "Graph16,PQ10x6",
-                                        "Graph16,SQ8",
-                                        "Graph16,RaBitQ4",
-                                        "Graph16,PQ20x4",
-                                        "Graph16,QT_8bit",
-                                        "Graph16,SQ8,Refine(SQfp16)",
-                                        "Graph16,RaBitQ1,Refine(Flat)",
-                                        "Graph16,PQ8x5",
-                                        "Graph16,QT_4bit",
-                                        "Graph16,QT_6bit"};
-    for (int i = 0; i < sized(COUNT(specs), 1); i++)
-        check_coded_graph(specs[i], (voisin_metric)((i + i / 4) % 3));
-}
-
-/* Codes rule out no row for a row of zeros, so its candidates come from a scan of the whole rows.
- */
-static void a_refined_graph_takes_a_row_that_ties_with_all(void **state)
-{
-    (void)state;
-    skip_on_software();
-    enum {
-        FIRST_ID = 1000000000
-    };
-    table rows = table_normal(6000, 64, 0, 1), zeros = table_normal(2, 64, 0, 0);
-    memcpy(row_at(zeros, 1), row_at(rows, 77), sizeof(double[63]));
-    voisin_index *index;
-    voisin_index_params params = {
-        .dim = 64, .spec = "Graph32,RaBitQ4,Refine(Flat)", .metric = VOISIN_METRIC_COSINE};
-    assert_ok(voisin_index_create(device, &params, &index));
-    assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = as_f32(rows)}));
-    voisin_array ids = voisin_array_i64(ids_from(FIRST_ID, rows.rows, 1).values, rows.rows, 1);
-    assert_ok(voisin_index_add(index, &(voisin_add_params){as_f32(rows), .ids = ids}));
-    assert_ok(add(index, as_f32(zeros)));
-    index = on_cpu(index);
-    results found = ask(index, (voisin_search_params){as_f32(zeros), .k = 2, .ef = 40});
-    assert_true(found.ids[2] == FIRST_ID + rows.rows + 1 && found.ids[3] == FIRST_ID + 77);
-    voisin_index_release(index);
 }
 
 static void a_graph_is_the_same_for_any_number_of_threads(void **state)
@@ -418,7 +247,7 @@ static void a_graph_keeps_its_recall_under_any_filter_and_in_any_batch(void **st
     for (size_t i = 0; i < COUNT(lists); i++) {
         assert_ok(voisin_filter_from_ids(lists[i].values, lists[i].count, &filters[i]));
         voisin_search_params asked = {as_f32(queries), .k = 10, .filter = filters[i]};
-        assert_true((i ? recall_of : recall_of_walk)(index, asked) >= LEAST_RECALL);
+        assert_true((i ? recall_against_scan : recall_of_walk)(index, asked) >= LEAST_RECALL);
         alone[i] = ask(index, asked);
         asked.filter = NULL;
         asked.allow = voisin_array_i64(lists[i].values, lists[i].count, 1);
@@ -511,7 +340,7 @@ static void shards_of_a_graph_reach_the_recall_and_are_built_again_from_a_file(v
                                    as_f32(smooth(8000, 36)));
     voisin_index *whole = on_cpu(load(device, save(index), 0));
     voisin_search_params asked = {as_f32(smooth(200, 36)), .k = 10};
-    assert_true(recall_of(index, asked) >= LEAST_RECALL);
+    assert_true(recall_against_scan(index, asked) >= LEAST_RECALL);
     assert_true(recall_of_walk(whole, asked) >= LEAST_RECALL && assert_sound_graph(whole) > 0);
     voisin_index_release(index);
     voisin_index_release(whole);
@@ -582,8 +411,6 @@ int run_graph_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(a_walk_finds_the_neighbours_at_every_width),
         TEST(a_graph_reaches_its_default_recall_with_every_metric),
-        TEST(a_graph_over_codes_finds_what_their_scan_does),
-        HOST_TEST(a_refined_graph_takes_a_row_that_ties_with_all),
         HOST_TEST(a_graph_is_the_same_for_any_number_of_threads),
         TEST(a_gpu_chooses_the_edges_that_the_host_would),
         HOST_TEST(a_gpu_builds_a_graph_within_a_tight_budget),

@@ -7,13 +7,6 @@
 /* What a few hundred queries may show of an index that aims at 0.95. */
 #define LEAST_RECALL 0.935
 
-static voisin_index_info describe(voisin_index *index)
-{
-    voisin_index_info info;
-    assert_ok(voisin_index_describe(index, &info));
-    return info;
-}
-
 static voisin_index *trained(voisin_device *on, voisin_index_params params, table rows)
 {
     voisin_index *index;
