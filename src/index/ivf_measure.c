@@ -7,8 +7,8 @@
  * set that has one row in THINNING, and each neighbour found there stands for THINNING neighbours.
  *
  * A row that has many copies may find its neighbours with no effort, or with ip miss them all. The
- * real queries may or may not repeat it. So recall is the lower of two: one in which it counts
- * once, and one in which it counts as often as the sample has it. */
+ * real queries may or may not repeat it. So recall is the lower of two: one for new queries, in
+ * which it counts once and its copies are not its neighbours, and one of the sample as it is. */
 #include <math.h>
 #include <string.h>
 
@@ -57,6 +57,10 @@ typedef struct calibration {
     int32_t neighbours[QUERIES][2][RESULTS];
     int32_t spills[QUERIES][2][RESULTS]; /* Their second lists, or their first again. */
     int lengths[2][QUERIES];
+    vs_copy_scores copy_scores[QUERIES];
+    struct {
+        int first, count;
+    } copies[2][QUERIES]; /* The run of its neighbours that are copies of a query. */
     /* Queries count as the same if their neighbours and their nearest lists are. */
     uint64_t hashes[QUERIES], seen[2 * QUERIES];
     miss_tally different, all;
@@ -102,25 +106,56 @@ static voisin_status search(calibration *run, vs_store store, voisin_range among
 }
 
 /* Where a query has too few neighbours, the rest of its entries stay 0, which is a valid row. */
+static void take_neighbours(calibration *run, int q, bool thinned, const int32_t *rows,
+                            const double *scores)
+{
+    if (!thinned)
+        run->copy_scores[q] = vs_copy_scores_of(rows, scores, RESULTS, run->own_rows[q]);
+    int *length = &run->lengths[thinned][q];
+    for (int i = 0; i < RESULTS; i++) {
+        if (rows[i] < 0 || rows[i] == run->own_rows[q])
+            continue;
+        if (vs_is_copy_score(run->copy_scores[q], scores[i]) && !run->copies[thinned][q].count++)
+            run->copies[thinned][q].first = *length;
+        run->neighbours[q][thinned][(*length)++] = rows[i];
+    }
+}
+
 static voisin_status find_neighbours(calibration *run, voisin_range among,
                                      const vs_progress *progress, bool thinned)
 {
     int64_t queries = run->queries.rows;
     const vs_rows *centroids = run->store->rows.centroids;
+    const voisin_device *device = run->stream->device;
     int32_t(*found)[RESULTS] = vs_calloc((size_t)queries, sizeof *found);
+    double(*scores)[RESULTS] = vs_calloc((size_t)queries, sizeof *scores);
     vs_request request = {.queries = vs_operand_own(run->queries),
                           .ids = on_host(run, found, queries, RESULTS),
+                          .distances =
+                              vs_operand_host(device, VOISIN_TYPE_F64, scores, queries, RESULTS),
                           .k = RESULTS,
-                          .scanner = &vs_lists_of(&run->store->rows, run->stream->device)->scan,
+                          .scanner = &vs_lists_of(&run->store->rows, device)->scan,
                           .routing = {centroids, .nprobe = centroids->stored.rows},
                           .progress = *progress};
-    voisin_status status = found ? search(run, *run->store, among, request) : VOISIN_ERROR_MEMORY;
+    voisin_status status =
+        found && scores ? search(run, *run->store, among, request) : VOISIN_ERROR_MEMORY;
     for (int q = 0; q < queries && status == VOISIN_OK; q++)
-        for (int i = 0; i < RESULTS; i++)
-            if (found[q][i] >= 0 && found[q][i] != run->own_rows[q])
-                run->neighbours[q][thinned][run->lengths[thinned][q]++] = found[q][i];
+        take_neighbours(run, q, thinned, found[q], scores[q]);
     free(found);
+    free(scores);
     return status;
+}
+
+static void drop_copies(calibration *run, int64_t q)
+{
+    for (int thinned = 0; thinned < 2; thinned++) {
+        int first = run->copies[thinned][q].first, count = run->copies[thinned][q].count;
+        run->lengths[thinned][q] -= count;
+        size_t rest = (size_t)(run->lengths[thinned][q] - first) * sizeof(int32_t);
+        int32_t *lists = run->neighbours[q][thinned], *spills = run->spills[q][thinned];
+        memmove(lists + first, lists + first + count, rest);
+        memmove(spills + first, spills + first + count, rest);
+    }
 }
 
 static uint64_t hash_more(uint64_t hash, const int32_t *numbers, int64_t count)
@@ -204,7 +239,7 @@ static void add_query(const calibration *run, int64_t query, const uint8_t *step
 {
     for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++) {
         int64_t k = vs_recall_depth(depth);
-        bool thinned = k > NEIGHBOURS;
+        bool thinned = k > VS_MIN(NEIGHBOURS, 2 * run->lengths[0][query]);
         const int32_t *lists = run->neighbours[query][thinned];
         int count = (int)VS_MIN(thinned ? vs_div_up(k, THINNING) : k, run->lengths[thinned][query]);
         add_misses(&to->by_depth[depth], steps, lists, run->spills[query][thinned], count);
@@ -242,6 +277,7 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
                 if ((uint32_t)order[rank] < store->rows.centroids->stored.rows)
                     steps[order[rank]] = (uint8_t)step;
         add_query(run, first + q, steps, &run->all);
+        drop_copies(run, first + q);
         if (!note_seen(run, hash_more(run->hashes[first + q], order, VS_MIN(ranks, HASHED_RANKS))))
             add_query(run, first + q, steps, &run->different);
     }

@@ -10,6 +10,8 @@
 /* Taking away one row in this many hardly changes recall, so it does not cost the next depth's
  * effort. */
 #define SLIGHT_SHARE 32
+/* The next row's squared distance from a row is at least this many times that of its copies. */
+#define COPY_GAP 32
 
 double vs_recall_aim(double asked, bool refined)
 {
@@ -26,6 +28,37 @@ double vs_recall_least(double mean, double variance, double count)
 {
     double error = sqrt(fmax(variance, 0) / count);
     return fmax(mean - fmax(error, 2.5 * error - 0.008), 0);
+}
+
+/* Goes outwards from the row's own score, since with ip longer rows may rank before it. */
+static double reach_of_copies(const double *scores, int count, int own)
+{
+    double reach = 0, last = 0;
+    for (int before = own - 1, after = own + 1; after < count && isfinite(scores[after]); after++) {
+        double next = fabs(scores[after] - scores[own]);
+        for (; before >= 0 && fabs(scores[before] - scores[own]) * COPY_GAP < next; before--)
+            last = fmax(last, fabs(scores[before] - scores[own]));
+        reach = next > COPY_GAP * last ? last : reach;
+        last = fmax(last, next);
+    }
+    return reach;
+}
+
+vs_copy_scores vs_copy_scores_of(const int32_t *rows, const double *scores, int count, int32_t own)
+{
+    int at = 0;
+    while (at < count && rows[at] != own)
+        at++;
+    /* A row's copies can crowd it out of its own results. */
+    if (own < 0 || (at == count && scores[0] != scores[count - 1]))
+        return (vs_copy_scores){INFINITY, -INFINITY};
+    at = VS_MIN(at, count - 1);
+    fenv_t callers;
+    vs_float_mode_enter(&callers);
+    double reach = reach_of_copies(scores, count, at);
+    volatile vs_copy_scores copies = {scores[at] - reach, scores[at] + reach};
+    vs_float_mode_leave(&callers);
+    return copies;
 }
 
 int64_t vs_recall_depth(int depth)

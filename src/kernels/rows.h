@@ -74,11 +74,17 @@ typedef struct vs_graph {
     size_t sizes[VS_GRAPH_BUFFERS]; /* What a rollback shrinks each buffer back to, or 0. */
 } vs_graph;
 
+#define VS_MOST_ABSENT 101
+
+/* Rows that a walk does not enter, so that a query which is one of them looks like a new one. */
+typedef struct vs_absent_rows {
+    int32_t count, rows[VS_MOST_ABSENT];
+} vs_absent_rows;
+
 /* How a scan walks a graph. */
 typedef struct vs_graph_walk {
     int64_t ef; /* How many allowed rows a walk keeps. 0: the scan is a flat one. */
-    const int32_t
-        *absent; /* Optional: for each query, a row that its walk does not enter, or -1. */
+    const vs_absent_rows *absent; /* Optional: one for each query. */
     bool skips_copies;
     /* Optional, for grid codes: the whole rows, whose keys the results then have. */
     voisin_array whole;

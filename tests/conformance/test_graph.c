@@ -203,6 +203,20 @@ static void thousands_of_copies_are_all_found_and_outlive_their_head(void **stat
     voisin_index_release(index);
 }
 
+static void near_copies_of_every_row_do_not_flatter_the_recall(void **state)
+{
+    (void)state;
+    skip_on_software();
+    table distinct = smooth(5000, 40), rows = table_normal(4 * distinct.rows, 40, 0, 0.01);
+    for (int64_t i = 0; i < rows.rows * rows.dim; i++)
+        rows.values[i] += distinct.values[i % (distinct.rows * rows.dim)];
+    voisin_index *index = on_cpu(graph_of(device, (voisin_index_params){0}, as_f32(rows)));
+    voisin_search_params asked = {as_f32(smooth(600, 40)), .k = 1};
+    for (; asked.k <= 3; asked.k += 2)
+        assert_true(recall_of_walk(index, asked) >= LEAST_RECALL);
+    voisin_index_release(index);
+}
+
 /* The clusters are too tight for sketches, share no edge, and are more than the usual entries. */
 static void tight_clusters_at_any_scale_are_all_entered(void **state)
 {
@@ -417,6 +431,7 @@ int run_graph_tests(void)
         HOST_TEST(replacing_every_row_three_times_keeps_the_recall_and_the_size),
         HOST_TEST(rows_added_one_at_a_time_are_found_at_once),
         HOST_TEST(thousands_of_copies_are_all_found_and_outlive_their_head),
+        HOST_TEST(near_copies_of_every_row_do_not_flatter_the_recall),
         HOST_TEST(tight_clusters_at_any_scale_are_all_entered),
         HOST_TEST(a_graph_keeps_its_recall_under_any_filter_and_in_any_batch),
         TEST(a_graph_finds_most_rows_within_a_radius),

@@ -1,7 +1,7 @@
 /* A graph measures its own recall. A sample of its rows serve as queries, and an exact search gives
  * their true neighbours. They are then searched at each step of ef in turn, by walks that do not
- * enter the query's own row. Recall at a k above NEIGHBOURS is not measured: ef is taken to grow
- * with k. */
+ * enter the query's own row or its copies, whose edges would lead straight to its neighbours.
+ * Recall at a k above NEIGHBOURS is not measured: ef is taken to grow with k. */
 #include <math.h>
 
 #include "base/alloc.h"
@@ -28,8 +28,10 @@ typedef struct graph_calibration {
     vs_request request;
     voisin_buffer *scratch;
     int64_t heads; /* The queries after these are copies. */
-    int32_t own_rows[QUERIES], absent[QUERIES];
+    int32_t own_rows[QUERIES];
     int32_t found[QUERIES * RESULTS];
+    vs_absent_rows absent[QUERIES];
+    vs_copy_scores absent_keys[QUERIES];
     /* Each query's keys, the best first and without its own row's, and then infinity. */
     double keys[QUERIES * RESULTS], truth[QUERIES * RESULTS];
 } graph_calibration;
@@ -41,9 +43,10 @@ static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
     const vs_store *store = &run->store;
     const vs_graph *graph = &store->rows.graph;
     int64_t wanted = VS_MIN(vs_store_count(store) / ROWS_PER_QUERY, MOST_HEADS), count = 0;
-    vs_sample_positions(0, vs_store_count(store), wanted, run->absent);
+    int32_t positions[MOST_HEADS];
+    vs_sample_positions(0, vs_store_count(store), wanted, positions);
     for (int64_t q = 0, row = 0; q < wanted; q++) {
-        row = VS_MAX(row, vs_live_row(store->live, run->absent[q]));
+        row = VS_MAX(row, vs_live_row(store->live, positions[q]));
         while (row < graph->count && (vs_is_copy(graph, row) || !vs_live_has(store->live, row)))
             row++;
         if (row < graph->count)
@@ -51,13 +54,10 @@ static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
     }
     run->heads = count;
     for (int64_t q = 0; q < wanted && count < 2 * run->heads; q++) {
-        int64_t row = vs_live_row(store->live, run->absent[q]);
+        int64_t row = vs_live_row(store->live, positions[q]);
         if (row < graph->count && vs_is_copy(graph, row))
             run->own_rows[count++] = (int32_t)row;
     }
-    for (int64_t q = 0; q < count; q++)
-        run->absent[q] =
-            q < run->heads && vs_next_copy(graph, run->own_rows[q]) < 0 ? run->own_rows[q] : -1;
     if (count == 0)
         return VOISIN_OK;
     VS_TRY(vs_array_create(run->stream, store->codec->real, count, vs_rows_dim(&store->rows),
@@ -66,6 +66,22 @@ static voisin_status take_queries(graph_calibration *run, voisin_array *queries)
     vs_reading reading = {run->own_rows, .count = count, .by_number = true,
                           .rows = run->request.queries};
     return vs_store_read(store, run->stream, &reading);
+}
+
+/* From a query's exact results. A copy in a chain is reached only through its head. */
+static void choose_absent(graph_calibration *run, int64_t q, const int32_t *rows,
+                          const double *keys)
+{
+    _Static_assert(NEIGHBOURS < VS_MOST_ABSENT, "all of a query's neighbours may be absent");
+    int32_t own = q < run->heads ? run->own_rows[q] : -1;
+    run->absent_keys[q] = vs_copy_scores_of(rows, keys, RESULTS, own);
+    vs_absent_rows *absent = &run->absent[q];
+    if (own >= 0)
+        absent->rows[absent->count++] = own;
+    for (int i = 0; i < RESULTS && absent->count <= NEIGHBOURS; i++)
+        if (vs_is_copy_score(run->absent_keys[q], keys[i]) && rows[i] >= 0 && rows[i] != own &&
+            !vs_is_copy(&run->store.rows.graph, rows[i]))
+            absent->rows[absent->count++] = rows[i];
 }
 
 /* With an `ef` of 0, the search is exact. */
@@ -84,26 +100,46 @@ static voisin_status search(graph_calibration *run, int64_t ef, double *keys)
     VS_TRY(vs_request_run(&request, &run->store, run->stream, &run->scratch));
     double sign = vs_metric_of(run->store.rows.metric)->sign;
     for (int64_t q = 0; q < queries; q++, keys += RESULTS) {
+        const int32_t *rows = run->found + q * RESULTS;
+        for (int64_t i = 0; i < request.k; i++)
+            keys[i] *= sign;
+        if (!ef)
+            choose_absent(run, q, rows, keys);
         int64_t kept = 0;
         for (int64_t i = 0; i < request.k; i++)
-            if (run->found[q * RESULTS + i] != run->own_rows[q])
-                keys[kept++] = sign * keys[i];
+            if (rows[i] != run->own_rows[q])
+                keys[kept++] = keys[i];
         while (kept < RESULTS)
             keys[kept++] = INFINITY;
     }
     return VOISIN_OK;
 }
 
-/* The recall of the last search, for `heads` queries from `first` on. A row that ties with the true
- * k-th counts. */
+/* The share of its k best rows, but the absent ones, that a query's last search found. A row that
+ * ties with the true k-th counts. */
+static double share_found(const graph_calibration *run, int64_t q, int64_t k)
+{
+    vs_copy_scores skipped = run->absent_keys[q];
+    const double *keys = run->keys + q * RESULTS, *truth = run->truth + q * RESULTS;
+    int wanted = 0, found = 0;
+    double last = -INFINITY;
+    for (int i = 0; i < NEIGHBOURS && wanted < k; i++) {
+        if (vs_is_copy_score(skipped, truth[i]))
+            continue;
+        last = truth[i];
+        wanted++;
+    }
+    for (int i = 0; i < NEIGHBOURS && found < wanted && keys[i] <= last; i++)
+        found += !vs_is_copy_score(skipped, keys[i]);
+    return wanted ? found / (double)wanted : 1;
+}
+
+/* The recall of the last search, for `heads` queries from `first` on. */
 static double least_recall(const graph_calibration *run, int64_t first, int64_t k)
 {
     double count = (double)run->heads, sum = 0, squares = 0;
     for (int64_t q = first; q < first + run->heads; q++) {
-        int found = 0;
-        for (int64_t i = 0; i < k; i++)
-            found += run->keys[q * RESULTS + i] <= run->truth[q * RESULTS + k - 1];
-        double share = found / (double)k;
+        double share = share_found(run, q, k);
         sum += share;
         squares += share * share;
     }
@@ -170,7 +206,6 @@ voisin_status vs_graph_measure(const vs_store *store, const vs_metadata *metadat
     vs_recall measured = {0};
     voisin_array queries = {0};
     memset(run->own_rows, -1, sizeof run->own_rows);
-    memset(run->absent, -1, sizeof run->absent);
     voisin_status status = metadata->tuning ? vs_tuning_upload(metadata, stream, &queries)
                                             : take_queries(run, &queries);
     run->request.queries = vs_operand_own(queries);

@@ -78,7 +78,7 @@ static void walk_task(void *context, int64_t task, int worker)
         walk.number = q;
         if (scan->rows->metric == VOISIN_METRIC_HAMMING)
             walk.bits = vs_row_at(&scan->queries, q);
-        walk.absent = scan->walk.absent ? scan->walk.absent[q] : -1;
+        walk.absent = scan->walk.absent ? &scan->walk.absent[q] : NULL;
         job->unfinished[q] = walk.query->finite && !(walk.ef && vs_walk_search(&walk));
         vs_batch_write(&one);
     }

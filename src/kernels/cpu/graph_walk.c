@@ -59,16 +59,18 @@ static inline void take_unseen(graph_walk *walk, const int32_t *rows, int count,
 {
     uint32_t limit = (uint32_t)walk->graph->count;
     uint16_t *seen = walk->seen;
-    int32_t absent = walk->absent;
     int kept = 0, bits = walk->seen_bits;
     /* In one loop, each look-up could wait for the address of the store before it. */
     uint8_t fresh[VOISIN_MAX_DEGREE];
     for (int i = 0; i < count; i++) {
         uint32_t row = (uint32_t)rows[i];
         uint16_t *slot = &seen[row & ((1u << bits) - 1)], rest = (uint16_t)(row >> bits);
-        fresh[i] = (*slot != rest) & (row < limit) & (rows[i] != absent);
+        fresh[i] = (*slot != rest) & (row < limit);
         *slot = rest;
     }
+    for (int a = 0; walk->absent && a < walk->absent->count; a++)
+        for (int i = 0; i < count; i++)
+            fresh[i] &= rows[i] != walk->absent->rows[a];
     for (int i = 0; i < count; i++) {
         step->rows[kept] = rows[i];
         kept += fresh[i];

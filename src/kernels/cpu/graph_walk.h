@@ -20,11 +20,11 @@ typedef struct graph_walk {
     int64_t ef;
     int64_t least; /* The pool keeps this many rows, even if more than ef of them are allowed. */
     bool filtered, exact;
-    const uint8_t *bits;    /* For hamming: the query. */
-    vs_coder *coder;        /* For rows that are codes. */
-    int64_t number;         /* Of the query, in the scan. */
-    vs_sketch_query sketch; /* Unless `exact`. */
-    int32_t absent;         /* A row that the walk does not enter, or -1. */
+    const uint8_t *bits;          /* For hamming: the query. */
+    vs_coder *coder;              /* For rows that are codes. */
+    int64_t number;               /* Of the query, in the scan. */
+    vs_sketch_query sketch;       /* Unless `exact`. */
+    const vs_absent_rows *absent; /* Optional. */
 
     uint64_t *pool, low_bits; /* The bits of an item that are not its key. */
     int64_t size, capacity, allowed, hops;
