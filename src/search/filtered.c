@@ -6,9 +6,9 @@
 #include "base/checked.h"
 #include "kernels/graph.h"
 #include "runtime/stream.h"
+#include "search/effort.h"
+#include "search/refine.h"
 
-/* Gathering a row and reading it back takes about as long as this many reads of a row's screen. */
-#define GATHER_COST 16
 /* The host lists a row for gathering in about this share of the time of a `work_per_report`. */
 #define LISTING_REPORTS 2.5e-7
 /* A scan with a filter for each query tests the rows that would be results but for that filter.
@@ -16,9 +16,6 @@
 #define REFUSAL_COST 1.2
 /* A tree that allows every row visits about this many of them for each result. */
 #define TREE_ROWS 100
-/* A few denied rows are often the query's own nearest, such as those that a user has seen. The
- * effort allows for that, up to this many. */
-#define MOST_NEAR_DENIALS 3000
 /* Queries that have their own filters are put in order this many bytes at a time, with their
  * results. */
 #define ROUND_BYTES ((size_t)64 << 20)
@@ -30,15 +27,6 @@ typedef struct filtered_search {
     voisin_buffer **scratch;
 } filtered_search;
 
-/* To three significant bits, so that filters of about the same size share a launch. */
-static int64_t round_effort(int64_t nprobe)
-{
-    int64_t unit = 1;
-    while (nprobe > 8 * unit)
-        unit *= 2;
-    return vs_round_up(nprobe, unit);
-}
-
 /* Decoded grid codes would give other distances than the codes' own estimates. */
 static bool can_gather(const filtered_search *s, vs_query_group group)
 {
@@ -48,28 +36,23 @@ static bool can_gather(const filtered_search *s, vs_query_group group)
            vs_group_bytes(&group, s->store) <= s->request.scratch_limit;
 }
 
-/* The effort depends on nothing but the subset, so a query's results are the same in any batch.
- * `*exact` gets whether the search visits all the subset's rows. */
+/* `*exact` gets whether the search visits all the subset's rows. */
 static voisin_status choose_nprobe(const filtered_search *s, vs_query_group *group, bool *exact)
 {
-    const vs_routing *routing = &s->request.routing;
     const vs_subset *subset = &group->subset;
-    int64_t lists = routing->centroids->stored.rows, live = vs_store_count(s->store),
-            k = VS_MIN(s->request.k, live + 1);
-    int64_t denied = subset->base && subset->except.count ? subset->base->count - subset->count
-                                                          : live - subset->count;
-    int64_t depth = k + (denied <= MOST_NEAR_DENIALS ? denied : 0);
-    int64_t nprobe = routing->nprobe_for(routing, s->store, depth, subset->count);
-    group->nprobe = lists;
-    *exact = subset->count * GATHER_COST <= live * nprobe / lists && can_gather(s, *group);
+    const vs_selection *base = subset->base;
+    int64_t among = base && subset->except.count ? base->count : vs_store_count(s->store);
+    vs_allowance allowed = {subset->count, among - subset->count,
+                            .uncounted = subset->except.count};
+    group->nprobe = s->request.routing.centroids->stored.rows;
+    *exact = can_gather(s, *group) && vs_allows_few(&s->request, s->store, allowed);
     if (*exact)
         return VOISIN_OK;
     VS_TRY(vs_subset_count_lists(subset, s->store, s->stream));
-    const vs_list_sizes *sizes = subset->base ? subset->base->sizes : s->store->sizes;
-    nprobe = VS_MAX(nprobe, vs_lists_for(sizes, k + subset->except.count));
-    nprobe = VS_MAX(VS_MIN(nprobe, sizes->occupied), 1);
-    group->nprobe = VS_MIN(subset->count < live ? round_effort(nprobe) : nprobe, lists);
-    *exact = group->nprobe >= sizes->occupied;
+    allowed.sizes = base ? base->sizes : s->store->sizes;
+    allowed.cleared = base ? base->cleared : 0;
+    group->nprobe = vs_filtered_nprobe(&s->request, s->store, allowed);
+    *exact = group->nprobe >= allowed.sizes->occupied;
     return VOISIN_OK;
 }
 
@@ -78,8 +61,8 @@ static voisin_status choose_nprobe(const filtered_search *s, vs_query_group *gro
  * short is not exact as gathering is, so there the choice must not depend on the batch. */
 static bool gathering_pays(const filtered_search *s, const vs_query_group *group)
 {
-    if (s->store->rows.refined && s->request.recall < 1)
-        return group->subset.count * GATHER_COST <= s->store->rows.stored.rows;
+    if (vs_cuts_rerank_short(&s->request, s->store))
+        return group->subset.count * VS_GATHER_COST <= s->store->rows.stored.rows;
     const vs_kernels *kernels = vs_kernels_of(s->stream->device);
     double rows = (double)group->subset.count, queries = (double)group->queries;
     double visited = (double)s->store->rows.stored.rows,
@@ -90,7 +73,7 @@ static bool gathering_pays(const filtered_search *s, const vs_query_group *group
     double listing = LISTING_REPORTS * kernels->work_per_report /
                      (double)VS_MAX(vs_rows_dim(&s->store->rows), 64);
     double refusals = share < 1 ? REFUSAL_COST * (double)s->request.k * visited / (rows + 1) : 0;
-    return rows * (listing + GATHER_COST * reading + 2 * queries) <
+    return rows * (listing + VS_GATHER_COST * reading + 2 * queries) <
            visited * (share * reading + queries) + queries * refusals * listing;
 }
 
@@ -108,6 +91,8 @@ static voisin_status plan(const filtered_search *s, voisin_filter *filter, vs_qu
     }
     group->gathered =
         exact && group->subset.base && can_gather(s, *group) && gathering_pays(s, group);
+    group->unfiltered = !group->subset.base && !group->subset.except.count &&
+                        vs_cuts_rerank_short(&s->request, s->store);
     return VOISIN_OK;
 }
 
@@ -121,6 +106,7 @@ static int compare_plans(const vs_query_group *a, const vs_query_group *b)
     if (a->gathered || b->gathered)
         return compare(a->gathered, b->gathered);
     int order = compare((uint64_t)a->nprobe, (uint64_t)b->nprobe);
+    order = order ? order : compare(a->unfiltered, b->unfiltered);
     return order ? order : compare((uintptr_t)vs_group_anchor(a), (uintptr_t)vs_group_anchor(b));
 }
 
@@ -142,6 +128,7 @@ static voisin_status run_each(const filtered_search *s, const vs_request *reques
 static voisin_status run_alike(const filtered_search *s, const vs_request *request,
                                const vs_query_group *groups, int64_t count)
 {
+    count = groups->unfiltered ? 1 : count;
     /* Several groups are gathered as lists, which hamming has no scan for. */
     if (groups->gathered && count > 1 && s->store->rows.metric == VOISIN_METRIC_HAMMING)
         return run_each(s, request, groups, count);

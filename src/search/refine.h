@@ -4,6 +4,12 @@
 
 #include "search/request.h"
 
+/* Whether a statistical bound ends the rerank, so that it may miss a row. */
+static inline bool vs_cuts_rerank_short(const vs_request *request, const vs_store *store)
+{
+    return store->rows.refined && request->recall < 1;
+}
+
 /* refine.c */
 
 /* As vs_request_run, and waits. */

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "kernels/graph.h"
 #include "runtime/stream.h"
+#include "search/effort.h"
 #include "search/refine.h"
 #include "search/segments.h"
 #include "store/match.h"
@@ -205,24 +206,44 @@ static voisin_status count_allowed(const running_search *s, voisin_stream *strea
     return status;
 }
 
-/* Routing skips the lists that have no allowed row, so k lists always hold k rows. */
-static int64_t nprobe_for(const running_search *s, int64_t allowed)
+static int64_t nprobe_for(const running_search *s, vs_allowance allowed)
 {
-    const vs_routing *routing = &s->request->routing;
-    int64_t k = s->request->k, nprobe = routing->nprobe_for(routing, s->store, k, allowed);
-    return VS_MIN(VS_MAX(nprobe, k), routing->centroids->stored.rows);
+    allowed.denied = VS_MAX(vs_store_count(s->store) - allowed.count, 0);
+    return allowed.sizes && vs_allows_few(s->request, s->store, allowed)
+               ? VS_MAX(allowed.sizes->occupied, 1)
+               : vs_filtered_nprobe(s->request, s->store, allowed);
 }
 
-/* Fixes nprobe and the batches, and makes the filter. Only the device knows how many rows a filter
- * allows, so the first plan assumes one row for each id. A call that may wait then reads the true
- * number, and plans again if that changes nprobe. */
+/* The nprobe for the set of allowed rows that is in the scratch. */
+static voisin_status read_nprobe(const running_search *s, voisin_stream *stream,
+                                 voisin_buffer *scratch, int64_t *nprobe)
+{
+    vs_list_sizes *sizes = vs_list_sizes_create(s->store);
+    vs_allowance allowed = {.sizes = sizes};
+    voisin_status status =
+        sizes ? vs_list_sizes_count(sizes, s->store, stream, allowed_in(s, scratch), &allowed.count)
+              : VOISIN_ERROR_MEMORY;
+    if (status == VOISIN_OK) {
+        allowed.cleared = vs_cleared_rows(sizes, s->store);
+        *nprobe = nprobe_for(s, allowed);
+    }
+    free(sizes);
+    return status;
+}
+
+/* Fixes nprobe and the batches, and makes the filter. Only the device knows which rows a filter
+ * allows, so the first plan assumes one row for each id. A call that may wait then reads their
+ * lists' sizes, and plans again if those change nprobe. Any other assumes the worst of them. */
 static voisin_status prepare(running_search *s, vs_routing *routing, voisin_stream *stream,
                              voisin_buffer **scratch, batch_plan *plan)
 {
     const vs_request *request = s->request;
     bool adapts = s->filtered && routing->nprobe_for;
+    vs_allowance assumed = {request->allow.array.rows,
+                            .sizes = request->waits ? s->store->sizes : NULL,
+                            .cleared = request->waits ? 0 : vs_store_count(s->store)};
     if (adapts)
-        routing->nprobe = nprobe_for(s, request->allow.array.rows);
+        routing->nprobe = nprobe_for(s, assumed);
     for (bool final = !adapts || !request->waits;; final = true) {
         if (routing->own_filters.size)
             s->router = &vs_kernels_of(s->device)->scan;
@@ -234,9 +255,8 @@ static voisin_status prepare(running_search *s, vs_routing *routing, voisin_stre
             VS_TRY(make_filter(s, stream, *scratch, plan));
         if (final)
             return VOISIN_OK;
-        int64_t allowed = 0, planned = routing->nprobe;
-        VS_TRY(count_allowed(s, stream, *scratch, &allowed));
-        routing->nprobe = nprobe_for(s, allowed);
+        int64_t planned = routing->nprobe;
+        VS_TRY(read_nprobe(s, stream, *scratch, &routing->nprobe));
         if (routing->nprobe == planned)
             return VOISIN_OK;
     }

@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "base/status.h"
 #include "runtime/stream.h"
+#include "search/effort.h"
 #include "search/filter.h"
 
 /* Ids are read from the device this many at a time. It is a multiple of 32. */
@@ -255,6 +256,7 @@ static voisin_status recount_lists(const update *work, bool changed)
                                 work->left.count, -1, &changed));
     VS_TRY(vs_list_sizes_change(selection->sizes, work->store, work->stream, work->joined.rows, 0,
                                 work->joined.count, 1, &changed));
+    selection->cleared = vs_cleared_rows(selection->sizes, work->store);
     if (!changed)
         return VOISIN_OK;
     voisin_buffer_release(selection->occupied, NULL);

@@ -25,6 +25,7 @@ typedef struct vs_selection {
     /* As in a store, but of the rows that pass. vs_subset_count_lists makes them. */
     vs_list_sizes *sizes;
     voisin_buffer *occupied;
+    int64_t cleared; /* As vs_cleared_rows gives it. It is made with `sizes`. */
 } vs_selection;
 
 /* A filter's selections. */

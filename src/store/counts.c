@@ -109,12 +109,12 @@ static voisin_status count_few(vs_store *draft, voisin_stream *stream, const int
 }
 
 static voisin_status tally(const vs_store *store, voisin_stream *stream, int64_t first,
-                           int32_t *rows)
+                           voisin_range among, int32_t *rows)
 {
     const vs_rows *all = &store->rows;
     vs_tally counting = {
         .labels = vs_array_slice(all->labels, first, all->stored.rows - first),
-        .among = first ? (voisin_range){0} : vs_store_live(store),
+        .among = among,
         .sizes.size = (size_t)all->centroids->stored.rows * sizeof *rows,
     };
     VS_TRY(vs_buffer_pooled(stream, counting.sizes.size, &counting.sizes.buffer));
@@ -127,6 +127,20 @@ static voisin_status tally(const vs_store *store, voisin_stream *stream, int64_t
     return vs_stream_finish(stream, status);
 }
 
+voisin_status vs_list_sizes_count(vs_list_sizes *sizes, const vs_store *store,
+                                  voisin_stream *stream, voisin_range among, int64_t *total)
+{
+    VS_TRY(tally(store, stream, 0, among, sizes->rows));
+    *total = 0;
+    for (int64_t list = 0; list < store->rows.centroids->stored.rows; list++) {
+        int32_t size = sizes->rows[list];
+        sizes->rows[list] = 0;
+        change_size(sizes, list, size);
+        *total += size;
+    }
+    return VOISIN_OK;
+}
+
 static voisin_status count_many(vs_store *draft, voisin_stream *stream, int64_t first)
 {
     int64_t lists = draft->rows.centroids->stored.rows;
@@ -134,7 +148,9 @@ static voisin_status count_many(vs_store *draft, voisin_stream *stream, int64_t 
     if (!draft->sizes && !(draft->sizes = vs_list_sizes_create(draft)))
         return VOISIN_ERROR_MEMORY;
     int32_t *counts = vs_calloc((size_t)lists, sizeof *counts);
-    voisin_status status = counts ? tally(draft, stream, first, counts) : VOISIN_ERROR_MEMORY;
+    voisin_range among = first ? (voisin_range){0} : vs_store_live(draft);
+    voisin_status status =
+        counts ? tally(draft, stream, first, among, counts) : VOISIN_ERROR_MEMORY;
     if (status == VOISIN_OK) {
         draft->overwritten |= VS_DERIVED_COUNTS;
         if (first == 0)

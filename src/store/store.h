@@ -301,9 +301,12 @@ int64_t vs_lists_for(const vs_list_sizes *sizes, int64_t k);
 /* Sizes of 0 for the store's lists, for free(). NULL when there is no memory. */
 vs_list_sizes *vs_list_sizes_create(const vs_store *store);
 
+/* Fills new sizes from a set of the store's rows on the device, and waits. */
+voisin_status vs_list_sizes_count(vs_list_sizes *sizes, const vs_store *store,
+                                  voisin_stream *stream, voisin_range among, int64_t *total);
+
 /* Adds `change` to the size of each row's list. The rows are as vs_store_read_column takes them.
- * Sets
- * `*changed` if a list becomes empty, or stops being so. */
+ * Sets `*changed` if a list becomes empty, or stops being so. */
 voisin_status vs_list_sizes_change(vs_list_sizes *sizes, const vs_store *store,
                                    voisin_stream *stream, const int32_t *rows, int64_t first,
                                    int64_t count, int32_t change, bool *changed);

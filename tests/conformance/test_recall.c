@@ -93,6 +93,27 @@ static void copies_of_one_row_do_not_flatter_the_recall(void **state)
     }
 }
 
+static void copies_of_every_row_do_not_flatter_the_recall(void **state)
+{
+    (void)state;
+    static const struct {
+        int64_t copies, distinct;
+        double noise;
+    } cases[] = {{2, 2000, 0}, {12, 1000, 0.01}, {120, 400, 0}};
+    for (int i = 0; i < sized(COUNT(cases), 1); i++) {
+        table distinct = table_normal(cases[i].distinct, 16, 0, 1);
+        table rows = around(distinct, distinct.rows * cases[i].copies, cases[i].noise);
+        voisin_index_params params = {.spec = "IVF32,Flat", .metric = (voisin_metric)i};
+        voisin_index *index = trained(device, params, table_normal(4000, 16, 0, 1));
+        assert_ok(add(index, as_f32(rows)));
+        voisin_search_params asked = {as_f32(table_normal(600, 16, 0, 1)), .k = 1};
+        for (; asked.k <= 10; asked.k += 9)
+            assert_true(recall_of(index, asked) >= LEAST_RECALL);
+        assert_true(describe(index).nprobe < 32);
+        voisin_index_release(index);
+    }
+}
+
 static void recall_holds_as_rows_come_sorted_by_cluster_and_go(void **state)
 {
     (void)state;
@@ -199,6 +220,35 @@ static void filters_keep_the_recall_and_give_k_rows(void **state)
     for (size_t q = 0; q < COUNT(own); q++)
         own[q] = filter_made(filter_not(filter_of_ids((id_list){100, near.ids + 100 * q})));
     assert_true(recall_of(index, asked) >= LEAST_RECALL);
+    voisin_index_release(index);
+}
+
+/* The results for this filter, which must be the same for its ids as an array. */
+static void check_both_forms(voisin_index *index, table queries, id_list ids)
+{
+    voisin_search_params asked = {as_f32(queries), .k = 10,
+                                  .allow = voisin_array_i64(ids.values, ids.count, 1)};
+    assert_true(recall_of(index, asked) >= LEAST_RECALL);
+    results of_array = ask(index, asked);
+    asked.allow = (voisin_array){0};
+    asked.filter = filter_made(filter_of_ids(ids));
+    assert_memory_equal(ask(index, asked).ids, of_array.ids,
+                        (size_t)(queries.rows * asked.k) * sizeof *of_array.ids);
+}
+
+static void a_filter_that_denies_the_queries_own_cluster_keeps_the_recall(void **state)
+{
+    (void)state;
+    table centres = table_normal(10, 24, 0, 1.5), rows = around(centres, sized(25000, 4000), 1);
+    voisin_index *index = trained(device, (voisin_index_params){.spec = "IVF128,Flat"}, rows);
+    assert_ok(add(index, as_f32(rows)));
+    for (int64_t denied = 1; denied <= 4; denied += 3) {
+        int64_t first = denied * rows.rows / 10;
+        check_both_forms(index, around(table_slice(centres, 0, denied), 200, 1),
+                         ids_from(first, rows.rows - first, 1));
+    }
+    check_both_forms(index, around(centres, 200, 1), ids_from(200, rows.rows - 200, 1));
+    check_both_forms(index, around(centres, 200, 1), ids_below(rows.rows / 3, rows.rows));
     voisin_index_release(index);
 }
 
@@ -326,10 +376,12 @@ int run_recall_tests(void)
         HOST_TEST(the_default_effort_reaches_its_recall_at_any_k),
         HOST_TEST(rows_that_were_trained_on_do_not_flatter_the_recall),
         HOST_TEST(copies_of_one_row_do_not_flatter_the_recall),
+        HOST_TEST(copies_of_every_row_do_not_flatter_the_recall),
         HOST_TEST(recall_holds_as_rows_come_sorted_by_cluster_and_go),
         HOST_TEST(a_long_row_that_comes_late_is_found_with_ip),
         HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
         HOST_TEST(filters_keep_the_recall_and_give_k_rows),
+        HOST_TEST(a_filter_that_denies_the_queries_own_cluster_keeps_the_recall),
         TEST(a_search_that_only_enqueues_gives_k_rows_too),
         TEST(queries_beside_empty_and_tiny_lists_get_k_rows),
         HOST_TEST(the_effort_survives_files_and_copies_and_can_be_set_and_unset),

@@ -54,3 +54,13 @@ def test_a_query_that_ties_with_every_row_is_the_same_beside_another_filter():
     zeros = np.zeros((2, 64), np.float32)
     alone = index.search(zeros[:1], 10, deny=[4000])[1][0]
     np.testing.assert_array_equal(index.search(zeros, 10, deny=[[4000], [4001]])[1][0], alone)
+
+
+def test_a_query_that_denies_nothing_is_the_same_beside_another_filter():
+    index, queries = refined("RaBitQ1,Refine(Flat)", "l2")
+    denials = [[] if q % 50 else [q] for q in range(len(queries))]
+    unfiltered = [not denied for denied in denials]
+    np.testing.assert_array_equal(
+        index.search(queries, 300, deny=denials)[1][unfiltered],
+        index.search(queries, 300)[1][unfiltered],
+    )
