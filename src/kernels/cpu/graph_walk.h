@@ -112,7 +112,7 @@ static inline void merge(graph_walk *walk, uint64_t *items, int count)
     uint64_t *pool = walk->pool, last = UINT64_MAX;
     int32_t places[VOISIN_MAX_DEGREE];
     for (int i = 1; i < count; i++) {
-        uint64_t item = items[i];
+        uint64_t item = items[i]; /* NOLINT(clang-analyzer-core.*): `count` items are set */
         for (int j = 0; j < i; j++) {
             uint64_t other = items[j];
             items[j] = VS_MIN(item, other);
