@@ -1,6 +1,8 @@
 # A thin front to CMake. `make run` and `make test` install what they need on Debian and Ubuntu.
 
 MAKEFLAGS += --no-print-directory
+# Packages are installed without bytecode. If none were cached, every test process would compile them.
+unexport PYTHONDONTWRITEBYTECODE
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)

@@ -31,7 +31,9 @@ typedef struct truth {
     bool returned;
 } truth;
 
-static truth measure(const double *q, const double *x, int64_t dim, voisin_metric metric)
+/* Sanitizers make this a large part of the run, and it reads only the test's own tables. */
+__attribute__((no_sanitize("address", "undefined"))) static truth
+measure(const double *q, const double *x, int64_t dim, voisin_metric metric)
 {
     double unit = (double)(dim + 2) * 0x1p-24, sum = 0, qq = 0, xx = 0;
     if (metric == VOISIN_METRIC_L2) {
