@@ -44,12 +44,10 @@ static int64_t nprobe_for_recall(const vs_request *request, const vs_store *stor
     return request->routing.nprobe_for(&request->routing, store, depth, allowed.count);
 }
 
-/* Decoded grid codes would give other distances than the codes' own estimates, so they are not
- * gathered. */
 bool vs_allows_few(const vs_request *request, const vs_store *store, vs_allowance allowed)
 {
     allowed.cleared = 0;
-    return (!store->rows.grid.bits || store->rows.refined) &&
+    return vs_rows_can_be_gathered(&store->rows) &&
            allowed.count * VS_GATHER_COST <= vs_store_count(store) *
                                                  nprobe_for_recall(request, store, allowed) /
                                                  request->routing.centroids->stored.rows;

@@ -8,6 +8,12 @@
 /* Gathering a row and reading it back takes about as long as this many reads of a row's screen. */
 #define VS_GATHER_COST 16
 
+/* Decoded grid codes would give other distances than the codes' own estimates. */
+static inline bool vs_rows_can_be_gathered(const vs_rows *rows)
+{
+    return !rows->grid.bits || rows->refined;
+}
+
 /* What is known of the rows that a filter allows. */
 typedef struct vs_allowance {
     int64_t count;

@@ -27,12 +27,10 @@ typedef struct filtered_search {
     voisin_buffer **scratch;
 } filtered_search;
 
-/* Decoded grid codes would give other distances than the codes' own estimates. */
 static bool can_gather(const filtered_search *s, vs_query_group group)
 {
-    const vs_rows *rows = &s->store->rows;
     group.gathered = true;
-    return (!rows->grid.bits || rows->refined) &&
+    return vs_rows_can_be_gathered(&s->store->rows) &&
            vs_group_bytes(&group, s->store) <= s->request.scratch_limit;
 }
 

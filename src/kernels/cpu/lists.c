@@ -8,7 +8,7 @@
 #include "kernels/cpu/visits.h"
 
 /* Lists differ in size, so each thread gets several tasks to balance the load. */
-#define TASKS_PER_THREAD 8 /* Lists differ in size, so this balances the load. */
+#define TASKS_PER_THREAD 8
 #define MOST_TASK_VISITS 2048
 #define FEWEST_EARLY_VISITS 4
 
