@@ -65,12 +65,11 @@ typedef struct vs_match {
     voisin_range oldest;
 } vs_match;
 
-/* Counts the rows in each list. It adds to its outputs, so the caller zeroes them first. */
+/* Counts the rows in each list. It adds to `sizes`, so the caller zeroes them first. */
 typedef struct vs_tally {
-    voisin_array labels;   /* One packed int32 for each row: its list. At least one row. */
-    voisin_range among;    /* The set of rows to count. */
-    voisin_range sizes;    /* Optional output: an int32 for each list. */
-    voisin_range occupied; /* Optional output: the set of lists that have a counted row. */
+    voisin_array labels; /* One packed int32 for each row: its list. At least one row. */
+    voisin_range among;  /* The set of rows to count. */
+    voisin_range sizes;  /* An int32 for each list. */
 } vs_tally;
 
 /* Finds each point's nearest centroid, as a scan with k = 1 would. */

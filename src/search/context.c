@@ -163,15 +163,17 @@ static voisin_status leave_running(vs_context *context, vs_contexts *queued, voi
     return status;
 }
 
-static voisin_status run(vs_context *context, vs_contexts *queued, vs_request request,
-                         const vs_store *store, voisin_stream *stream)
+/* Only a call that `waits` can read which rows an array allows, and suit its effort to them. */
+static voisin_status run(vs_context *context, vs_contexts *queued, const vs_request *request,
+                         const vs_store *store, voisin_stream *stream, bool waits)
 {
-    voisin_status status = (request.candidates.type ? vs_candidates_run
-                            : request.filter || request.filters
+    bool adapts =
+        waits && request->allow.array.type && (request->routing.nprobe_for || request->walk.ef);
+    voisin_status status = (request->candidates.type ? vs_candidates_run
+                            : request->filter || request->filters || adapts
                                 ? vs_filtered_run
-                                : vs_request_run)(&request, store, stream, &context->scratch);
-    if (status == VOISIN_OK && !request.waits &&
-        leave_running(context, queued, stream) == VOISIN_OK)
+                                : vs_request_run)(request, store, stream, &context->scratch);
+    if (status == VOISIN_OK && !waits && leave_running(context, queued, stream) == VOISIN_OK)
         return VOISIN_OK;
     status = vs_stream_finish(stream, status);
     if (status == VOISIN_OK) {
@@ -205,10 +207,9 @@ voisin_status vs_context_run(vs_context *reserved, vs_contexts *queued, const vs
     vs_contexts *list = contexts_of(stream->device);
     vs_context *context = NULL;
     VS_TRY(list ? take(list, reserved, stream, may_queue, &context) : VOISIN_ERROR_MEMORY);
-    vs_request own = *request;
-    own.waits = !may_queue || vs_request_uses_host(request) || request->progress.callback.report ||
-                stream->device->info.kind == VOISIN_DEVICE_CPU;
-    voisin_status status = run(context, queued, own, store, stream);
+    bool waits = !may_queue || vs_request_uses_host(request) || request->progress.callback.report ||
+                 store->rows.refined || stream->device->info.kind == VOISIN_DEVICE_CPU;
+    voisin_status status = run(context, queued, request, store, stream, waits);
     give_back(list, context);
     return status;
 }

@@ -1,5 +1,5 @@
 /* Plans a filtered search. The queries are grouped by filter, and each group gets a plan that suits
- * the number of its rows. Groups with the same plan then run together, in one launch. */
+ * the number of its rows. A group is split if its queries need different efforts. */
 #include "search/filtered.h"
 
 #include "base/alloc.h"
@@ -7,7 +7,9 @@
 #include "kernels/graph.h"
 #include "runtime/stream.h"
 #include "search/effort.h"
+#include "search/launches.h"
 #include "search/refine.h"
+#include "search/segments.h"
 
 /* The host lists a row for gathering in about this share of the time of a `work_per_report`. */
 #define LISTING_REPORTS 2.5e-7
@@ -20,44 +22,42 @@
  * results. */
 #define ROUND_BYTES ((size_t)64 << 20)
 
-typedef struct filtered_search {
-    vs_request request;
-    const vs_store *store;
-    voisin_stream *stream;
-    voisin_buffer **scratch;
-} filtered_search;
-
-static bool can_gather(const filtered_search *s, vs_query_group group)
+static bool can_gather(const vs_filtered_search *s, vs_query_group group)
 {
     group.gathered = true;
     return vs_rows_can_be_gathered(&s->store->rows) &&
            vs_group_bytes(&group, s->store) <= s->request.scratch_limit;
 }
 
-/* `*exact` gets whether the search visits all the subset's rows. */
-static voisin_status choose_nprobe(const filtered_search *s, vs_query_group *group, bool *exact)
+/* It has no sizes. */
+static vs_allowance allowance_of(const vs_subset *subset, const vs_store *store)
 {
-    const vs_subset *subset = &group->subset;
     const vs_selection *base = subset->base;
-    int64_t among = base && subset->except.count ? base->count : vs_store_count(s->store);
-    vs_allowance allowed = {subset->count, among - subset->count,
-                            .uncounted = subset->except.count};
+    int64_t among = base && subset->except.count ? base->count : vs_store_count(store);
+    return (vs_allowance){subset->count, among - subset->count, .uncounted = subset->except.count};
+}
+
+/* `*exact` gets whether the search visits all the subset's rows. */
+static voisin_status choose_nprobe(const vs_filtered_search *s, vs_query_group *group, bool *exact)
+{
+    const vs_selection *base = group->subset.base;
+    vs_allowance allowed = allowance_of(&group->subset, s->store);
     group->nprobe = s->request.routing.centroids->stored.rows;
     *exact = can_gather(s, *group) && vs_allows_few(&s->request, s->store, allowed);
     if (*exact)
         return VOISIN_OK;
-    VS_TRY(vs_subset_count_lists(subset, s->store, s->stream));
+    VS_TRY(vs_subset_count_lists(&group->subset, s->store, s->stream));
     allowed.sizes = base ? base->sizes : s->store->sizes;
-    allowed.cleared = base ? base->cleared : 0;
     group->nprobe = vs_filtered_nprobe(&s->request, s->store, allowed);
     *exact = group->nprobe >= allowed.sizes->occupied;
+    group->varies = !*exact && base && base->clears;
     return VOISIN_OK;
 }
 
 /* Costs are in pairs of a query and a row. Reading a row from memory costs as much as several of
  * those, and is shared by all the request's queries. But a rerank that a statistical bound cuts
  * short is not exact as gathering is, so there the choice must not depend on the batch. */
-static bool gathering_pays(const filtered_search *s, const vs_query_group *group)
+static bool gathering_pays(const vs_filtered_search *s, const vs_query_group *group)
 {
     if (vs_cuts_rerank_short(&s->request, s->store))
         return group->subset.count * VS_GATHER_COST <= s->store->rows.stored.rows;
@@ -75,10 +75,17 @@ static bool gathering_pays(const filtered_search *s, const vs_query_group *group
            visited * (share * reading + queries) + queries * refusals * listing;
 }
 
-static voisin_status plan(const filtered_search *s, voisin_filter *filter, vs_query_group *group)
+static bool gathers(const vs_filtered_search *s, const vs_query_group *group)
+{
+    return group->subset.base && can_gather(s, *group) && gathering_pays(s, group);
+}
+
+static voisin_status plan(const vs_filtered_search *s, voisin_filter *filter, vs_query_group *group)
 {
     const vs_routing *routing = &s->request.routing;
-    VS_TRY(vs_subset_of(filter, s->store, s->stream, &group->subset));
+    group->subset = s->shared;
+    if (s->request.filters)
+        VS_TRY(vs_subset_of(filter, s->store, s->stream, &group->subset));
     group->nprobe = routing->nprobe;
     bool exact = !routing->centroids || group->nprobe == routing->centroids->stored.rows;
     if (routing->centroids && routing->nprobe_for)
@@ -87,172 +94,103 @@ static voisin_status plan(const filtered_search *s, voisin_filter *filter, vs_qu
         group->nprobe = s->request.walk.ef;
         exact = false;
     }
-    group->gathered =
-        exact && group->subset.base && can_gather(s, *group) && gathering_pays(s, group);
+    group->gathered = exact && gathers(s, group);
     group->unfiltered = !group->subset.base && !group->subset.except.count &&
                         vs_cuts_rerank_short(&s->request, s->store);
     return VOISIN_OK;
 }
 
-static int compare(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
-static int compare_plans(const vs_query_group *a, const vs_query_group *b)
-{
-    if (a->gathered || b->gathered)
-        return compare(a->gathered, b->gathered);
-    int order = compare((uint64_t)a->nprobe, (uint64_t)b->nprobe);
-    order = order ? order : compare(a->unfiltered, b->unfiltered);
-    return order ? order : compare((uintptr_t)vs_group_anchor(a), (uintptr_t)vs_group_anchor(b));
-}
-
-static voisin_status run_each(const filtered_search *s, const vs_request *request,
-                              const vs_query_group *groups, int64_t count)
-{
-    for (int64_t i = 0, first = 0; i < count; first += groups[i++].queries) {
-        vs_request part = vs_request_slice(request, first, groups[i].queries);
-        voisin_status status =
-            vs_groups_gather(part, &groups[i], 1, s->store, s->stream, s->scratch);
-        if (status == VOISIN_ERROR_MEMORY)
-            status = vs_groups_scan(part, &groups[i], 1, s->store, s->stream, s->scratch);
-        VS_TRY(status);
-    }
-    return VOISIN_OK;
-}
-
-/* Without the memory to gather, a scan of the store gives the same results. */
-static voisin_status run_alike(const filtered_search *s, const vs_request *request,
-                               const vs_query_group *groups, int64_t count)
-{
-    count = groups->unfiltered ? 1 : count;
-    /* Several groups are gathered as lists, which hamming has no scan for. */
-    if (groups->gathered && count > 1 && s->store->rows.metric == VOISIN_METRIC_HAMMING)
-        return run_each(s, request, groups, count);
-    voisin_status status = (groups->gathered ? vs_groups_gather : vs_groups_scan)(
-        *request, groups, count, s->store, s->stream, s->scratch);
-    if (status != VOISIN_ERROR_MEMORY || (count == 1 && !groups->gathered))
-        return status;
-    for (int64_t i = 0, first = 0; i < count; first += groups[i++].queries)
-        VS_TRY(vs_groups_scan(vs_request_slice(request, first, groups[i].queries), &groups[i], 1,
-                              s->store, s->stream, s->scratch));
-    return VOISIN_OK;
-}
-
-/* The request has the groups' queries in order. */
-static voisin_status run_groups(const filtered_search *s, const vs_request *request,
-                                const vs_query_group *groups, int64_t count)
-{
-    for (int64_t at = 0, end = 0, first = 0; at < count; at = end) {
-        int64_t queries = 0;
-        size_t bytes = 0;
-        for (; end < count && compare_plans(&groups[at], &groups[end]) == 0;
-             queries += groups[end++].queries) {
-            bytes += vs_group_bytes(&groups[end], s->store);
-            if (end > at && bytes > request->scratch_limit)
-                break;
-        }
-        vs_request part = vs_request_slice(request, first, queries);
-        VS_TRY(run_alike(s, &part, groups + at, end - at));
-        first += queries;
-    }
-    return VOISIN_OK;
-}
-
-/* A new array on the device with the operand's shape, or an absent one. */
-static voisin_status create_like(voisin_stream *stream, vs_operand like, vs_operand *out)
-{
-    voisin_array array = {0};
-    if (like.array.type)
-        VS_TRY(vs_array_create(stream, like.array.type, like.array.rows, like.array.cols, &array));
-    *out = array.type ? vs_operand_own(array) : like;
-    return VOISIN_OK;
-}
-
-/* Device arrays for running a request's queries in another order. */
-typedef struct reordering {
-    voisin_array order, places; /* The query at each place, and the place of each query. */
-    vs_operand given; /* The queries as they are, if they have to be copied to the device. */
-    vs_request request;
-} reordering;
-
-/* `order` has the query at each place, and then space for as many more numbers. */
-static voisin_status run_reordered(const filtered_search *s, const vs_query_group *groups,
-                                   int64_t count, int32_t *order, reordering *work)
-{
-    const vs_request *request = &s->request;
-    voisin_stream *stream = s->stream;
-    int64_t queries = request->queries.array.rows;
-    for (int64_t place = 0; place < queries; place++)
-        order[queries + order[place]] = (int32_t)place;
-    VS_TRY(vs_indices_create(stream, order, queries, &work->order));
-    VS_TRY(vs_indices_create(stream, order + queries, queries, &work->places));
-    VS_TRY(create_like(stream, request->queries, &work->request.queries));
-    VS_TRY(create_like(stream, request->ids, &work->request.ids));
-    VS_TRY(create_like(stream, request->distances, &work->request.distances));
-    vs_move move = {.from = request->queries.array, .indices = work->order};
-    if (request->queries.on_host) {
-        VS_TRY(create_like(stream, request->queries, &work->given));
-        VS_TRY(vs_operand_copy(stream, work->given, request->queries));
-        move.from = work->given.array;
-    }
-    VS_TRY(vs_rows_deliver(stream, move, work->request.queries));
-    VS_TRY(run_groups(s, &work->request, groups, count));
-    VS_TRY(vs_rows_deliver(
-        stream, (vs_move){.from = work->request.ids.array, .indices = work->places}, request->ids));
-    return vs_rows_deliver(
-        stream, (vs_move){.from = work->request.distances.array, .indices = work->places},
-        request->distances);
-}
-
-static voisin_status run_in_order(const filtered_search *s, const vs_query_group *groups,
-                                  int64_t count, int32_t *order)
-{
-    int64_t in_place = 0, queries = s->request.queries.array.rows;
-    while (in_place < queries && order[in_place] == in_place)
-        in_place++;
-    if (in_place == queries)
-        return run_groups(s, &s->request, groups, count);
-    reordering work = {.request = s->request};
-    vs_request *sorted = &work.request;
-    sorted->queries = sorted->ids = sorted->distances = (vs_operand){0};
-    voisin_status status =
-        vs_stream_finish(s->stream, run_reordered(s, groups, count, order, &work));
-    voisin_array arrays[] = {work.order,        work.places,
-                             work.given.array,  sorted->queries.array,
-                             sorted->ids.array, sorted->distances.array};
-    for (size_t i = 0; i < VS_COUNT(arrays); i++)
-        voisin_buffer_release(arrays[i].buffer, s->stream);
-    return status;
-}
-
 typedef struct filtered_query {
     voisin_filter *filter;
     int64_t number;
+    int64_t nprobe; /* Once its group is split. */
 } filtered_query;
 
 static int by_filter(const void *left, const void *right)
 {
     const filtered_query *a = left, *b = right;
-    int order = compare((uintptr_t)a->filter, (uintptr_t)b->filter);
-    return order ? order : compare((uint64_t)a->number, (uint64_t)b->number);
+    int order = vs_compare((uintptr_t)a->filter, (uintptr_t)b->filter);
+    order = order ? order : vs_compare((uint64_t)a->nprobe, (uint64_t)b->nprobe);
+    return order ? order : vs_compare((uint64_t)a->number, (uint64_t)b->number);
 }
 
 static int by_plan(const void *left, const void *right)
 {
     const vs_query_group *a = left, *b = right;
-    int order = compare_plans(a, b);
-    return order ? order : compare((uint64_t)a->oldest, (uint64_t)b->oldest);
+    int order = vs_compare_plans(a, b);
+    return order ? order : vs_compare((uint64_t)a->oldest, (uint64_t)b->oldest);
+}
+
+/* `nearest` gets a row for each query: its nearest lists that have any row, in order. */
+static voisin_status find_nearest_lists(const vs_filtered_search *s, voisin_array *nearest)
+{
+    const vs_rows *centroids = s->request.routing.centroids;
+    int64_t queries = s->request.queries.array.rows;
+    int64_t count = VS_MIN(centroids->stored.rows, VS_NEAREST_LISTS);
+    int32_t *lists = vs_realloc(NULL, (size_t)queries, (size_t)count * sizeof *lists);
+    if (!lists)
+        return VOISIN_ERROR_MEMORY;
+    vs_request request = {
+        .queries = s->request.queries,
+        .ids = vs_operand_host(s->stream->device, VOISIN_TYPE_I32, lists, queries, count),
+        .k = count,
+        .among = s->request.routing.among,
+        .by_number = true,
+        .scratch_limit = s->request.scratch_limit,
+        .progress = vs_progress_part(&s->request.progress, 0, 0, 1),
+        .scanner = vs_exact_scanner(centroids, s->stream->device, queries, count)};
+    *nearest = request.ids.array;
+    return vs_stream_finish(s->stream, vs_request_run(&request, &(vs_store){.rows = *centroids},
+                                                      s->stream, s->scratch));
+}
+
+/* Replaces the group with one for each nprobe that its queries need. All but one are appended. */
+static void split(const vs_filtered_search *s, const voisin_array *nearest, filtered_query *queries,
+                  vs_query_group *group, vs_query_group *groups, int64_t *count)
+{
+    const vs_query_group whole = *group;
+    vs_allowance allowed = allowance_of(&whole.subset, s->store);
+    allowed.sizes = whole.subset.base->sizes;
+    int64_t last = whole.first + whole.queries;
+    for (filtered_query *query = queries + whole.first; query < queries + last; query++) {
+        allowed.cleared = vs_cleared_before(&s->request, s->store, allowed,
+                                            vs_row_at(nearest, query->number), nearest->cols);
+        query->nprobe = vs_filtered_nprobe(&s->request, s->store, allowed);
+    }
+    qsort(queries + whole.first, (size_t)whole.queries, sizeof *queries, by_filter);
+    for (int64_t first = whole.first, end = first; first < last; first = end) {
+        while (end < last && queries[end].nprobe == queries[first].nprobe)
+            end++;
+        group = first == whole.first ? group : &groups[(*count)++];
+        *group = (vs_query_group){whole.subset, .queries = end - first, .first = first,
+                                  .oldest = queries[first].number, .nprobe = queries[first].nprobe};
+        group->gathered = group->nprobe >= allowed.sizes->occupied && gathers(s, group);
+    }
+}
+
+static voisin_status split_all(const vs_filtered_search *s, filtered_query *queries,
+                               vs_query_group *groups, int64_t *count)
+{
+    voisin_array nearest = {0};
+    voisin_status status = VOISIN_OK;
+    for (int64_t i = 0; i < *count && status == VOISIN_OK; i++) {
+        if (groups[i].varies && !nearest.type)
+            status = find_nearest_lists(s, &nearest);
+        if (groups[i].varies && status == VOISIN_OK)
+            split(s, &nearest, queries, &groups[i], groups, count);
+    }
+    free(nearest.data);
+    return status;
 }
 
 /* The arrays have an element for each query, and `order` has two. */
-static voisin_status run_round(const filtered_search *s, filtered_query *queries,
+static voisin_status run_round(const vs_filtered_search *s, filtered_query *queries,
                                vs_query_group *groups, int32_t *order)
 {
     int64_t total = s->request.queries.array.rows, count = 0;
     for (int64_t i = 0; i < total; i++)
-        queries[i] = (filtered_query){s->request.filters[i], i};
+        queries[i] =
+            (filtered_query){s->request.filters ? s->request.filters[i] : NULL, .number = i};
     qsort(queries, (size_t)total, sizeof *queries, by_filter);
     vs_progress_polls polls = {&s->request.progress, 0};
     vs_poller poller;
@@ -269,28 +207,28 @@ static voisin_status run_round(const filtered_search *s, filtered_query *queries
         VS_TRY(plan(s, queries[group->first].filter, group));
         VS_TRY(vs_poller_check(&poller));
     }
+    VS_TRY(split_all(s, queries, groups, &count));
     qsort(groups, (size_t)count, sizeof *groups, by_plan);
     for (int64_t group = 0, place = 0; group < count; group++)
         for (int64_t i = 0; i < groups[group].queries; i++)
             order[place++] = (int32_t)queries[groups[group].first + i].number;
-    return run_in_order(s, groups, count, order);
+    return vs_launch_in_order(s, groups, count, order);
 }
 
-voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
-                              voisin_stream *stream, voisin_buffer **scratch)
+static voisin_status run_rounds(vs_filtered_search s)
 {
-    filtered_search s = {*request, store, stream, scratch};
+    const vs_request whole = s.request, *request = &whole;
     int64_t total = request->queries.array.rows;
-    if (total == 0 || vs_store_count(store) == 0)
-        return vs_request_run(request, store, stream, scratch);
-    if (request->filter) {
+    if (!request->filters) {
         vs_query_group all = {.queries = total};
-        VS_TRY(plan(&s, request->filter, &all));
-        return run_alike(&s, request, &all, 1);
+        VS_TRY(plan(&s, NULL, &all));
+        if (!all.varies)
+            return vs_launch_alike(&s, request, &all, 1);
     }
     size_t each = 2 * vs_array_row_bytes(&request->queries.array) +
                   vs_array_row_bytes(&request->ids.array) +
-                  vs_array_row_bytes(&request->distances.array) + sizeof(vs_query_group);
+                  vs_array_row_bytes(&request->distances.array) + sizeof(vs_query_group) +
+                  sizeof(int32_t[VS_NEAREST_LISTS]);
     int64_t step = VS_MIN((int64_t)(VS_MIN(ROUND_BYTES, request->scratch_limit) / each) + 1, total);
     filtered_query *queries = vs_calloc((size_t)step, sizeof *queries);
     vs_query_group *groups = vs_calloc((size_t)step, sizeof *groups);
@@ -303,5 +241,25 @@ voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
     free(queries);
     free(groups);
     free(order);
+    return status;
+}
+
+voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
+                              voisin_stream *stream, voisin_buffer **scratch)
+{
+    if (request->queries.array.rows == 0 || vs_store_count(store) == 0)
+        return vs_request_run(request, store, stream, scratch);
+    vs_filtered_search s = {*request, store, stream, .scratch = scratch};
+    if (!request->allow.array.type) {
+        VS_TRY(vs_subset_of(request->filter, store, stream, &s.shared));
+        return run_rounds(s);
+    }
+    vs_selections owner;
+    vs_selections_init(&owner);
+    s.request.allow = (vs_operand){0};
+    voisin_status status = vs_subset_of_array(&owner, request->allow, store, stream, &s.shared);
+    if (status == VOISIN_OK)
+        status = run_rounds(s);
+    vs_selections_destroy(&owner);
     return status;
 }

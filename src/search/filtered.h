@@ -13,6 +13,7 @@ typedef struct vs_query_group {
     int64_t oldest; /* The lowest number of one of its queries. */
     int64_t nprobe; /* If the index has lists. For a graph it is the walk's ef, or 0. */
     bool gathered;  /* Its rows are copied out and all scanned, so that no other row is visited. */
+    bool varies;    /* Its filter clears some lists, so a query near those needs a higher nprobe. */
     /* It denies no row, and a search with filters could give it other results than one without. */
     bool unfiltered;
 } vs_query_group;

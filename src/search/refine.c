@@ -427,10 +427,8 @@ voisin_status vs_refined_run(const vs_request *request, const vs_store *store,
         .caution = caution_for(rows->grid, request->recall),
         .exact = request->recall >= 1,
     };
-    vs_request own = *request;
-    own.waits = true;
     /* Below 4 bits, the proven bound rules out next to nothing. */
-    if (rows->stored.rows == 0 || (s.exact && rows->grid.bits < 4 && !own.own_filters.size))
-        return vs_pieces_run(&own, store, stream, scratch);
-    return search_at(&s, &own, first_depth(&s, request->k));
+    if (rows->stored.rows == 0 || (s.exact && rows->grid.bits < 4 && !request->own_filters.size))
+        return vs_pieces_run(request, store, stream, scratch);
+    return search_at(&s, request, first_depth(&s, request->k));
 }

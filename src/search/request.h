@@ -37,7 +37,8 @@ typedef struct vs_request {
     vs_epilogue epilogue;
     int64_t nprobe; /* Or a graph's ef, as the caller gave it. */
     double recall;  /* Likewise. 0: the default. */
-    /* At most one of these four is given. filtered.h runs a request with any but the first. */
+    /* At most one of these four is given. filtered.h runs a request with any but the first, and
+     * with the first too if the effort is to follow it. */
     vs_operand allow; /* Ids, which a kernel matches against every row. */
     voisin_filter *filter;
     voisin_filter *const *filters; /* One for each query, or NULL for a query that has none. */
@@ -55,7 +56,6 @@ typedef struct vs_request {
     size_t scratch_limit;
     vs_progress progress;
     voisin_search_counts *counts; /* Optional. */
-    bool waits;                   /* The call is going to wait for its stream in any case. */
     bool captured;                /* The stream is capturing a graph, so nothing may wait for it. */
 
     /* The plan. */

@@ -1,10 +1,7 @@
 /* Runs a planned request: makes its filter, cuts its queries into batches that fit the scratch, and
  * gives each batch to the device's kernels. */
-#include "base/alloc.h"
 #include "base/checked.h"
-#include "kernels/graph.h"
 #include "runtime/stream.h"
-#include "search/effort.h"
 #include "search/refine.h"
 #include "search/segments.h"
 #include "store/match.h"
@@ -48,33 +45,20 @@ static vs_match filter_in(const running_search *s, voisin_buffer *scratch)
     return (vs_match){.rows = &s->store->rows, .among = s->live, .found = allowed_in(s, scratch)};
 }
 
-/* The set of lists that routing chooses among. If it depends on the filter, it is in the scratch,
- * after the set of allowed rows. */
-static voisin_range occupied_in(const running_search *s, voisin_buffer *scratch)
-{
-    if (!s->filtered || !s->request->routing.nprobe_for)
-        return s->request->routing.among;
-    size_t offset = 0;
-    vs_size_take(&offset, 1, allowed_in(s, scratch).size);
-    return (voisin_range){scratch, offset,
-                          vs_set_bytes(s->request->routing.centroids->stored.rows)};
-}
-
-static vs_scan routing_of(const running_search *s, const vs_request *batch, const vs_scan *scan,
-                          voisin_buffer *scratch)
+static vs_scan routing_of(const running_search *s, const vs_request *batch, const vs_scan *scan)
 {
     return (vs_scan){.rows = s->request->routing.centroids,
                      .queries = scan->queries,
                      .output.k = s->request->routing.nprobe,
                      .any_order = true,
-                     .allowed = occupied_in(s, scratch),
+                     .allowed = s->request->routing.among,
                      .filters = batch->routing.own_filters,
                      .spare = scan->spare,
                      .poll = scan->poll,
                      .output.ids = scan->probes};
 }
 
-/* Offsets in the scratch. The filter's sets come first. Then come, for one batch: the kernels' own
+/* Offsets in the scratch. The filter's set comes first. Then come, for one batch: the kernels' own
  * scratch, a copy of each array that is on the host, and the probes. Before the first batch, that
  * space serves for making the filter. */
 typedef struct batch_plan {
@@ -109,14 +93,13 @@ static batch_plan lay_out(const running_search *s, int64_t batch, size_t limit)
     if (s->router) {
         scan.probes = voisin_array_of(VOISIN_TYPE_I32, NULL, batch, request->routing.nprobe);
         scan.probes.stride = vs_array_row_bytes(&scan.probes);
-        vs_scan routing = routing_of(s, request, &scan, s->rows->stored.buffer);
+        vs_scan routing = routing_of(s, request, &scan);
         own_bytes = s->router->bytes(s->device, &routing);
     }
     size_t scan_bytes = s->request->scanner->bytes(s->device, &scan);
 
     batch_plan plan = {.batch = batch, .spare = scan.spare};
     vs_size_take(&plan.bytes, s->filtered, scan.allowed.size);
-    vs_size_take(&plan.bytes, s->filtered, occupied_in(s, NULL).size);
     plan.scans = vs_size_take(&plan.bytes, 1, VS_MAX(own_bytes, scan_bytes));
     plan.queries = take_stage(&plan.bytes, &request->queries, batch);
     plan.ids = take_stage(&plan.bytes, &request->ids, batch);
@@ -182,84 +165,8 @@ static voisin_status make_filter(const running_search *s, voisin_stream *stream,
 {
     vs_match match = filter_in(s, scratch);
     voisin_range rest = {scratch, plan->scans, scratch->size - plan->scans};
-    VS_TRY(s->request->allow.array.rows ? vs_match_run(stream, match, s->request->allow, rest)
-                                        : voisin_buffer_fill(stream, match.found, 0));
-    if (!s->request->routing.nprobe_for)
-        return VOISIN_OK;
-    vs_tally tally = {
-        .labels = s->rows->labels, .among = match.found, .occupied = occupied_in(s, scratch)};
-    VS_TRY(voisin_buffer_fill(stream, tally.occupied, 0));
-    return vs_kernels_of(s->device)->tally(stream, &tally);
-}
-
-static voisin_status count_allowed(const running_search *s, voisin_stream *stream,
-                                   voisin_buffer *scratch, int64_t *count)
-{
-    voisin_range set = allowed_in(s, scratch);
-    uint32_t *words = vs_alloc_aligned(set.size);
-    voisin_status status = words ? vs_stream_finish(stream, voisin_buffer_read(stream, words, set))
-                                 : VOISIN_ERROR_MEMORY;
-    *count = 0;
-    for (int64_t left = s->rows->stored.rows, i = 0; left > 0 && status == VOISIN_OK; left -= 32)
-        *count += __builtin_popcount(words[i++] << VS_MAX(32 - left, 0));
-    free(words);
-    return status;
-}
-
-static int64_t nprobe_for(const running_search *s, vs_allowance allowed)
-{
-    allowed.denied = VS_MAX(vs_store_count(s->store) - allowed.count, 0);
-    return allowed.sizes && vs_allows_few(s->request, s->store, allowed)
-               ? VS_MAX(allowed.sizes->occupied, 1)
-               : vs_filtered_nprobe(s->request, s->store, allowed);
-}
-
-/* The nprobe for the set of allowed rows that is in the scratch. */
-static voisin_status read_nprobe(const running_search *s, voisin_stream *stream,
-                                 voisin_buffer *scratch, int64_t *nprobe)
-{
-    vs_list_sizes *sizes = vs_list_sizes_create(s->store);
-    vs_allowance allowed = {.sizes = sizes};
-    voisin_status status =
-        sizes ? vs_list_sizes_count(sizes, s->store, stream, allowed_in(s, scratch), &allowed.count)
-              : VOISIN_ERROR_MEMORY;
-    if (status == VOISIN_OK) {
-        allowed.cleared = vs_cleared_rows(sizes, s->store);
-        *nprobe = nprobe_for(s, allowed);
-    }
-    free(sizes);
-    return status;
-}
-
-/* Fixes nprobe and the batches, and makes the filter. Only the device knows which rows a filter
- * allows, so the first plan assumes one row for each id. A call that may wait then reads their
- * lists' sizes, and plans again if those change nprobe. Any other assumes the worst of them. */
-static voisin_status prepare(running_search *s, vs_routing *routing, voisin_stream *stream,
-                             voisin_buffer **scratch, batch_plan *plan)
-{
-    const vs_request *request = s->request;
-    bool adapts = s->filtered && routing->nprobe_for;
-    vs_allowance assumed = {request->allow.array.rows,
-                            .sizes = request->waits ? s->store->sizes : NULL,
-                            .cleared = request->waits ? 0 : vs_store_count(s->store)};
-    if (adapts)
-        routing->nprobe = nprobe_for(s, assumed);
-    for (bool final = !adapts || !request->waits;; final = true) {
-        if (routing->own_filters.size)
-            s->router = &vs_kernels_of(s->device)->scan;
-        else if (routing->centroids)
-            s->router = vs_exact_scanner(routing->centroids, s->device, request->queries.array.rows,
-                                         routing->nprobe);
-        VS_TRY(find_scratch(s, stream, scratch, plan));
-        if (s->filtered)
-            VS_TRY(make_filter(s, stream, *scratch, plan));
-        if (final)
-            return VOISIN_OK;
-        int64_t planned = routing->nprobe;
-        VS_TRY(read_nprobe(s, stream, *scratch, &routing->nprobe));
-        if (routing->nprobe == planned)
-            return VOISIN_OK;
-    }
+    return s->request->allow.array.rows ? vs_match_run(stream, match, s->request->allow, rest)
+                                        : voisin_buffer_fill(stream, match.found, 0);
 }
 
 /* Where the kernels find an operand: in place, or in its part of the scratch. */
@@ -310,7 +217,7 @@ static voisin_status run_batch(const running_search *s, const vs_request *batch,
     if (s->router) {
         scan.probes =
             vs_array_at(scratch, plan->probes, VOISIN_TYPE_I32, count, batch->routing.nprobe);
-        vs_scan routing = routing_of(s, batch, &scan, scratch);
+        vs_scan routing = routing_of(s, batch, &scan);
         VS_TRY(s->router->run(stream, &routing, own));
     }
     VS_TRY(s->request->scanner->run(stream, &scan, own));
@@ -351,13 +258,17 @@ voisin_status vs_request_run(const vs_request *request, const vs_store *store,
         .live = request->among.buffer ? request->among : vs_store_live(store),
         .filtered = request->allow.array.type && store->rows.stored.rows,
     };
+    /* The host does not learn which rows such a filter allows, so no lower effort is safe. */
+    if (s.filtered && own.routing.nprobe_for)
+        own.routing.nprobe = own.routing.centroids->stored.rows;
+    if (own.routing.own_filters.size)
+        s.router = &vs_kernels_of(s.device)->scan;
+    else if (own.routing.centroids)
+        s.router = vs_exact_scanner(own.routing.centroids, s.device, own.queries.array.rows,
+                                    own.routing.nprobe);
     batch_plan plan;
-    VS_TRY(prepare(&s, &own.routing, stream, scratch, &plan));
-    if (s.filtered && own.walk.ef) {
-        int64_t allowed = 0;
-        VS_TRY(count_allowed(&s, stream, *scratch, &allowed));
-        own.walk.ef = vs_walk_pays(&store->rows.graph, own.walk.ef, allowed) ? own.walk.ef : 0;
-    }
+    VS_TRY(find_scratch(&s, stream, scratch, &plan));
+    VS_TRY(s.filtered ? make_filter(&s, stream, *scratch, &plan) : VOISIN_OK);
     voisin_status status = vs_counts_open(request, stream, &s.counts);
     if (status == VOISIN_OK)
         status = run_batches(&s, stream, *scratch, &plan);

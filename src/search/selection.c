@@ -10,6 +10,7 @@
 #include "runtime/stream.h"
 #include "search/effort.h"
 #include "search/filter.h"
+#include "store/match.h"
 
 /* Ids are read from the device this many at a time. It is a multiple of 32. */
 #define ID_STEP 65536
@@ -256,7 +257,7 @@ static voisin_status recount_lists(const update *work, bool changed)
                                 work->left.count, -1, &changed));
     VS_TRY(vs_list_sizes_change(selection->sizes, work->store, work->stream, work->joined.rows, 0,
                                 work->joined.count, 1, &changed));
-    selection->cleared = vs_cleared_rows(selection->sizes, work->store);
+    selection->clears = vs_clears_any(selection->sizes, selection->count, work->store);
     if (!changed)
         return VOISIN_OK;
     voisin_buffer_release(selection->occupied, NULL);
@@ -377,23 +378,46 @@ voisin_status vs_subset_of(voisin_filter *filter, const vs_store *store, voisin_
     return select_rows(filter, store, stream, out);
 }
 
-static voisin_status count_lists(const vs_subset *subset, const vs_store *store,
-                                 voisin_stream *stream)
+static voisin_status match_rows(vs_selection *selection, vs_operand ids, const vs_store *store,
+                                voisin_stream *stream)
 {
-    vs_selection *base = subset->base;
-    update work = {
-        .selection = base, .store = store, .stream = stream, .joined.count = base->count};
+    VS_TRY(vs_buffer_pooled(stream, set_bytes(store), &selection->set));
+    VS_TRY(voisin_buffer_fill(stream, vs_range_all(selection->set), 0));
+    if (ids.array.rows == 0)
+        return VOISIN_OK;
+    vs_match match = {.rows = &store->rows,
+                      .among = vs_store_live(store),
+                      .found = {selection->set, 0, vs_set_bytes(store->rows.stored.rows)}};
+    voisin_range scratch = {.size = VS_MAX(vs_match_bytes(stream->device, match, ids), 1)};
+    VS_TRY(vs_buffer_pooled(stream, scratch.size, &scratch.buffer));
+    voisin_status status = vs_match_run(stream, match, ids, scratch);
+    voisin_buffer_release(scratch.buffer, stream);
+    return status == VOISIN_OK ? voisin_buffer_read(stream, selection->words, match.found) : status;
+}
+
+voisin_status vs_subset_of_array(vs_selections *owner, vs_operand ids, const vs_store *store,
+                                 voisin_stream *stream, vs_subset *out)
+{
+    vs_selection *selection = owner->first = vs_calloc(1, sizeof *selection);
+    if (!selection)
+        return VOISIN_ERROR_MEMORY;
+    VS_TRY(grow_set(selection, store));
+    VS_TRY(vs_stream_finish(stream, match_rows(selection, ids, store, stream)));
+    for (int64_t i = 0; 32 * i < store->rows.stored.rows; i++)
+        selection->count += __builtin_popcount(selection->words[i] &= live_word(store, i));
+    *out = subset_for(selection, owner);
+    return VOISIN_OK;
+}
+
+static voisin_status count_lists(vs_selection *base, const vs_store *store, voisin_stream *stream)
+{
     base->sizes = vs_list_sizes_create(store);
-    work.joined.rows = vs_realloc(NULL, (size_t)base->count, sizeof(int32_t));
-    voisin_status status = base->sizes && work.joined.rows ? VOISIN_OK : VOISIN_ERROR_MEMORY;
-    if (status == VOISIN_OK) {
-        vs_subset_write_rows(&(vs_subset){.base = base}, store, work.joined.rows);
-        status = recount_lists(&work, true);
-    }
-    if (status != VOISIN_OK)
-        forget_lists(base);
-    free(work.joined.rows);
-    return status;
+    if (!base->sizes)
+        return VOISIN_ERROR_MEMORY;
+    update work = {.selection = base, .store = store, .stream = stream, .joined = base->list};
+    VS_TRY(base->set ? vs_list_sizes_count(base->sizes, store, stream, vs_range_all(base->set))
+                     : VOISIN_OK);
+    return recount_lists(&work, true);
 }
 
 voisin_status vs_subset_count_lists(const vs_subset *subset, const vs_store *store,
@@ -402,7 +426,10 @@ voisin_status vs_subset_count_lists(const vs_subset *subset, const vs_store *sto
     if (!subset->base)
         return VOISIN_OK;
     vs_fork_mutex_lock(&subset->owner->mutex);
-    voisin_status status = subset->base->sizes ? VOISIN_OK : count_lists(subset, store, stream);
+    voisin_status status =
+        subset->base->sizes ? VOISIN_OK : count_lists(subset->base, store, stream);
+    if (status != VOISIN_OK)
+        forget_lists(subset->base);
     vs_fork_mutex_unlock(&subset->owner->mutex);
     return status;
 }

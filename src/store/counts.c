@@ -128,15 +128,13 @@ static voisin_status tally(const vs_store *store, voisin_stream *stream, int64_t
 }
 
 voisin_status vs_list_sizes_count(vs_list_sizes *sizes, const vs_store *store,
-                                  voisin_stream *stream, voisin_range among, int64_t *total)
+                                  voisin_stream *stream, voisin_range among)
 {
     VS_TRY(tally(store, stream, 0, among, sizes->rows));
-    *total = 0;
     for (int64_t list = 0; list < store->rows.centroids->stored.rows; list++) {
         int32_t size = sizes->rows[list];
         sizes->rows[list] = 0;
         change_size(sizes, list, size);
-        *total += size;
     }
     return VOISIN_OK;
 }

@@ -303,7 +303,7 @@ vs_list_sizes *vs_list_sizes_create(const vs_store *store);
 
 /* Fills new sizes from a set of the store's rows on the device, and waits. */
 voisin_status vs_list_sizes_count(vs_list_sizes *sizes, const vs_store *store,
-                                  voisin_stream *stream, voisin_range among, int64_t *total);
+                                  voisin_stream *stream, voisin_range among);
 
 /* Adds `change` to the size of each row's list. The rows are as vs_store_read_column takes them.
  * Sets `*changed` if a list becomes empty, or stops being so. */

@@ -38,17 +38,11 @@ voisin_status vs_cpu_tally(voisin_stream *stream, const vs_tally *tally)
     (void)stream;
     const int32_t *labels = tally->labels.data;
     const uint32_t *among = vs_set_words(tally->among);
-    uint32_t *occupied = vs_set_words(tally->occupied);
-    int32_t *sizes = tally->sizes.buffer ? vs_host_address(tally->sizes) : NULL;
+    int32_t *sizes = vs_host_address(tally->sizes);
     for (int64_t first = 0; first < tally->labels.rows; first += 32) {
         uint32_t bits = UINT32_MAX >> VS_MAX(first + 32 - tally->labels.rows, 0);
-        for (bits &= among ? among[first / 32] : bits; bits; bits &= bits - 1) {
-            int32_t list = labels[first + __builtin_ctz(bits)];
-            if (sizes)
-                sizes[list]++;
-            if (occupied)
-                occupied[list / 32] |= 1u << list % 32;
-        }
+        for (bits &= among ? among[first / 32] : bits; bits; bits &= bits - 1)
+            sizes[labels[first + __builtin_ctz(bits)]]++;
     }
     return VOISIN_OK;
 }

@@ -10,7 +10,6 @@ voisin_status vs_cuda_tally(voisin_stream *stream, const vs_tally *tally)
         .labels = tally->labels.data,
         .among = vs_cuda_address(tally->among),
         .sizes = vs_cuda_address(tally->sizes),
-        .occupied = vs_cuda_address(tally->occupied),
         .count = (int32_t)tally->labels.rows,
     };
     vs_cuda_launches launches = vs_launches_begin(stream);

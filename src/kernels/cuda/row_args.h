@@ -48,7 +48,6 @@ typedef struct vs_cuda_tally_args {
     const int32_t *labels;
     const uint32_t *among;
     int32_t *sizes;
-    uint32_t *occupied;
     int32_t count;
 } vs_cuda_tally_args;
 

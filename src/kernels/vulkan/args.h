@@ -346,7 +346,7 @@ struct vs_vulkan_group_args {
 
 struct vs_vulkan_tally_args {
     vs_vulkan_cells cells;
-    vs_u64 labels, among, sizes, occupied;
+    vs_u64 labels, among, sizes;
 };
 
 struct vs_vulkan_match_args {

@@ -48,7 +48,6 @@ voisin_status vs_vulkan_tally(voisin_stream *stream, const vs_tally *tally)
         .labels = vs_start_of(&tally->labels),
         .among = vs_address_of(tally->among),
         .sizes = vs_address_of(tally->sizes),
-        .occupied = vs_address_of(tally->occupied),
     };
     vs_vulkan_work work = vs_work_begin(stream);
     vs_work_cells(&work, VS_SHADER_TALLY, tally->labels.rows, 1, TALLY_WORK, &args.cells,

@@ -122,11 +122,6 @@ KERNEL __launch_bounds__(VS_THREADS) vs_group_offsets(const vs_cuda_group_args a
 KERNEL __launch_bounds__(VS_THREADS) vs_tally_rows(const vs_cuda_tally_args args)
 {
     int64_t row = thread_number();
-    if (row >= args.count || !in_set(args.among, row))
-        return;
-    int list = args.labels[row];
-    if (args.sizes)
-        atomicAdd(args.sizes + list, 1);
-    if (args.occupied && !(((volatile uint32_t *)args.occupied)[list / 32] >> list % 32 & 1))
-        atomicOr(args.occupied + list / 32, 1u << list % 32);
+    if (row < args.count && in_set(args.among, row))
+        atomicAdd(args.sizes + args.labels[row], 1);
 }

@@ -7,11 +7,6 @@
 void main()
 {
     uint row, unused;
-    if (!find_cell(args.cells, row, unused) || !is_in_set(args.among, row))
-        return;
-    uint list = WORD(args.labels, row), bit = 1u << (list % 32);
-    if (present(args.sizes))
-        atomicAdd(WORD(args.sizes, list), 1);
-    if (present(args.occupied) && (Latest(advance(args.occupied, list / 32, 4u)).word & bit) == 0)
-        atomicOr(WORD(args.occupied, list / 32), bit);
+    if (find_cell(args.cells, row, unused) && is_in_set(args.among, row))
+        atomicAdd(WORD(args.sizes, WORD(args.labels, row)), 1);
 }
