@@ -79,6 +79,7 @@ build/free-threaded/ready:
 
 # `make test` fails every call of the mock driver in turn; here a sample is enough.
 brief-asan brief-tsan: export VOISIN_TEST_SWEEP := 8
+brief-asan: export VOISIN_TEST_SMALL := 1
 test-arm brief-arm: PACKAGES := $(ARM_PACKAGES)
 
 # $(call check,BUILD_FLAGS,CTEST_FLAGS), for the preset that the target ends in.

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "index/auto/auto.h"
+#include "index/drift.h"
 #include "index/encoded.h"
 #include "index/hubs.h"
 #include "runtime/stream.h"
@@ -72,6 +73,7 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         return vs_fail(VOISIN_ERROR_INVALID,
                        "no default id is left above the index's largest. Give ids with the rows");
     addition.first_id = metadata->next_id;
+    int64_t earlier = metadata->recall.changes;
     bool watched;
     VS_TRY(vs_hubs_before_add(index, &addition, &watched));
     void *imported = NULL;
@@ -91,6 +93,7 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         *params->out_replaced = before + count - metadata->count;
     if (watched)
         vs_hubs_after_add(index, &addition);
+    vs_drift_check(index, earlier);
     if (addition.replaces)
         vs_index_compact_if_due(index);
     return VOISIN_OK;

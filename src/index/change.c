@@ -183,6 +183,16 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
     return vs_index_lower_recall(index, count, progress, recall);
 }
 
+voisin_status vs_index_measure_now(voisin_index *index)
+{
+    vs_metadata *metadata = &index->metadata;
+    vs_recall recall;
+    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0},
+                            &recall));
+    metadata->recall = recall;
+    return VOISIN_OK;
+}
+
 void vs_index_empty(voisin_index *index)
 {
     vs_metadata *metadata = &index->metadata;

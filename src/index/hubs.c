@@ -75,7 +75,8 @@ static voisin_status create(voisin_index *index)
     if (!hubs)
         return VOISIN_ERROR_MEMORY;
     hubs->watch.rows = hubs->rows;
-    VS_TRY(vs_watch_sample(&hubs->watch, index));
+    hubs->watch.follows_adds = true;
+    VS_TRY(vs_watch_sample(&hubs->watch, index, index->metadata.count, VS_TUNING_QUERIES));
     vs_operand sample =
         vs_operand_host(index->device, VOISIN_TYPE_F32, hubs->rows, hubs->watch.count, dim);
     fenv_t callers;
@@ -246,14 +247,9 @@ static voisin_status follow_removal(voisin_index *index, vs_operand removed)
 
 static voisin_status compact_and_measure(voisin_index *index)
 {
-    vs_metadata *metadata = &index->metadata;
     VS_EACH_MEMBER (member, index)
         VS_TRY(vs_index_compact(index, member));
-    vs_recall recall;
-    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0},
-                            &recall));
-    metadata->recall = recall;
-    return VOISIN_OK;
+    return vs_index_measure_now(index);
 }
 
 /* Any add changes a graph's edges, so each of its rows has one more query searched again. Once

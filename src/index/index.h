@@ -124,6 +124,9 @@ bool vs_index_will_measure(const vs_metadata *metadata, int64_t count, int64_t c
 voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t changes,
                                const vs_progress *progress, vs_recall *recall);
 
+/* Measures an index whose drafts have been committed, as if that were due. */
+voisin_status vs_index_measure_now(voisin_index *index);
+
 /* Measures the drafts, which have `count` rows, and lowers the curves of `recall` to match. */
 voisin_status vs_index_lower_recall(voisin_index *index, int64_t count, const vs_progress *progress,
                                     vs_recall *recall);

@@ -10,8 +10,14 @@
 /* Taking away one row in this many hardly changes recall, so it does not cost the next depth's
  * effort. */
 #define SLIGHT_SHARE 32
-/* The next row's squared distance from a row is at least this many times that of its copies. */
-#define COPY_GAP 32
+/* A gap is the ratio of two rows' squared distances from the query. One copy must be followed by
+ * the first of these. A gap after more rows is less likely by chance, so a smaller one will do. */
+#define FIRST_GAP 4
+#define LEAST_GAP 1.25
+/* More rows than this are a cluster, in which new queries are expected to fall, unless they are
+ * nearly identical. */
+#define LARGEST_GROUP 32
+#define IDENTICAL_GAP 32
 
 double vs_recall_aim(double asked, bool refined)
 {
@@ -30,15 +36,22 @@ double vs_recall_least(double mean, double variance, double count)
     return fmax(mean - fmax(error, 2.5 * error - 0.008), 0);
 }
 
+static double gap_after(int rows)
+{
+    return rows > LARGEST_GROUP ? IDENTICAL_GAP
+                                : fmax(pow(FIRST_GAP, 1.0 / VS_MAX(rows, 1)), LEAST_GAP);
+}
+
 /* Goes outwards from the row's own score, since with ip longer rows may rank before it. */
 static double reach_of_copies(const double *scores, int count, int own)
 {
     double reach = 0, last = 0;
     for (int before = own - 1, after = own + 1; after < count && isfinite(scores[after]); after++) {
         double next = fabs(scores[after] - scores[own]);
-        for (; before >= 0 && fabs(scores[before] - scores[own]) * COPY_GAP < next; before--)
+        double gap = gap_after(after - own - 1);
+        for (; before >= 0 && fabs(scores[before] - scores[own]) * gap < next; before--)
             last = fmax(last, fabs(scores[before] - scores[own]));
-        reach = next > COPY_GAP * last ? last : reach;
+        reach = next > gap * last ? last : reach;
         last = fmax(last, next);
     }
     return reach;

@@ -56,8 +56,8 @@ static inline bool vs_is_copy_score(vs_copy_scores copies, double score)
     return score >= copies.low && score <= copies.high;
 }
 
-/* Finds them from the row's exact results, which are sorted. Rows count as copies if they score far
- * more like the row itself than any other does. With an `own` row of -1 there are none. */
+/* Finds them from the row's exact results, which are sorted. Rows count as copies if they score
+ * clearly more like the row itself than any other does. With an `own` row of -1 there are none. */
 vs_copy_scores vs_copy_scores_of(const int32_t *rows, const double *scores, int count, int32_t own);
 
 /* The k of a depth: 1, 3, 10, 30 and so on. */

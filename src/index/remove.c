@@ -1,5 +1,6 @@
 /* Removing rows. They are only marked at first, and their memory is freed once there are many. */
 #include "base/alloc.h"
+#include "index/drift.h"
 #include "index/hubs.h"
 #include "runtime/stream.h"
 #include "search/selection.h"
@@ -20,7 +21,7 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
                                  int64_t *removed)
 {
     vs_metadata *metadata = &index->metadata;
-    int64_t count = 0;
+    int64_t count = 0, earlier = metadata->recall.changes;
     vs_recall recall = {0};
     bool watched;
     VS_TRY(vs_hubs_before_removal(index, ids, &watched));
@@ -35,6 +36,7 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
         vs_hubs_after_removal(index, ids, renumbers);
     if (renumbers)
         vs_hubs_forget(index);
+    vs_drift_check(index, earlier);
     vs_index_compact_if_due(index);
     return VOISIN_OK;
 }

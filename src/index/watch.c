@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "base/float_mode.h"
+#include "base/metric.h"
 #include "cluster/sample.h"
 #include "kernels/graph.h"
 #include "store/id_map.h"
@@ -26,12 +27,14 @@ typedef struct findings {
     float rows[];
 } findings;
 
-voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index)
+voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index, int64_t newest, int most)
 {
     const vs_metadata *metadata = &index->metadata;
     int32_t positions[QUERIES];
-    int64_t ids[QUERIES] = {0}, count = VS_MIN(metadata->count, QUERIES);
-    vs_sample_positions(0, metadata->count, count, positions);
+    int64_t ids[QUERIES] = {0}, count = VS_MIN(newest, most);
+    vs_sample_positions(0, newest, count, positions);
+    for (int64_t q = 0; q < count; q++)
+        positions[q] += (int32_t)(metadata->count - newest);
     vs_reading reading = {
         positions, .count = count,
         .rows = vs_operand_host(index->device, VOISIN_TYPE_F32, watch->rows, count, metadata->dim),
@@ -156,6 +159,8 @@ static voisin_status search(const vs_watch *watch, voisin_index *index, int64_t 
             own++;
         memmove(ids + own, ids + own + 1, (size_t)(k - own) * sizeof *ids);
         memmove(scores + own, scores + own + 1, (size_t)(k - own) * sizeof *scores);
+        for (int64_t rank = 0; rank < k && vs_metric_of(index->metadata.metric)->sign > 0; rank++)
+            scores[rank] = -scores[rank];
     }
     return VOISIN_OK;
 }
@@ -226,13 +231,14 @@ static void take_as_true(vs_watch *watch, const findings *found)
 /* A row that ties with the true k-th counts. */
 static void count_hits(vs_watch *watch, const findings *found, int depth)
 {
+    float slack = watch->follows_adds ? SCORE_SLACK : 0;
     for (int i = 0; i < found->count; i++) {
         vs_watched_query *query = &watch->each[found->numbers[i]];
         float last = query->scores[depths[depth] - 1];
         query->hits[depth] = 0;
         for (int rank = 0; rank < depths[depth]; rank++)
             query->hits[depth] +=
-                !(found->scores[i * found->k + rank] < last - SCORE_SLACK * fabsf(last));
+                !(found->scores[i * found->k + rank] < last - slack * fabsf(last));
     }
 }
 

@@ -1,6 +1,6 @@
-/* A sample of queries whose true results by ip are kept up to date as an index changes. That tells
- * the recall after each change, and seldom needs an exact search. Every call is made within a
- * change, and sees the rows that have been committed. */
+/* A sample of queries that tells the recall which an index gives them. With ip, their true results
+ * can be kept up to date as the index changes, which seldom needs an exact search. Every call is
+ * made within a change, and sees the rows that have been committed. */
 #ifndef VS_INDEX_WATCH_H
 #define VS_INDEX_WATCH_H
 
@@ -14,21 +14,22 @@ typedef struct vs_watched_query {
     int64_t own_id; /* A query that is a row does not count as its own result. */
     int known;      /* Its first so many results are the true ones. */
     int64_t ids[VS_WATCH_RESULTS];
-    float scores[VS_WATCH_RESULTS];
-    bool current; /* A search at the default effort still finds `hits` of them. */
+    float scores[VS_WATCH_RESULTS]; /* Higher is better, in any metric. */
+    bool current;                   /* A search at the default effort still finds `hits` of them. */
     int hits[VS_WATCH_DEPTHS];
 } vs_watched_query;
 
 typedef struct vs_watch {
     int count, turn;
-    int64_t lost; /* The results within VS_USUAL_K that have been removed. */
-    float *rows;  /* The queries, on the host. */
+    bool follows_adds; /* vs_watch_add is going to be called. */
+    int64_t lost;      /* The results within VS_USUAL_K that have been removed. */
+    float *rows;       /* The queries, on the host. */
     vs_watched_query each[VS_TUNING_QUERIES];
 } vs_watch;
 
-/* Takes some of the index's rows as the queries, with no results yet. `rows` must have space for
- * vs_tuning_bytes. */
-voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index);
+/* Takes up to `most` of the index's `newest` rows as the queries, with no results yet. `rows` must
+ * have space for them, and `most` is at most VS_TUNING_QUERIES. */
+voisin_status vs_watch_sample(vs_watch *watch, const voisin_index *index, int64_t newest, int most);
 
 /* Replaces them with the index's tuning queries, if it has any. */
 void vs_watch_tune(vs_watch *watch, const vs_metadata *metadata);

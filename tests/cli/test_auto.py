@@ -16,7 +16,7 @@ def test_auto_needs_no_knobs_and_says_what_it_chose():
 
 
 def test_a_recall_and_queries_set_the_effort_of_a_saved_index():
-    rows = np.repeat(random_rows(100, 16), 30, axis=0) + random_rows(3000, 16, seed=1) / 10
+    rows = np.repeat(random_rows(100, 16), 50, axis=0) + random_rows(5000, 16, seed=1) / 8
     base, queries = save("a.npy", rows), save("q.npy", random_rows(200, 16, seed=2))
     build(base, "--index", "IVF32,Flat", "--recall", 0.8, "-o", "a.voisin")
     build("a.voisin", queries, "-o", "b.voisin")

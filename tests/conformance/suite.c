@@ -27,8 +27,8 @@ void skip_test(void **state)
 
 int64_t sized(int64_t count, int64_t on_software)
 {
-    return voisin_device_describe(device)->software && !getenv("VOISIN_TEST_SCALE") ? on_software
-                                                                                    : count;
+    bool slow = voisin_device_describe(device)->software || getenv("VOISIN_TEST_SMALL");
+    return slow && !getenv("VOISIN_TEST_SCALE") ? on_software : count;
 }
 
 bool screens_gathered_rows(void)

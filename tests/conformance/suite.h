@@ -24,7 +24,7 @@ int after_test(void **state);
 extern voisin_device *device;
 
 /* How much data a slow test takes. A software GPU, which is far slower than the CPU, gets the
- * second number unless VOISIN_TEST_SCALE is set. */
+ * second number unless VOISIN_TEST_SCALE is set. So does any device with VOISIN_TEST_SMALL. */
 int64_t sized(int64_t count, int64_t on_software);
 
 /* False on CUDA without tensor cores, or if VOISIN_CUDA_PATH keeps them from gathered rows. */

@@ -173,7 +173,7 @@ static void under_a_budget_auto_keeps_every_digit_or_names_a_lossy_spec(void **s
 static void tuning_holds_the_recall_for_queries_unlike_the_rows(void **state)
 {
     (void)state;
-    const int64_t count = sized(6000, 3000);
+    const int64_t count = 20000;
     table data = table_blobs(count, 16, 200, 1, 0.2);
     voisin_array rows = as_f32(data), queries = as_f32(table_normal(QUERIES, 16, 0, 1));
     voisin_tune_params tuning = {.queries =

@@ -35,6 +35,12 @@ static bool spares_crowds(const char *spec, int64_t queries)
            !(is_on(VOISIN_DEVICE_CUDA) && path && strcmp(path, "few") == 0);
 }
 
+/* The CPU does not screen a small search. */
+static int64_t worth_screening(int64_t count, int64_t on_software)
+{
+    return is_on(VOISIN_DEVICE_CPU) ? count : sized(count, on_software);
+}
+
 static void assert_counts(bool as_expected, const char *what, voisin_search_counts counts)
 {
     if (!as_expected)
@@ -97,7 +103,7 @@ static void check_ordinary(const char *spec, voisin_metric metric, voisin_type t
     voisin_index *index = spec ? filled(device, params, rows) : NULL;
     for (int64_t k = 10; k <= 100; k *= 10) {
         for (int batch = 0; batch < 2; batch++) {
-            queries.rows = batch ? sized(BATCH, 4) : 1;
+            queries.rows = batch ? worth_screening(BATCH, 4) : 1;
             assert_ordinary(
                 spec, queries.rows, k,
                 index ? counts_of(index, (voisin_search_params){.queries = queries, .k = k})
@@ -178,12 +184,12 @@ static table crowded(int64_t count, table centres, int64_t period, double spread
 static void thousands_of_duplicates_cost_about_as_much_as_a_few(void **state)
 {
     (void)state;
-    int64_t count = sized(ROWS, 2000);
+    int64_t count = worth_screening(ROWS, 2000);
     for (size_t i = 0; i < COUNT(kinds); i++) {
         FOR_EACH_METRIC (metric) {
             size_t mark = allocation_mark();
             table centres = table_normal(2, DIM, 0, 3), rows = crowded(count, centres, 4, 0);
-            table queries = crowded(sized(BATCH, 8), centres, 3, 0.1);
+            table queries = crowded(worth_screening(BATCH, 8), centres, 3, 0.1);
             memcpy(queries.values, centres.values, 2 * sizeof(double) * DIM);
             bool own_ids = (i + metric) % 2;
             model m = model_of(kinds[i], metric, rows, own_ids ? ids_below(count, count) : NO_IDS);
@@ -215,14 +221,15 @@ static void a_query_in_a_tight_cluster_scores_no_other_cluster_again(void **stat
     enum {
         CLUSTERS = 4
     };
-    int64_t count = sized(ROWS, 2000);
+    int64_t count = worth_screening(ROWS, 2000);
     for (size_t i = 0; i < COUNT(kinds); i++) {
         FOR_EACH_METRIC (metric) {
             size_t mark = allocation_mark();
             table centres = table_normal(CLUSTERS, DIM, 0, 100);
             table rows = crowded(count, centres, CLUSTERS, 0.1);
             bool counted = metric == VOISIN_METRIC_L2 && i == 0;
-            table queries = crowded(sized(counted ? 1100 : BATCH, 8), centres, CLUSTERS, 0.1);
+            table queries =
+                crowded(worth_screening(counted ? 1100 : BATCH, 8), centres, CLUSTERS, 0.1);
             model m = model_of(kinds[i], metric, rows, NO_IDS);
             m.every = 47;
             question asked = {queries, .k = metric == VOISIN_METRIC_IP ? 50 : 10, .nprobe = 6};
@@ -277,7 +284,7 @@ static void counts_add_over_calls_and_devices(void **state)
     (void)state;
     voisin_array rows = as_f32(table_normal(ROWS, DIM, 0, 1));
     voisin_search_params params = {.queries = as_f32(table_normal(400, DIM, 0, 1)), .k = 10};
-    params.queries.rows = sized(400, 20);
+    params.queries.rows = worth_screening(400, 20);
     voisin_device *several = open_list("#,cpu", 0);
     for (voisin_split split = VOISIN_SPLIT_REPLICAS; split <= VOISIN_SPLIT_SHARDS; split++) {
         voisin_index *index =

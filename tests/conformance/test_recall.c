@@ -46,7 +46,7 @@ static void the_default_effort_reaches_its_recall_at_any_k(void **state)
 {
     (void)state;
     FOR_EACH_METRIC (metric) {
-        table centres = table_normal(150, 12, 0, metric == VOISIN_METRIC_L2 ? 6 : 0);
+        table centres = table_normal(sized(150, 75), 12, 0, metric == VOISIN_METRIC_L2 ? 6 : 0);
         table rows = around(centres, sized(12000, 3000), 1);
         voisin_index_params params = {.metric = metric};
         params.spec = metric % 2 ? "IVF64,SQfp16" : "IVF64,Flat";
@@ -99,11 +99,12 @@ static void copies_of_every_row_do_not_flatter_the_recall(void **state)
     static const struct {
         int64_t copies, distinct;
         double noise;
-    } cases[] = {{2, 2000, 0}, {12, 1000, 0.01}, {120, 400, 0}};
+    } cases[] = {{2, 2000, 0},    {12, 1000, 0.01}, {120, 400, 0},
+                 {12, 1000, 0.2}, {2, 2000, 0.2},   {3, 2000, 0.2}};
     for (int i = 0; i < sized(COUNT(cases), 1); i++) {
         table distinct = table_normal(cases[i].distinct, 16, 0, 1);
         table rows = around(distinct, distinct.rows * cases[i].copies, cases[i].noise);
-        voisin_index_params params = {.spec = "IVF32,Flat", .metric = (voisin_metric)i};
+        voisin_index_params params = {.spec = "IVF32,Flat", .metric = (voisin_metric)(i % 3)};
         voisin_index *index = trained(device, params, table_normal(4000, 16, 0, 1));
         assert_ok(add(index, as_f32(rows)));
         voisin_search_params asked = {as_f32(table_normal(600, 16, 0, 1)), .k = 1};
@@ -134,6 +135,32 @@ static void recall_holds_as_rows_come_sorted_by_cluster_and_go(void **state)
         assert_true(recall_of(index, asked) >= LEAST_RECALL);
     }
     voisin_index_release(index);
+}
+
+/* The index is not yet due to measure itself again. */
+static void recall_holds_as_rows_come_on_a_topic_that_training_did_not_see(void **state)
+{
+    (void)state;
+    const int64_t count = sized(8000, 3000), part = count / 40;
+    table centres = table_normal(16, 24, 0, 4), rows = around(centres, count, 1);
+    FOR_EACH_METRIC (metric) {
+        voisin_index_params params = {.spec = "IVF32,Flat", .metric = metric};
+        voisin_index *index = trained(device, params, rows);
+        assert_ok(add(index, as_f32(rows)));
+        int64_t before = describe(index).nprobe;
+        for (int i = 0; i < 3; i++)
+            assert_ok(add(index, as_f32(around(centres, part, 1))));
+        assert_int_equal(describe(index).nprobe, before);
+
+        for (int i = 0; i < 12; i++)
+            assert_ok(add(index, as_f32(table_normal(part, 24, 0, 4))));
+        voisin_search_params asked = {as_f32(around(centres, 160, 1)), .k = 10};
+        double old = recall_of(index, asked);
+        asked.queries = as_f32(table_normal(160, 24, 0, 4));
+        double fresh = recall_of(index, asked);
+        assert_true((43 * old + 12 * fresh) / 55 >= LEAST_RECALL);
+        voisin_index_release(index);
+    }
 }
 
 /* The row is the best result of many queries that do not probe its list. */
@@ -236,10 +263,26 @@ static void check_both_forms(voisin_index *index, table queries, id_list ids)
                         (size_t)(queries.rows * asked.k) * sizeof *of_array.ids);
 }
 
+/* The first query is in a denied cluster, and the last in an allowed one. */
+static void check_query_alone(voisin_index *index, table queries, id_list ids)
+{
+    voisin_search_params asked = {as_f32(queries), .k = 10,
+                                  .filter = filter_made(filter_of_ids(ids))};
+    results together = ask(index, asked);
+    voisin_search_counts counts[2] = {0};
+    for (int last = 0; last < 2; last++) {
+        int64_t query = last ? queries.rows - 1 : 0;
+        asked.queries = as_f32(table_slice(queries, query, 1));
+        asked.counts = &counts[last];
+        assert_memory_equal(ask(index, asked).ids, together.ids + query * 10, sizeof(int64_t[10]));
+    }
+    assert_true(counts[1].screened < counts[0].screened);
+}
+
 static void a_filter_that_denies_the_queries_own_cluster_keeps_the_recall(void **state)
 {
     (void)state;
-    table centres = table_normal(10, 24, 0, 1.5), rows = around(centres, sized(25000, 4000), 1);
+    table centres = table_normal(10, 24, 0, 1.5), rows = around(centres, sized(60000, 12000), 1);
     voisin_index *index = trained(device, (voisin_index_params){.spec = "IVF128,Flat"}, rows);
     assert_ok(add(index, as_f32(rows)));
     for (int64_t denied = 1; denied <= 4; denied += 3) {
@@ -247,6 +290,7 @@ static void a_filter_that_denies_the_queries_own_cluster_keeps_the_recall(void *
         check_both_forms(index, around(table_slice(centres, 0, denied), 200, 1),
                          ids_from(first, rows.rows - first, 1));
     }
+    check_query_alone(index, around(centres, 20, 1), ids_from(rows.rows / 2, rows.rows / 2, 1));
     check_both_forms(index, around(centres, 200, 1), ids_from(200, rows.rows - 200, 1));
     check_both_forms(index, around(centres, 200, 1), ids_below(rows.rows / 3, rows.rows));
     voisin_index_release(index);
@@ -378,6 +422,7 @@ int run_recall_tests(void)
         HOST_TEST(copies_of_one_row_do_not_flatter_the_recall),
         HOST_TEST(copies_of_every_row_do_not_flatter_the_recall),
         HOST_TEST(recall_holds_as_rows_come_sorted_by_cluster_and_go),
+        HOST_TEST(recall_holds_as_rows_come_on_a_topic_that_training_did_not_see),
         HOST_TEST(a_long_row_that_comes_late_is_found_with_ip),
         HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
         HOST_TEST(filters_keep_the_recall_and_give_k_rows),
