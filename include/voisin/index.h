@@ -190,8 +190,8 @@ typedef struct voisin_search_params {
     voisin_array out_distances; /* float32 or float64, queries x k. Either may be absent. */
     int64_t nprobe; /* IVF alone: the lists to look in, all if it has fewer. 0: the index's. */
     /* Only rows with these ids are searched. Absent: all rows. It is one column for all the
-     * queries, or a wider matrix in host memory with a row for each. With `allow`, a search that
-     * only enqueues probes every list, unless an nprobe is named. */
+     * queries, or a wider matrix in host memory with a row for each. With `allow`, a search of IVF
+     * that only enqueues probes every list, unless an nprobe is named. */
     voisin_array allow;
     voisin_stream *stream;
     voisin_progress progress;

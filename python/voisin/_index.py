@@ -279,7 +279,8 @@ class Index(IndexState):
             ef: For a graph, how many of the nearest rows so far its walk keeps.
             allow: Only rows with these ids are searched. Give ids, a `range` or a `Filter`. To
                 filter each query differently, give a list with one of those or None for each
-                query, or a matrix with one row of ids for each, padded with -1.
+                query, or a matrix with one row of ids for each, padded with -1. For lists with no
+                `nprobe`, a `Filter` is much faster than ids on the GPU, which probe every list.
             deny: Rows with these ids are not searched. It takes the same forms as `allow`.
             radius: Results must be nearer than this, or more similar. The others are missing. It is
                 in the metric's units, so it is a squared distance for "l2".

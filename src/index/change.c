@@ -131,7 +131,7 @@ void vs_index_compact_if_due(voisin_index *index)
 
 bool vs_recall_is_stale(const vs_metadata *metadata, int64_t changes)
 {
-    int64_t share = metadata->automatic ? VS_AUTO_STALE_SHARE : VS_STALE_SHARE;
+    int64_t share = metadata->automatic || metadata->tuning ? VS_AUTO_STALE_SHARE : VS_STALE_SHARE;
     return share * (metadata->recall.changes + changes) >= metadata->recall.rows;
 }
 

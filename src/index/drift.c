@@ -48,7 +48,7 @@ void vs_drift_check(voisin_index *index, int64_t earlier)
 {
     vs_metadata *metadata = &index->metadata;
     int64_t step = metadata->recall.rows / TRIAL_SHARE;
-    if (step == 0 || metadata->recall.changes / step <= earlier / step ||
+    if (step == 0 || metadata->tuning || metadata->recall.changes / step <= earlier / step ||
         !vs_index_will_measure(metadata, metadata->count, metadata->recall.rows))
         return;
     vs_message message;

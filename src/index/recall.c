@@ -10,8 +10,8 @@
 /* Taking away one row in this many hardly changes recall, so it does not cost the next depth's
  * effort. */
 #define SLIGHT_SHARE 32
-/* A gap is the ratio of two rows' squared distances from the query. One copy must be followed by
- * the first of these. A gap after more rows is less likely by chance, so a smaller one will do. */
+/* Rows are a query's copies if the next row's squared distance is FIRST_GAP times theirs. Such a
+ * gap after several rows is less likely by chance, so the factor falls, down to LEAST_GAP. */
 #define FIRST_GAP 4
 #define LEAST_GAP 1.25
 /* More rows than this are a cluster, in which new queries are expected to fall, unless they are

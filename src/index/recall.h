@@ -17,7 +17,7 @@
 #define VS_FEWEST_MEASURED 1024
 
 /* An index measures again once one row in this many has changed. Auto does so sooner, since its
- * rows may drift from those that it was trained on. */
+ * rows may drift from those that it was trained on. So does a tuned index: see drift.h. */
 #define VS_STALE_SHARE 2
 #define VS_AUTO_STALE_SHARE 8
 

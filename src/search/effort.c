@@ -12,15 +12,19 @@
 #define DEVIATIONS 5
 /* A query's results are taken to be in its first few lists that are not cleared. */
 #define RESULT_LISTS 3
+/* The lists after those have denied rows that rank before the results too. */
+#define CLEARED_MARGIN 2
 
 static bool is_cleared(const vs_list_sizes *allowed, int64_t count, const vs_store *store,
                        int64_t list)
 {
     int64_t share = (count << 16) / VS_MAX(vs_store_count(store), 1);
-    int64_t expected = store->sizes->rows[list] * share >> 16;
+    int64_t size = store->sizes->rows[list], expected = size * share >> 16;
     int64_t lacking = expected - allowed->rows[list];
     int64_t variance = expected - (expected * share >> 16);
-    return 2 * lacking > expected && lacking * lacking > variance * DEVIATIONS * DEVIATIONS;
+    /* It has half the allowed rows that chance would give it, or twice the denied ones. */
+    return lacking > VS_MIN(expected / 2, size - expected) &&
+           lacking * lacking > variance * DEVIATIONS * DEVIATIONS;
 }
 
 bool vs_clears_any(const vs_list_sizes *allowed, int64_t count, const vs_store *store)
@@ -46,9 +50,9 @@ int64_t vs_cleared_before(const vs_request *request, const vs_store *store, vs_a
         if (is_cleared(allowed.sizes, allowed.count, store, nearest[i]))
             cleared += store->sizes->rows[nearest[i]] - own;
         else if (own && ++others >= RESULT_LISTS && found >= wanted_rows(request, store))
-            return cleared;
+            return CLEARED_MARGIN * cleared;
     }
-    return cleared ? vs_store_count(store) : 0;
+    return cleared ? vs_store_count(store) - allowed.count : 0;
 }
 
 static int64_t nprobe_for_recall(const vs_request *request, const vs_store *store,
@@ -58,7 +62,7 @@ static int64_t nprobe_for_recall(const vs_request *request, const vs_store *stor
     int64_t few = allowed.denied <= MOST_NEAR_DENIALS + live / FEW_SHARE ? allowed.denied : 0;
     /* The depth is among the allowed rows, and the cleared ones are counted among all. */
     int64_t cleared = allowed.cleared * allowed.count / VS_MAX(live, 1);
-    int64_t depth = wanted_rows(request, store) + VS_MIN(few, MOST_NEAR_DENIALS) + cleared;
+    int64_t depth = wanted_rows(request, store) + VS_MAX(few, cleared);
     return request->routing.nprobe_for(&request->routing, store, depth, allowed.count);
 }
 
@@ -70,11 +74,11 @@ bool vs_allows_few(const vs_request *request, const vs_store *store, vs_allowanc
                                                  request->routing.centroids->stored.rows;
 }
 
-/* To three significant bits, so that filters of about the same size share a launch. */
-static int64_t round_effort(int64_t nprobe)
+/* To so many significant bits, so that queries with about the same effort share a launch. */
+static int64_t round_effort(int64_t nprobe, int bits)
 {
     int64_t unit = 1;
-    while (nprobe > 8 * unit)
+    while (nprobe > unit << bits)
         unit *= 2;
     return vs_round_up(nprobe, unit);
 }
@@ -84,7 +88,8 @@ int64_t vs_filtered_nprobe(const vs_request *request, const vs_store *store, vs_
 {
     int64_t k = wanted_rows(request, store), nprobe = nprobe_for_recall(request, store, allowed);
     nprobe = VS_MAX(nprobe, vs_lists_for(allowed.sizes, k + allowed.uncounted));
+    nprobe = allowed.cleared ? round_effort(nprobe, 1) : nprobe;
     nprobe = VS_MAX(VS_MIN(nprobe, allowed.sizes->occupied), 1);
-    return VS_MIN(allowed.count < vs_store_count(store) ? round_effort(nprobe) : nprobe,
+    return VS_MIN(allowed.count < vs_store_count(store) ? round_effort(nprobe, 3) : nprobe,
                   request->routing.centroids->stored.rows);
 }

@@ -30,7 +30,7 @@ bool vs_clears_any(const vs_list_sizes *allowed, int64_t count, const vs_store *
 #define VS_NEAREST_LISTS 64
 
 /* About how many denied rows of cleared lists rank before a query's results. `nearest` has its
- * first `count` lists, in order. */
+ * first `count` lists, in order. If the results may lie beyond those, every denied row counts. */
 int64_t vs_cleared_before(const vs_request *request, const vs_store *store, vs_allowance allowed,
                           const int32_t *nearest, int64_t count);
 

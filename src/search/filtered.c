@@ -244,11 +244,9 @@ static voisin_status run_rounds(vs_filtered_search s)
     return status;
 }
 
-voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
-                              voisin_stream *stream, voisin_buffer **scratch)
+static voisin_status select_and_run(const vs_request *request, const vs_store *store,
+                                    voisin_stream *stream, voisin_buffer **scratch)
 {
-    if (request->queries.array.rows == 0 || vs_store_count(store) == 0)
-        return vs_request_run(request, store, stream, scratch);
     vs_filtered_search s = {*request, store, stream, .scratch = scratch};
     if (!request->allow.array.type) {
         VS_TRY(vs_subset_of(request->filter, store, stream, &s.shared));
@@ -257,9 +255,24 @@ voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
     vs_selections owner;
     vs_selections_init(&owner);
     s.request.allow = (vs_operand){0};
-    voisin_status status = vs_subset_of_array(&owner, request->allow, store, stream, &s.shared);
+    voisin_status status =
+        vs_subset_of_array(&owner, request->allow, store, stream, scratch, &s.shared);
     if (status == VOISIN_OK)
         status = run_rounds(s);
     vs_selections_destroy(&owner);
     return status;
+}
+
+voisin_status vs_filtered_run(const vs_request *request, const vs_store *store,
+                              voisin_stream *stream, voisin_buffer **scratch)
+{
+    if (request->queries.array.rows == 0 || vs_store_count(store) == 0)
+        return vs_request_run(request, store, stream, scratch);
+    voisin_status status = select_and_run(request, store, stream, scratch);
+    if (status != VOISIN_ERROR_MEMORY || !*scratch)
+        return status;
+    /* The scratch of an earlier search may have filled the budget. */
+    voisin_buffer_release(*scratch, stream);
+    *scratch = NULL;
+    return select_and_run(request, store, stream, scratch);
 }

@@ -379,7 +379,7 @@ voisin_status vs_subset_of(voisin_filter *filter, const vs_store *store, voisin_
 }
 
 static voisin_status match_rows(vs_selection *selection, vs_operand ids, const vs_store *store,
-                                voisin_stream *stream)
+                                voisin_stream *stream, voisin_buffer **scratch)
 {
     VS_TRY(vs_buffer_pooled(stream, set_bytes(store), &selection->set));
     VS_TRY(voisin_buffer_fill(stream, vs_range_all(selection->set), 0));
@@ -388,21 +388,23 @@ static voisin_status match_rows(vs_selection *selection, vs_operand ids, const v
     vs_match match = {.rows = &store->rows,
                       .among = vs_store_live(store),
                       .found = {selection->set, 0, vs_set_bytes(store->rows.stored.rows)}};
-    voisin_range scratch = {.size = VS_MAX(vs_match_bytes(stream->device, match, ids), 1)};
-    VS_TRY(vs_buffer_pooled(stream, scratch.size, &scratch.buffer));
-    voisin_status status = vs_match_run(stream, match, ids, scratch);
-    voisin_buffer_release(scratch.buffer, stream);
-    return status == VOISIN_OK ? voisin_buffer_read(stream, selection->words, match.found) : status;
+    size_t bytes = VS_MAX(vs_match_bytes(stream->device, match, ids), 1);
+    if (voisin_buffer_size(*scratch) < bytes) {
+        voisin_buffer_release(*scratch, stream);
+        VS_TRY(vs_buffer_pooled(stream, bytes, scratch));
+    }
+    VS_TRY(vs_match_run(stream, match, ids, vs_range_all(*scratch)));
+    return voisin_buffer_read(stream, selection->words, match.found);
 }
 
 voisin_status vs_subset_of_array(vs_selections *owner, vs_operand ids, const vs_store *store,
-                                 voisin_stream *stream, vs_subset *out)
+                                 voisin_stream *stream, voisin_buffer **scratch, vs_subset *out)
 {
     vs_selection *selection = owner->first = vs_calloc(1, sizeof *selection);
     if (!selection)
         return VOISIN_ERROR_MEMORY;
     VS_TRY(grow_set(selection, store));
-    VS_TRY(vs_stream_finish(stream, match_rows(selection, ids, store, stream)));
+    VS_TRY(vs_stream_finish(stream, match_rows(selection, ids, store, stream, scratch)));
     for (int64_t i = 0; 32 * i < store->rows.stored.rows; i++)
         selection->count += __builtin_popcount(selection->words[i] &= live_word(store, i));
     *out = subset_for(selection, owner);

@@ -25,7 +25,7 @@ typedef struct vs_selection {
     /* As in a store, but of the rows that pass. vs_subset_count_lists makes them. */
     vs_list_sizes *sizes;
     voisin_buffer *occupied;
-    bool clears; /* Whether vs_is_cleared holds for any list. It is made with `sizes`. */
+    bool clears; /* As vs_clears_any gives it. It is made with `sizes`. */
 } vs_selection;
 
 /* A filter's selections. */
@@ -50,9 +50,9 @@ voisin_status vs_subset_of(voisin_filter *filter, const vs_store *store, voisin_
                            vs_subset *out);
 
 /* The subset for an array of ids, which a kernel matches against every row. `owner` must have no
- * selection, and keeps this one, even after a failure. */
+ * selection, and keeps this one, even after a failure. `scratch` is as in vs_request_run. */
 voisin_status vs_subset_of_array(vs_selections *owner, vs_operand ids, const vs_store *store,
-                                 voisin_stream *stream, vs_subset *out);
+                                 voisin_stream *stream, voisin_buffer **scratch, vs_subset *out);
 
 /* Gives the subset's base, if it has one, its `sizes` and `occupied`. */
 voisin_status vs_subset_count_lists(const vs_subset *subset, const vs_store *store,

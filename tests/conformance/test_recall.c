@@ -296,6 +296,22 @@ static void a_filter_that_denies_the_queries_own_cluster_keeps_the_recall(void *
     voisin_index_release(index);
 }
 
+/* In many dimensions, those rows are a part of many lists, and nearly all of none. */
+static void denying_thousands_of_the_nearest_rows_keeps_the_recall(void **state)
+{
+    (void)state;
+    table rows = table_normal(sized(100000, 20000), 16, 0, 1), queries = table_normal(30, 16, 0, 1);
+    voisin_index *index = trained(device, (voisin_index_params){.spec = "IVF256,Flat"}, rows);
+    assert_ok(add(index, as_f32(rows)));
+    results near = ask(index, (voisin_search_params){as_f32(queries), 4000, .nprobe = 256});
+    voisin_filter *own[30];
+    for (int64_t q = 0; q < queries.rows; q++)
+        own[q] = filter_made(filter_not(filter_of_ids((id_list){near.k, near.ids + near.k * q})));
+    voisin_search_params asked = {as_f32(queries), .k = 10, .filters = own};
+    assert_true(recall_of(index, asked) >= LEAST_RECALL);
+    voisin_index_release(index);
+}
+
 /* Such a search learns nothing from the device, and the filter's length misleads it here. */
 static void a_search_that_only_enqueues_gives_k_rows_too(void **state)
 {
@@ -427,6 +443,7 @@ int run_recall_tests(void)
         HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
         HOST_TEST(filters_keep_the_recall_and_give_k_rows),
         HOST_TEST(a_filter_that_denies_the_queries_own_cluster_keeps_the_recall),
+        HOST_TEST(denying_thousands_of_the_nearest_rows_keeps_the_recall),
         TEST(a_search_that_only_enqueues_gives_k_rows_too),
         TEST(queries_beside_empty_and_tiny_lists_get_k_rows),
         HOST_TEST(the_effort_survives_files_and_copies_and_can_be_set_and_unset),

@@ -64,3 +64,17 @@ def test_a_query_that_denies_nothing_is_the_same_beside_another_filter():
         index.search(queries, 300, deny=denials)[1][unfiltered],
         index.search(queries, 300)[1][unfiltered],
     )
+
+
+def test_an_allow_array_takes_the_memory_that_an_earlier_batch_kept(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((100_000, 16), np.float32)
+    index = voisin.Index(16, "IVF64,Flat", device="cpu")
+    index.train(rows[:5000])
+    index.add(rows, np.arange(len(rows)) * 3)
+    index.save(tmp_path / "a.voisin")
+    allow = np.arange(60_000) * 3
+    expected = index.search(rows[:5], 10, allow=allow)[1]
+    for spare in range(3, 14, 2):
+        tight = voisin.load(tmp_path / "a.voisin", "cpu", memory=index.nbytes + spare * 2**20)
+        tight.search(rows[:2000], 100)
+        np.testing.assert_array_equal(tight.search(rows[:5], 10, allow=allow)[1], expected)
