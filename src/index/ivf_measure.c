@@ -63,7 +63,8 @@ typedef struct calibration {
     } copies[2][QUERIES]; /* The run of its neighbours that are copies of a query. */
     /* Queries count as the same if their neighbours and their nearest lists are. */
     uint64_t hashes[QUERIES], seen[2 * QUERIES];
-    miss_tally different, all;
+    /* A query counts the same in both recalls, unless it has copies or is a repeat. */
+    miss_tally common, different, all;
 } calibration;
 
 static vs_operand on_host(const calibration *run, void *data, int64_t rows, int64_t cols)
@@ -276,10 +277,15 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
             for (int64_t end = VS_MIN(vs_recall_step((int)step), ranks); rank < end; rank++)
                 if ((uint32_t)order[rank] < store->rows.centroids->stored.rows)
                     steps[order[rank]] = (uint8_t)step;
-        add_query(run, first + q, steps, &run->all);
-        drop_copies(run, first + q);
-        if (!note_seen(run, hash_more(run->hashes[first + q], order, VS_MIN(ranks, HASHED_RANKS))))
-            add_query(run, first + q, steps, &run->different);
+        int64_t query = first + q;
+        bool repeats =
+            note_seen(run, hash_more(run->hashes[query], order, VS_MIN(ranks, HASHED_RANKS)));
+        bool has_copies = run->copies[0][query].count || run->copies[1][query].count;
+        add_query(run, query, steps, repeats || has_copies ? &run->all : &run->common);
+        if (has_copies && !repeats) {
+            drop_copies(run, query);
+            add_query(run, query, steps, &run->different);
+        }
     }
     vs_float_mode_leave(&callers);
     return VOISIN_OK;
@@ -311,18 +317,30 @@ static double least_recall(const misses *measured, int step, int more, double sh
     return vs_recall_least(1 - mean, variance, count);
 }
 
+static void add_to(misses *to, const misses *more)
+{
+    to->count += more->count;
+    for (int step = 0; step < VS_RECALL_STEPS; step++) {
+        to->sums[step] += more->sums[step];
+        to->squares[step] += more->squares[step];
+    }
+}
+
 static void lower_to(uint16_t *point, double recall)
 {
     *point = VS_MIN(*point, (uint16_t)(recall * VS_FULL_RECALL));
 }
 
-/* Lowers each point of the curves to the recall that was measured. A small k has so few neighbours
- * that all may be found by luck. So it claims no more than it could with a few further misses,
- * unless a larger k, whose neighbours are harder to find, reaches that much. */
-static void lower_curves(const miss_tally *tally, vs_recall *recall)
+/* Lowers each point of the curves to the recall of the two tallies together. A small k has so few
+ * neighbours that all may be found by luck. So it claims no more than it could with a few further
+ * misses, unless a larger k, whose neighbours are harder to find, reaches that much. */
+static void lower_curves(miss_tally *tally, const miss_tally *common, vs_recall *recall)
 {
     fenv_t callers;
     vs_float_mode_enter(&callers);
+    for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++)
+        add_to(&tally->by_depth[depth], &common->by_depth[depth]);
+    add_to(&tally->unspilled, &common->unspilled);
     for (int step = 0; step < VS_RECALL_STEPS; step++) {
         double deeper = 0;
         for (int depth = VS_RECALL_DEPTHS; depth-- > 0;) {
@@ -363,8 +381,8 @@ voisin_status vs_ivf_measure(const vs_store *store, const vs_metadata *metadata,
     if (status == VOISIN_OK)
         status = count_found(run);
     if (status == VOISIN_OK) {
-        lower_curves(&run->different, recall);
-        lower_curves(&run->all, recall);
+        lower_curves(&run->different, &run->common, recall);
+        lower_curves(&run->all, &run->common, recall);
     }
     voisin_buffer_release(run->scratch, run->stream);
     voisin_buffer_release(run->queries.buffer, run->stream);

@@ -10,10 +10,11 @@
 /* Taking away one row in this many hardly changes recall, so it does not cost the next depth's
  * effort. */
 #define SLIGHT_SHARE 32
-/* Rows are a query's copies if the next row's squared distance is FIRST_GAP times theirs. Such a
- * gap after several rows is less likely by chance, so the factor falls, down to LEAST_GAP. */
+/* Rows are a query's copies if the next row's squared distance is this many times theirs. Such a
+ * gap after several rows is less likely by chance, so the factor is its root, down to a least. */
 #define FIRST_GAP 4
 #define LEAST_GAP 1.25
+#define ROWS_FOR_LEAST_GAP 7
 /* More rows than this are a cluster, in which new queries are expected to fall, unless they are
  * nearly identical. */
 #define LARGEST_GROUP 32
@@ -38,8 +39,9 @@ double vs_recall_least(double mean, double variance, double count)
 
 static double gap_after(int rows)
 {
-    return rows > LARGEST_GROUP ? IDENTICAL_GAP
-                                : fmax(pow(FIRST_GAP, 1.0 / VS_MAX(rows, 1)), LEAST_GAP);
+    if (rows >= ROWS_FOR_LEAST_GAP)
+        return rows > LARGEST_GROUP ? IDENTICAL_GAP : LEAST_GAP;
+    return pow(FIRST_GAP, 1.0 / VS_MAX(rows, 1));
 }
 
 /* Goes outwards from the row's own score, since with ip longer rows may rank before it. */
@@ -52,7 +54,7 @@ static double reach_of_copies(const double *scores, int count, int own)
         for (; before >= 0 && fabs(scores[before] - scores[own]) * gap < next; before--)
             last = fmax(last, fabs(scores[before] - scores[own]));
         reach = next > gap * last ? last : reach;
-        last = fmax(last, next);
+        last = VS_MAX(last, next);
     }
     return reach;
 }

@@ -14,6 +14,7 @@ def on_lavapipe(**more):
         pytest.skip("lavapipe is not installed (mesa-vulkan-drivers)")
     environment = os.environ | {
         "VK_ICD_FILENAMES": os.pathsep.join(map(str, drivers)),
+        "VK_DRIVER_FILES": os.pathsep.join(map(str, drivers)),
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
     }

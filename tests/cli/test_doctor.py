@@ -90,7 +90,9 @@ def test_a_software_vulkan_device_is_usable_by_name_alone():
 
 
 def test_without_a_driver_vulkan_is_one_entry_with_the_remedy():
-    device = doctor(env=os.environ | {"VK_ICD_FILENAMES": "none"})["devices"][-1]
+    device = doctor(env=os.environ | {"VK_ICD_FILENAMES": "none", "VK_DRIVER_FILES": "none"})[
+        "devices"
+    ][-1]
     assert (device["name"], device["usable"], device["uuid"]) == ("vulkan", False, None)
     assert "Install" in device["problem"] or "Build it" in device["problem"]
 

@@ -20,6 +20,7 @@ def on():
         settings = {"LD_PRELOAD": str(preload), "ASAN_OPTIONS": "verify_asan_link_order=0"}
         # A real driver that is on the path would be found before the test driver.
         settings |= {"LD_LIBRARY_PATH": "", "PRETEND_GPUS": gpus, "VK_ICD_FILENAMES": "none"}
+        settings |= {"VK_DRIVER_FILES": "none"}
         return voisin(*arguments, env=os.environ | settings)
 
     return run

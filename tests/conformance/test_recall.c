@@ -276,7 +276,7 @@ static void check_query_alone(voisin_index *index, table queries, id_list ids)
         asked.counts = &counts[last];
         assert_memory_equal(ask(index, asked).ids, together.ids + query * 10, sizeof(int64_t[10]));
     }
-    assert_true(counts[1].screened < counts[0].screened);
+    assert_true(counts[1].screened + counts[1].fallback < counts[0].screened + counts[0].fallback);
 }
 
 static void a_filter_that_denies_the_queries_own_cluster_keeps_the_recall(void **state)
