@@ -93,6 +93,7 @@ typedef struct vs_graph_walk {
     int64_t (*pool_for)(const struct vs_graph_walk *walk, int64_t k, int64_t rank);
     const void *context;
     double aim;
+    int64_t deepest; /* If not 0, a query whose k-th result ranks behind this is left to a scan. */
 } vs_graph_walk;
 
 /* The rows of an index, oldest first. Removed rows stay here until the index is compacted, and

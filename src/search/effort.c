@@ -14,6 +14,8 @@
 #define RESULT_LISTS 3
 /* The lists after those have denied rows that rank before the results too. */
 #define CLEARED_MARGIN 2
+/* Chance hardly ever puts a walk's results this many times as deep as it does on average. */
+#define UNLIKELY_DEPTH 6
 
 static bool is_cleared(const vs_list_sizes *allowed, int64_t count, const vs_store *store,
                        int64_t list)
@@ -55,11 +57,16 @@ int64_t vs_cleared_before(const vs_request *request, const vs_store *store, vs_a
     return cleared ? vs_store_count(store) - allowed.count : 0;
 }
 
+static bool are_few(int64_t denied, const vs_store *store)
+{
+    return denied <= MOST_NEAR_DENIALS + vs_store_count(store) / FEW_SHARE;
+}
+
 static int64_t nprobe_for_recall(const vs_request *request, const vs_store *store,
                                  vs_allowance allowed)
 {
     int64_t live = vs_store_count(store);
-    int64_t few = allowed.denied <= MOST_NEAR_DENIALS + live / FEW_SHARE ? allowed.denied : 0;
+    int64_t few = are_few(allowed.denied, store) ? allowed.denied : 0;
     /* The depth is among the allowed rows, and the cleared ones are counted among all. */
     int64_t cleared = allowed.cleared * allowed.count / VS_MAX(live, 1);
     int64_t depth = wanted_rows(request, store) + VS_MAX(few, cleared);
@@ -92,4 +99,15 @@ int64_t vs_filtered_nprobe(const vs_request *request, const vs_store *store, vs_
     nprobe = VS_MAX(VS_MIN(nprobe, allowed.sizes->occupied), 1);
     return VS_MIN(allowed.count < vs_store_count(store) ? round_effort(nprobe, 3) : nprobe,
                   request->routing.centroids->stored.rows);
+}
+
+/* Results that are so deep lie in other clusters than the query's, which its walk may never enter.
+ */
+int64_t vs_deepest_rank(const vs_request *request, const vs_store *store, int64_t allowed)
+{
+    int64_t live = vs_store_count(store);
+    if (!request->walk.pool_for || are_few(live - allowed, store))
+        return 0;
+    int64_t usual = VS_MIN(wanted_rows(request, store) * store->rows.stored.rows / allowed, live);
+    return round_effort(UNLIKELY_DEPTH * usual, 1);
 }

@@ -1,5 +1,6 @@
-/* How many lists a filtered search probes, if its effort is to follow the filter. That depends on
- * nothing but the allowed rows and the query, so a query's results are the same in any batch. */
+/* How far a filtered search of lists or of a graph looks, if its effort is to follow the filter.
+ * That depends on nothing but the allowed rows and the query, so a query's results are the same in
+ * any batch. */
 #ifndef VS_SEARCH_EFFORT_H
 #define VS_SEARCH_EFFORT_H
 
@@ -38,5 +39,8 @@ int64_t vs_cleared_before(const vs_request *request, const vs_store *store, vs_a
 bool vs_allows_few(const vs_request *request, const vs_store *store, vs_allowance allowed);
 
 int64_t vs_filtered_nprobe(const vs_request *request, const vs_store *store, vs_allowance allowed);
+
+/* The `deepest` of a walk among `allowed` rows, of which there is at least one. */
+int64_t vs_deepest_rank(const vs_request *request, const vs_store *store, int64_t allowed);
 
 #endif

@@ -92,6 +92,7 @@ static voisin_status plan(const vs_filtered_search *s, voisin_filter *filter, vs
         VS_TRY(choose_nprobe(s, group, &exact));
     if (vs_walk_pays(&s->store->rows.graph, s->request.walk.ef, group->subset.count)) {
         group->nprobe = s->request.walk.ef;
+        group->deepest = vs_deepest_rank(&s->request, s->store, group->subset.count);
         exact = false;
     }
     group->gathered = exact && gathers(s, group);

@@ -9,11 +9,12 @@
 typedef struct vs_query_group {
     vs_subset subset;
     int64_t queries;
-    int64_t first;  /* Where its queries begin among those that are sorted by filter. */
-    int64_t oldest; /* The lowest number of one of its queries. */
-    int64_t nprobe; /* If the index has lists. For a graph it is the walk's ef, or 0. */
-    bool gathered;  /* Its rows are copied out and all scanned, so that no other row is visited. */
-    bool varies;    /* Its filter clears some lists, so a query near those needs a higher nprobe. */
+    int64_t first;   /* Where its queries begin among those that are sorted by filter. */
+    int64_t oldest;  /* The lowest number of one of its queries. */
+    int64_t nprobe;  /* If the index has lists. For a graph it is the walk's ef, or 0. */
+    int64_t deepest; /* As in vs_graph_walk. */
+    bool gathered;   /* Its rows are copied out and all scanned, so that no other row is visited. */
+    bool varies; /* Its filter clears some lists, so a query near those needs a higher nprobe. */
     /* It denies no row, and a search with filters could give it other results than one without. */
     bool unfiltered;
 } vs_query_group;

@@ -181,6 +181,7 @@ voisin_status vs_groups_scan(vs_request request, const vs_query_group *groups, i
     const vs_subset *first = &groups->subset;
     vs_routing *routing = &request.routing;
     *(request.walk.ef ? &request.walk.ef : &routing->nprobe) = groups->nprobe;
+    request.walk.deepest = groups->deepest;
     /* A search of all the lists has no need to choose, and its groups may not have counted theirs.
      */
     if (routing->centroids && routing->nprobe == routing->centroids->stored.rows)

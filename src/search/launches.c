@@ -8,6 +8,7 @@ int vs_compare_plans(const vs_query_group *a, const vs_query_group *b)
     if (a->gathered || b->gathered)
         return vs_compare(a->gathered, b->gathered);
     int order = vs_compare((uint64_t)a->nprobe, (uint64_t)b->nprobe);
+    order = order ? order : vs_compare((uint64_t)a->deepest, (uint64_t)b->deepest);
     order = order ? order : vs_compare(a->unfiltered, b->unfiltered);
     return order ? order : vs_compare((uintptr_t)vs_group_anchor(a), (uintptr_t)vs_group_anchor(b));
 }

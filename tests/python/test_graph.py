@@ -194,3 +194,19 @@ def test_a_small_ef_finds_the_neighbours_inside_clusters_that_blur_the_sketches(
     index.add(base)
     last = voisin.knn(base, queries, 10)[0][:, -1:]
     assert (index.search(queries, 10, ef=16)[0] <= last).mean() >= 0.92
+
+
+def test_a_filter_that_denies_the_queries_own_clusters_keeps_the_recall():
+    """The clusters are flat and overlap, so the results lie in others that a walk seldom enters."""
+    draw = np.random.default_rng(0)
+    centres, plane = 0.7 * draw.normal(size=(16, 48)), draw.normal(size=(20, 48)) / 20**0.5
+    labels = draw.integers(0, 16, 60_000)
+    rows, queries = (
+        (centres[own] + draw.normal(size=(len(own), 20)) @ plane).astype(np.float32)
+        for own in (labels, draw.integers(0, 2, 200))
+    )
+    index = voisin.Index(48, "Graph32", device="cpu")
+    index.add(rows)
+    allow = voisin.Filter(labels >= 2)
+    tenth = index.search(queries, 10, allow=allow, recall=1)[0][:, -1:]
+    assert (index.search(queries, 10, allow=allow)[0] <= tenth).mean() >= 0.94

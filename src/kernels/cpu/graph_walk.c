@@ -10,8 +10,8 @@
  * Scores come from sketches, or from the rows' own codes. The pool is then reranked exactly, best
  * first, until the errors seen so far make a better row unlikely. If those errors drown the
  * differences between the rows, as in a tight cluster, the query walks on with exact keys. A query
- * whose walk finds too few allowed rows, or takes as long as a scan would, is left to the flat
- * scan. */
+ * whose walk finds too few allowed rows, finds them too deep, or takes as long as a scan would, is
+ * left to the flat scan. */
 #include "kernels/cpu/graph_walk.h"
 
 #include "kernels/cpu/exact.h"
@@ -163,6 +163,15 @@ static inline int64_t next_to_expand(const graph_walk *walk, int64_t from)
     return from;
 }
 
+/* How far into the pool the results reach. */
+static int64_t rank_of_results(const graph_walk *walk)
+{
+    int64_t rank = 0;
+    for (int64_t left = walk->batch->kept; left > 0 && rank < walk->size; rank++)
+        left -= (walk->pool[rank] & ALLOWED) != 0;
+    return rank;
+}
+
 /* Returns whether the walk ended in time, with a full pool. Each step's rows are scored only after
  * the next step's have been requested from memory. */
 static bool expand_all(graph_walk *walk)
@@ -170,9 +179,15 @@ static bool expand_all(graph_walk *walk)
     const vs_graph *graph = walk->graph;
     walk_step steps[2];
     steps[0].count = steps[0].fetched = 0;
+    int64_t deepest = walk->batch->scan->walk.deepest, unchecked = deepest ? deepest : INT64_MAX;
     for (int turn = 0; walk->hops < walk->capacity;) {
         walk_step *ready = &steps[turn], *coming = &steps[1 - turn];
         walk->next = next_to_expand(walk, walk->next);
+        if (walk->next > unchecked && walk->hops > deepest) {
+            if (rank_of_results(walk) > deepest)
+                return false;
+            unchecked = INT64_MAX;
+        }
         if (walk->next >= walk->size || (walk->hops <= LONE_STEPS && ready->count)) {
             if (ready->count == 0)
                 return walk->allowed >= walk->ef;
@@ -328,12 +343,12 @@ static vs_sketch_query sketch_query(const graph_walk *walk)
 static bool is_too_shallow(graph_walk *walk)
 {
     const vs_graph_walk *plan = &walk->batch->scan->walk;
-    int64_t k = walk->batch->kept, rank = 0;
     if (!walk->filtered || !plan->pool_for)
         return false;
-    for (int64_t left = k; left > 0 && rank < walk->size; rank++)
-        left -= (walk->pool[rank] & ALLOWED) != 0;
-    int64_t needed = rank > k ? plan->pool_for(plan, k, rank) : 0;
+    int64_t k = walk->batch->kept, rank = rank_of_results(walk);
+    int64_t needed = plan->deepest && rank > plan->deepest ? VS_NO_WALK
+                     : rank > k                            ? plan->pool_for(plan, k, rank)
+                                                           : 0;
     bool shallow = needed > walk->size + walk->size / SPARED_SHARE && needed > walk->least;
     walk->least = shallow ? needed : walk->least;
     return shallow;
