@@ -57,12 +57,19 @@ def test_a_query_that_ties_with_every_row_is_the_same_beside_another_filter():
 
 
 def test_a_query_that_denies_nothing_is_the_same_beside_another_filter():
-    index, queries = refined("RaBitQ1,Refine(Flat)", "l2")
+    """Half of the rows are zeros, so many reranks need more candidates than they first have."""
+    draw = np.random.default_rng(0)
+    data = (draw.normal(size=(3300, 8)) * draw.lognormal(0, 0.3, (3300, 1))).astype(np.float32)
+    rows, queries = data[:3000], data[3000:]
+    rows[::2] = 0
+    index = voisin.Index(8, "IVF16_Spill,RaBitQ4,Refine(Flat)", device=DEVICE)
+    index.train(rows[1::2])
+    index.add(rows)
     denials = [[] if q % 50 else [q] for q in range(len(queries))]
     unfiltered = [not denied for denied in denials]
     np.testing.assert_array_equal(
-        index.search(queries, 300, deny=denials)[1][unfiltered],
-        index.search(queries, 300)[1][unfiltered],
+        index.search(queries, 70, deny=denials)[1][unfiltered],
+        index.search(queries, 70)[1][unfiltered],
     )
 
 
