@@ -101,8 +101,7 @@ int64_t vs_filtered_nprobe(const vs_request *request, const vs_store *store, vs_
                   request->routing.centroids->stored.rows);
 }
 
-/* Results that are so deep lie in other clusters than the query's, which its walk may never enter.
- */
+/* Deeper results lie in other clusters than the query's, which its walk may never enter. */
 int64_t vs_deepest_rank(const vs_request *request, const vs_store *store, int64_t allowed)
 {
     int64_t live = vs_store_count(store);

@@ -18,7 +18,7 @@
 #define REFUSAL_COST 1.2
 /* A tree that allows every row visits about this many of them for each result. */
 #define TREE_ROWS 100
-/* Queries that have their own filters are put in order this many bytes at a time, with their
+/* Queries that have different plans are put in order this many bytes at a time, with their
  * results. */
 #define ROUND_BYTES ((size_t)64 << 20)
 
@@ -29,7 +29,7 @@ static bool can_gather(const vs_filtered_search *s, vs_query_group group)
            vs_group_bytes(&group, s->store) <= s->request.scratch_limit;
 }
 
-/* It has no sizes. */
+/* The caller sets `sizes`, once the lists have been counted. */
 static vs_allowance allowance_of(const vs_subset *subset, const vs_store *store)
 {
     const vs_selection *base = subset->base;

@@ -5,7 +5,7 @@
 #include "search/request.h"
 #include "search/selection.h"
 
-/* The queries that have the same filter, and how they are searched. */
+/* Queries that have the same filter and the same effort, and how they are searched. */
 typedef struct vs_query_group {
     vs_subset subset;
     int64_t queries;

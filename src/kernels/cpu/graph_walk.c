@@ -172,6 +172,12 @@ static int64_t rank_of_results(const graph_walk *walk)
     return rank;
 }
 
+static bool is_too_deep(const graph_walk *walk)
+{
+    int64_t deepest = walk->batch->scan->walk.deepest;
+    return deepest && rank_of_results(walk) > deepest;
+}
+
 /* Returns whether the walk ended in time, with a full pool. Each step's rows are scored only after
  * the next step's have been requested from memory. */
 static bool expand_all(graph_walk *walk)
@@ -179,12 +185,13 @@ static bool expand_all(graph_walk *walk)
     const vs_graph *graph = walk->graph;
     walk_step steps[2];
     steps[0].count = steps[0].fetched = 0;
+    /* Once `deepest` rows are expanded, one look tells whether to give up early. */
     int64_t deepest = walk->batch->scan->walk.deepest, unchecked = deepest ? deepest : INT64_MAX;
     for (int turn = 0; walk->hops < walk->capacity;) {
         walk_step *ready = &steps[turn], *coming = &steps[1 - turn];
         walk->next = next_to_expand(walk, walk->next);
         if (walk->next > unchecked && walk->hops > deepest) {
-            if (rank_of_results(walk) > deepest)
+            if (is_too_deep(walk))
                 return false;
             unchecked = INT64_MAX;
         }
@@ -346,9 +353,7 @@ static bool is_too_shallow(graph_walk *walk)
     if (!walk->filtered || !plan->pool_for)
         return false;
     int64_t k = walk->batch->kept, rank = rank_of_results(walk);
-    int64_t needed = plan->deepest && rank > plan->deepest ? VS_NO_WALK
-                     : rank > k                            ? plan->pool_for(plan, k, rank)
-                                                           : 0;
+    int64_t needed = rank > k ? plan->pool_for(plan, k, rank) : 0;
     bool shallow = needed > walk->size + walk->size / SPARED_SHARE && needed > walk->least;
     walk->least = shallow ? needed : walk->least;
     return shallow;
@@ -365,7 +370,7 @@ static bool fill_pool(graph_walk *walk, const walk_step *best)
         if (walk->exact)
             start_from(walk, best->count ? best->rows : graph->entries->address,
                        best->count ? best->count : graph->entry_count);
-        if (!(walk->exact ? expand_all(walk) : walk_on_sketches(walk)))
+        if (!(walk->exact ? expand_all(walk) : walk_on_sketches(walk)) || is_too_deep(walk))
             return false;
     } while (is_too_shallow(walk));
     return true;
