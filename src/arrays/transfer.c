@@ -99,7 +99,7 @@ voisin_status vs_flags_close(voisin_stream *stream, voisin_range flag, voisin_st
 
 static bool host_rows_fit_f32(const voisin_array *rows)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     int changed = 0;
     for (int64_t row = 0; row < rows->rows && !changed; row++) {

@@ -4,6 +4,16 @@
 #define VS_BASE_FLOAT_MODE_H
 
 #include <fenv.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A caller's environment. Saving and restoring all of it would be a tenth of a small call's time,
+ * so on x86-64 a `usual` one, which is the default but for its SSE flags, is kept in `sse`. */
+typedef struct vs_float_mode {
+    bool usual;
+    uint32_t sse;
+    fenv_t all;
+} vs_float_mode;
 
 static inline void vs_float_mode_reset(void)
 {
@@ -14,15 +24,50 @@ static inline void vs_float_mode_reset(void)
 #endif
 }
 
-static inline void vs_float_mode_enter(fenv_t *callers)
+#ifdef __x86_64__
+#define VS_EXCEPTION_FLAGS 0x3fu
+
+static inline bool vs_x87_is_default(void)
 {
-    fegetenv(callers);
+    uint16_t control, status;
+    __asm__ volatile("fnstcw %0; fnstsw %1" : "=m"(control), "=a"(status) : : "memory");
+    return control == 0x37f && !(status & VS_EXCEPTION_FLAGS);
+}
+
+static inline bool vs_float_mode_save_usual(uint32_t *sse)
+{
+    uint32_t word;
+    __asm__ volatile("stmxcsr %0" : "=m"(word) : : "memory");
+    *sse = word;
+    return (word & ~VS_EXCEPTION_FLAGS) == 0x1f80 && vs_x87_is_default();
+}
+
+static inline void vs_float_mode_restore_usual(uint32_t sse)
+{
+    if (!vs_x87_is_default())
+        vs_float_mode_reset();
+    __asm__ volatile("ldmxcsr %0" : : "m"(sse) : "memory");
+}
+#else
+#define vs_float_mode_save_usual(sse) false
+#define vs_float_mode_restore_usual(sse) ((void)0)
+#endif
+
+static inline void vs_float_mode_enter(vs_float_mode *callers)
+{
+    callers->usual = vs_float_mode_save_usual(&callers->sse);
+    if (callers->usual)
+        return;
+    fegetenv(&callers->all);
     vs_float_mode_reset();
 }
 
-static inline void vs_float_mode_leave(const fenv_t *callers)
+static inline void vs_float_mode_leave(const vs_float_mode *callers)
 {
-    fesetenv(callers);
+    if (callers->usual)
+        vs_float_mode_restore_usual(callers->sse);
+    else
+        fesetenv(&callers->all);
 }
 
 #endif

@@ -125,7 +125,7 @@ static void run_with_workers(vs_pool *pool, pool_job *job, vs_poller *poller)
 voisin_status vs_pool_run_polled(vs_pool *pool, int64_t count, vs_task *run, void *context,
                                  vs_poller *poller)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     int threads = vs_pool_active(pool);
     pool_job job = {

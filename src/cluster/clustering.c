@@ -84,7 +84,7 @@ static voisin_status normalise_means(vs_clustering *run)
     char *rows = vs_alloc_aligned((size_t)means->rows * means->stride);
     voisin_status status = rows ? vs_array_read(run->stream, rows, *means) : VOISIN_ERROR_MEMORY;
     if (status == VOISIN_OK) {
-        fenv_t callers;
+        vs_float_mode callers;
         vs_float_mode_enter(&callers);
         for (int64_t i = 0; i < means->rows; i++)
             to_unit_length(means->type, rows + (size_t)i * means->stride, means->cols);
@@ -254,7 +254,7 @@ static voisin_status reseed_empty(vs_clustering *run, bool *moved)
         .block = memory + block,
         .means = memory + means,
     };
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     voisin_status status = reseed(&r, (int64_t)step, moved);
     vs_float_mode_leave(&callers);
@@ -307,7 +307,7 @@ static voisin_status move_means(vs_clustering *run, bool *moved)
 
 static bool gains_little(const vs_clustering *run, double before, double after)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     double gain = vs_metric_of(run->metric)->sign * (before - after);
     bool little = gain <= run->tolerance * fabs(before);

@@ -62,7 +62,7 @@ static voisin_status take_rows(codebook_run *run, vs_operand rows)
         VS_TRY(vs_array_read(run->stream, run->lists, assign.labels));
     }
     VS_TRY(vs_array_read(run->stream, run->values, points));
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int64_t point = 0; point < count; point++)
         make_residual(run, point);
@@ -165,7 +165,7 @@ static voisin_status run_round(const codebook_run *run, codebook_round round, fl
     VS_TRY(vs_array_write(run->stream, run->book, entries));
     VS_TRY(vs_kernels_of(run->stream->device)->pq->encode(run->stream, &coding));
     VS_TRY(vs_array_read(run->stream, run->assigned, coding.codes));
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     move_entries(run, round, entries);
     vs_float_mode_leave(&callers);

@@ -90,7 +90,7 @@ voisin_status vs_groups_sort(vs_groups *groups, voisin_array labels)
     groups->resized = memcmp(before, bounds, bytes) != 0;
     if (groups->weights.type)
         VS_TRY(read_averages(groups, groups->weights, (voisin_array){0}, groups->masses));
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int64_t i = 0; i < groups->count; i++)
         groups->masses[i] =
@@ -114,7 +114,7 @@ voisin_status vs_groups_sum(const vs_groups *groups, voisin_array values, double
     double *averages = vs_calloc((size_t)groups->count, sizeof *averages);
     voisin_status status =
         averages ? read_averages(groups, values, groups->weights, averages) : VOISIN_ERROR_MEMORY;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     *sum = 0;
     for (int64_t i = 0; i < groups->count && status == VOISIN_OK; i++)

@@ -240,7 +240,7 @@ static voisin_status merge_round(const vs_clustering *run, const candidates *fro
     VS_TRY(find_neighbours(run->stream, *rows, round));
     for (int64_t i = 0; i < round->count; i++)
         round->masses[i] = from->masses[i];
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     merge_cheapest(round, round->count - run->means.rows);
     vs_float_mode_leave(&callers);

@@ -246,7 +246,7 @@ static voisin_status sketch_batches(vs_deriver *deriver, vs_records batch, uint8
     voisin_status status = read_sample(deriver, VS_SKETCH_SAMPLES, &sample);
     if (status == VOISIN_OK) {
         vs_rows rows = rows_of(deriver, &sample);
-        fenv_t callers;
+        vs_float_mode callers;
         vs_float_mode_enter(&callers);
         vs_sketch_fit(&rows, memory, scratch);
         vs_float_mode_leave(&callers);

@@ -36,7 +36,7 @@ static bool has_drifted(voisin_index *index)
     double recall = 0, aim = vs_recall_aim(metadata->aim, false);
     if (try_newest(index, newest, &recall) != VOISIN_OK)
         return true;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     volatile bool drifted =
         (aim - CHANCE - recall) * (double)newest > MOST_FALL * (double)metadata->count;

@@ -45,7 +45,7 @@ static float largest_square(const voisin_array *rows, float *mean)
 
 static bool is_any_long(const vs_hubs *hubs, vs_operand rows)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     float mean;
     volatile bool any = largest_square(&rows.array, &mean) > hubs->long_square;
@@ -79,7 +79,7 @@ static voisin_status create(voisin_index *index)
     VS_TRY(vs_watch_sample(&hubs->watch, index, index->metadata.count, VS_TUNING_QUERIES));
     vs_operand sample =
         vs_operand_host(index->device, VOISIN_TYPE_F32, hubs->rows, hubs->watch.count, dim);
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     float mean, largest = largest_square(&sample.array, &mean);
     hubs->long_square = LONG_SQUARE * mean;
@@ -217,7 +217,7 @@ voisin_status vs_hubs_before_removal(voisin_index *index, vs_operand ids, bool *
 static bool has_fallen(const voisin_index *index, const double *recalls)
 {
     double aim = vs_recall_aim(index->metadata.aim, false);
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     volatile bool fallen = false;
     for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++)

@@ -54,8 +54,11 @@ typedef struct calibration {
     int32_t own_rows[QUERIES];
     /* Each query's neighbours, the nearest first, among all the rows and among the thinned ones:
      * first as row numbers, which find_their_lists replaces with list numbers. */
-    int32_t neighbours[QUERIES][2][RESULTS];
-    int32_t spills[QUERIES][2][RESULTS]; /* Their second lists, or their first again. */
+    int32_t (*neighbours)[2][RESULTS];
+    int32_t (*spills)[2][RESULTS]; /* Their second lists. It is `neighbours` if there are none. */
+    int32_t (*found)[RESULTS];     /* The results of one search. */
+    double (*scores)[RESULTS];
+    bool any_copies;
     int lengths[2][QUERIES];
     vs_copy_scores copy_scores[QUERIES];
     struct {
@@ -95,56 +98,66 @@ static voisin_status take_queries(calibration *run, const vs_metadata *metadata)
     return vs_store_read(store, run->stream, &reading);
 }
 
-/* Searches a set of the store's rows. The results are row numbers, not ids. */
-static voisin_status search(calibration *run, vs_store store, voisin_range among,
-                            vs_request request)
+/* One allocation has all the arrays that go by the number of queries. It starts at `scores`. */
+static voisin_status allocate(calibration *run)
 {
-    request.by_number = true;
-    request.among = among;
-    request.scratch_limit = run->scratch_limit;
-    return vs_stream_finish(run->stream,
-                            vs_request_run(&request, &store, run->stream, &run->scratch));
+    size_t queries = (size_t)run->queries.rows, copies = run->store->rows.spills.type ? 2 : 1;
+    run->scores = vs_calloc(queries, sizeof *run->scores + sizeof *run->found +
+                                         copies * sizeof *run->neighbours);
+    if (!run->scores)
+        return VOISIN_ERROR_MEMORY;
+    run->found = (void *)(run->scores + queries);
+    run->neighbours = (void *)(run->found + queries);
+    run->spills = run->neighbours + (copies - 1) * queries;
+    return VOISIN_OK;
 }
 
 /* Where a query has too few neighbours, the rest of its entries stay 0, which is a valid row. */
-static void take_neighbours(calibration *run, int q, bool thinned, const int32_t *rows,
-                            const double *scores)
+static void take_neighbours(calibration *run, int q, bool thinned)
 {
+    const int32_t *rows = run->found[q];
+    const double *scores = run->scores[q];
     if (!thinned)
         run->copy_scores[q] = vs_copy_scores_of(rows, scores, RESULTS, run->own_rows[q]);
-    int *length = &run->lengths[thinned][q];
+    bool scored = !thinned || run->any_copies;
+    int length = 0, copies = 0;
     for (int i = 0; i < RESULTS; i++) {
         if (rows[i] < 0 || rows[i] == run->own_rows[q])
             continue;
-        if (vs_is_copy_score(run->copy_scores[q], scores[i]) && !run->copies[thinned][q].count++)
-            run->copies[thinned][q].first = *length;
-        run->neighbours[q][thinned][(*length)++] = rows[i];
+        if (scored && vs_is_copy_score(run->copy_scores[q], scores[i]) && !copies++)
+            run->copies[thinned][q].first = length;
+        run->neighbours[q][thinned][length++] = rows[i];
     }
+    run->lengths[thinned][q] = length;
+    run->copies[thinned][q].count = copies;
+    run->any_copies |= copies > 0;
 }
 
+/* Searches all the rows, or the thinned ones in the set `among`. If no query has copies among all
+ * the rows, the thinned ones need no scores. */
 static voisin_status find_neighbours(calibration *run, voisin_range among,
-                                     const vs_progress *progress, bool thinned)
+                                     const vs_progress *progress)
 {
     int64_t queries = run->queries.rows;
     const vs_rows *centroids = run->store->rows.centroids;
     const voisin_device *device = run->stream->device;
-    int32_t(*found)[RESULTS] = vs_calloc((size_t)queries, sizeof *found);
-    double(*scores)[RESULTS] = vs_calloc((size_t)queries, sizeof *scores);
+    bool thinned = among.buffer;
     vs_request request = {.queries = vs_operand_own(run->queries),
-                          .ids = on_host(run, found, queries, RESULTS),
-                          .distances =
-                              vs_operand_host(device, VOISIN_TYPE_F64, scores, queries, RESULTS),
+                          .ids = on_host(run, run->found, queries, RESULTS),
                           .k = RESULTS,
+                          .by_number = true,
+                          .among = among,
+                          .scratch_limit = run->scratch_limit,
                           .scanner = &vs_lists_of(&run->store->rows, device)->scan,
                           .routing = {centroids, .nprobe = centroids->stored.rows},
                           .progress = *progress};
-    voisin_status status =
-        found && scores ? search(run, *run->store, among, request) : VOISIN_ERROR_MEMORY;
-    for (int q = 0; q < queries && status == VOISIN_OK; q++)
-        take_neighbours(run, q, thinned, found[q], scores[q]);
-    free(found);
-    free(scores);
-    return status;
+    if (!thinned || run->any_copies)
+        request.distances = vs_operand_host(device, VOISIN_TYPE_F64, run->scores, queries, RESULTS);
+    VS_TRY(vs_stream_finish(run->stream,
+                            vs_request_run(&request, run->store, run->stream, &run->scratch)));
+    for (int q = 0; q < queries; q++)
+        take_neighbours(run, q, thinned);
+    return VOISIN_OK;
 }
 
 static void drop_copies(calibration *run, int64_t q)
@@ -155,7 +168,8 @@ static void drop_copies(calibration *run, int64_t q)
         size_t rest = (size_t)(run->lengths[thinned][q] - first) * sizeof(int32_t);
         int32_t *lists = run->neighbours[q][thinned], *spills = run->spills[q][thinned];
         memmove(lists + first, lists + first + count, rest);
-        memmove(spills + first, spills + first + count, rest);
+        if (spills != lists)
+            memmove(spills + first, spills + first + count, rest);
     }
 }
 
@@ -186,9 +200,11 @@ static voisin_status find_their_lists(calibration *run)
     int64_t total = run->queries.rows * 2 * RESULTS;
     int32_t *all = (int32_t *)run->neighbours;
     const vs_rows *rows = &run->store->rows;
-    vs_move move = {.from = rows->spills.type ? rows->spills : rows->labels};
+    vs_move move = {.from = rows->spills};
     VS_TRY(vs_indices_create(run->stream, all, total, &move.indices));
-    voisin_status status = vs_rows_deliver(run->stream, move, on_host(run, run->spills, total, 1));
+    voisin_status status = VOISIN_OK;
+    if (rows->spills.type)
+        status = vs_rows_deliver(run->stream, move, on_host(run, run->spills, total, 1));
     move.from = rows->labels;
     if (status == VOISIN_OK)
         status = vs_rows_deliver(run->stream, move, on_host(run, all, total, 1));
@@ -212,7 +228,7 @@ static voisin_status find_thinned_neighbours(calibration *run, const vs_progress
     if (status == VOISIN_OK)
         status = voisin_buffer_write(run->stream, set, words);
     if (status == VOISIN_OK)
-        status = find_neighbours(run, set, progress, true);
+        status = find_neighbours(run, set, progress);
     voisin_buffer_release(set.buffer, run->stream);
     status = vs_stream_finish(run->stream, status);
     free(words);
@@ -264,18 +280,19 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
         .queries = vs_operand_own(vs_array_slice(run->queries, first, count)),
         .ids = on_host(run, ranked, count, ranks),
         .k = ranks,
-        .scanner = vs_exact_scanner(store->rows.centroids, run->stream->device, count, ranks)};
-    voisin_range occupied = store->occupied ? vs_range_all(store->occupied) : (voisin_range){0};
-    VS_TRY(search(run, (vs_store){.rows = *store->rows.centroids}, occupied, request));
-    fenv_t callers;
+        .among = store->occupied ? vs_range_all(store->occupied) : (voisin_range){0},
+        .scratch_limit = run->scratch_limit};
+    VS_TRY(vs_nearest_lists(request, store->rows.centroids, run->stream, &run->scratch));
+    uint32_t lists = (uint32_t)store->rows.centroids->stored.rows;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int64_t q = 0; q < count; q++) {
         const int32_t *order = ranked + q * ranks;
-        memset(steps, last, (size_t)store->rows.centroids->stored.rows);
+        memset(steps, last, lists);
         /* A query that is not finite, as from a damaged and mapped file, ranks no list. */
         for (int64_t rank = 0, step = 0; rank < ranks; step++)
             for (int64_t end = VS_MIN(vs_recall_step((int)step), ranks); rank < end; rank++)
-                if ((uint32_t)order[rank] < store->rows.centroids->stored.rows)
+                if ((uint32_t)order[rank] < lists)
                     steps[order[rank]] = (uint8_t)step;
         int64_t query = first + q;
         bool repeats =
@@ -336,7 +353,7 @@ static void lower_to(uint16_t *point, double recall)
  * misses, unless a larger k, whose neighbours are harder to find, reaches that much. */
 static void lower_curves(miss_tally *tally, const miss_tally *common, vs_recall *recall)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++)
         add_to(&tally->by_depth[depth], &common->by_depth[depth]);
@@ -373,7 +390,9 @@ voisin_status vs_ivf_measure(const vs_store *store, const vs_metadata *metadata,
     voisin_status status = metadata->tuning ? vs_tuning_upload(metadata, stream, &run->queries)
                                             : take_queries(run, metadata);
     if (status == VOISIN_OK)
-        status = find_neighbours(run, (voisin_range){0}, &all, false);
+        status = allocate(run);
+    if (status == VOISIN_OK)
+        status = find_neighbours(run, (voisin_range){0}, &all);
     if (status == VOISIN_OK)
         status = find_thinned_neighbours(run, &thinned);
     if (status == VOISIN_OK)
@@ -386,6 +405,7 @@ voisin_status vs_ivf_measure(const vs_store *store, const vs_metadata *metadata,
     }
     voisin_buffer_release(run->scratch, run->stream);
     voisin_buffer_release(run->queries.buffer, run->stream);
+    free(run->scores);
     free(run);
     return status;
 }

@@ -278,7 +278,7 @@ static voisin_status check(voisin_index *index, const voisin_radius_params *para
     *request = (vs_request){.scratch_limit = index->scratch_limit};
     VS_TRY(vs_stream_check(index->device, params->stream));
     request->epilogue.lengths = index->metadata.lengths;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     double sign = vs_metric_of(index->metadata.metric)->sign;
     double radius = isnan(params->radius) ? NAN : sign * first_outside(sign * params->radius);

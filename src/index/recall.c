@@ -22,7 +22,7 @@
 
 double vs_recall_aim(double asked, bool refined)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     double aim = asked ? asked : VS_DEFAULT_RECALL;
     volatile double raised = refined ? aim + (1 - aim) / 16 : aim;
@@ -68,7 +68,7 @@ vs_copy_scores vs_copy_scores_of(const int32_t *rows, const double *scores, int 
     if (own < 0 || (at == count && scores[0] != scores[count - 1]))
         return (vs_copy_scores){INFINITY, -INFINITY};
     at = VS_MIN(at, count - 1);
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     double reach = reach_of_copies(scores, count, at);
     volatile vs_copy_scores copies = {scores[at] - reach, scores[at] + reach};

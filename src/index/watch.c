@@ -253,7 +253,7 @@ static voisin_status update(vs_watch *watch, voisin_index *index, const vs_progr
     for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++) {
         int64_t effort = default_effort(metadata, depths[depth]);
         VS_TRY(search(watch, index, depths[depth], effort, progress, found));
-        fenv_t callers;
+        vs_float_mode callers;
         vs_float_mode_enter(&callers);
         count_hits(watch, found, depth);
         vs_float_mode_leave(&callers);
@@ -275,7 +275,7 @@ voisin_status vs_watch_recall(vs_watch *watch, voisin_index *index, const vs_pro
         free(found);
         VS_TRY(status);
     }
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int depth = 0; depth < VS_WATCH_DEPTHS; depth++) {
         int hits = 0;

@@ -136,13 +136,10 @@ static voisin_status find_nearest_lists(const vs_filtered_search *s, voisin_arra
         .ids = vs_operand_host(s->stream->device, VOISIN_TYPE_I32, lists, queries, count),
         .k = count,
         .among = s->request.routing.among,
-        .by_number = true,
         .scratch_limit = s->request.scratch_limit,
-        .progress = vs_progress_part(&s->request.progress, 0, 0, 1),
-        .scanner = vs_exact_scanner(centroids, s->stream->device, queries, count)};
+        .progress = vs_progress_part(&s->request.progress, 0, 0, 1)};
     *nearest = request.ids.array;
-    return vs_stream_finish(s->stream, vs_request_run(&request, &(vs_store){.rows = *centroids},
-                                                      s->stream, s->scratch));
+    return vs_nearest_lists(request, centroids, s->stream, s->scratch);
 }
 
 /* Replaces the group with one for each nprobe that its queries need. All but one are appended. */

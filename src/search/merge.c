@@ -81,7 +81,7 @@ static void merge_query(vs_merger *best, const vs_merger *part, int64_t first, i
 
 void vs_merger_take(vs_merger *best, const vs_merger *part, int64_t first)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int64_t query = 0; query < best->queries; query++)
         merge_query(best, part, first, query * best->k);
@@ -91,7 +91,7 @@ void vs_merger_take(vs_merger *best, const vs_merger *part, int64_t first)
 /* Rounds the values to float32, and packs them at the start of the same memory. */
 static void round_in_place(double *values, size_t count)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (size_t i = 0; i < count; i++) {
         float rounded = (float)values[i];
@@ -111,7 +111,7 @@ static void narrow_in_place(int64_t *ids, size_t count)
 
 static void apply_epilogue(vs_merger *best, const vs_epilogue *epilogue)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (int64_t at = 0; at < best->queries * best->k; at++) {
         double key = best->metric->sign * best->scores[at];

@@ -45,7 +45,7 @@ static float caution_for(vs_grid grid, double recall)
     if (recall >= 1 || grid.bits == 8)
         return 1;
     float deviations = recall <= 0.97 ? 2 : recall <= 0.995 ? 2.75f : 4;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     float caution = fminf(deviations / sqrtf((float)VS_MAX(grid.dim - 1, 1)), 1);
     vs_float_mode_leave(&callers);

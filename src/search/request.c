@@ -100,7 +100,7 @@ voisin_status vs_request_cut(vs_request *request, voisin_metric metric, double r
 {
     if (isnan(radius))
         return vs_fail(VOISIN_ERROR_INVALID, "the radius is NaN");
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     vs_epilogue *epilogue = &request->epilogue;
     epilogue->cuts = true;

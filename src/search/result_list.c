@@ -136,7 +136,7 @@ static void copy_runs(char *to, const char *from, const vs_result_run *runs, int
 
 static void round_runs(float *to, const double *from, const vs_result_run *runs, int64_t count)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (const vs_result_run *run = runs; run < runs + count; run++)
         for (int64_t i = 0; i < run->length; i++)

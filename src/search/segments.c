@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/status.h"
 #include "runtime/buffer.h"
+#include "runtime/stream.h"
 
 /* A segment is kept if it has this many times the rows that come after it. A larger ratio leaves
  * fewer segments to search, but rebuilds each row more often. VS_MAX_SEGMENTS assumes 4. */
@@ -109,6 +110,16 @@ const vs_scanner *vs_exact_scanner(const vs_rows *rows, const voisin_device *dev
     const vs_kernels *kernels = vs_kernels_of(device);
     bool by_tree = rows->segment_count && vs_any_tree_pays(device, rows, queries, k, true);
     return by_tree ? &kernels->trees.scan : vs_flat_scanner(device, rows);
+}
+
+voisin_status vs_nearest_lists(vs_request request, const vs_rows *centroids, voisin_stream *stream,
+                               voisin_buffer **scratch)
+{
+    request.by_number = true;
+    request.scanner =
+        vs_exact_scanner(centroids, stream->device, request.queries.array.rows, request.k);
+    return vs_stream_finish(
+        stream, vs_request_run(&request, &(vs_store){.rows = *centroids}, stream, scratch));
 }
 
 voisin_status vs_prepare_once(vs_store *store, voisin_stream *stream, bool screened)

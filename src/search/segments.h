@@ -5,7 +5,7 @@
 #ifndef VS_SEARCH_SEGMENTS_H
 #define VS_SEARCH_SEGMENTS_H
 
-#include "store/store.h"
+#include "search/request.h"
 
 /* Queues the building of a segment for the rows that have none, or of all the segments anew if they
  * are stale. */
@@ -34,6 +34,11 @@ const vs_segmenter *vs_trees_if_worthwhile(const vs_store *store, const voisin_d
  * otherwise the scan of every row. */
 const vs_scanner *vs_exact_scanner(const vs_rows *rows, const voisin_device *device,
                                    int64_t queries, int64_t k);
+
+/* Gives each of the request's queries its `k` nearest lists, in order, among those in the set
+ * `among`, and waits. `*scratch` is as for vs_request_run. */
+voisin_status vs_nearest_lists(vs_request request, const vs_rows *centroids, voisin_stream *stream,
+                               voisin_buffer **scratch);
 
 /* For a temporary store that has all its rows and no lists: queues whatever repays building, which
  * is trees and, if `screened`, a screen. Clear the store even if this fails. */

@@ -28,7 +28,7 @@ static float expand(vs_pq pq, float *book)
     size_t dim = (size_t)pq.dim, count = (size_t)1 << pq.bits, width = dim / (size_t)pq.parts;
     const float *low = book + (size_t)vs_codebook_start(pq, VS_CODEBOOK_PARAMETERS) * dim;
     float *entries = book + (size_t)vs_codebook_start(pq, VS_CODEBOOK_ENTRIES) * dim;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     double square = 0;
     for (size_t first = 0; first < dim; first += width) {

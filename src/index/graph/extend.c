@@ -196,7 +196,7 @@ static voisin_status sketch_rows(vs_store *draft, voisin_stream *stream)
         /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): vs_graph_fit has set it */
         uint8_t *header = graph->sketches->address;
         if (graph->fitted == 0) {
-            fenv_t callers;
+            vs_float_mode callers;
             vs_float_mode_enter(&callers);
             vs_sketch_fit(&draft->rows, header, scratch);
             vs_float_mode_leave(&callers);

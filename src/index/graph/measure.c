@@ -150,7 +150,7 @@ static double least_recall(const graph_calibration *run, int64_t first, int64_t 
 /* Fills one step of the curves, and returns whether larger ones need measuring. */
 static bool record(const graph_calibration *run, int step, vs_recall *measured)
 {
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     bool enough = true;
     for (int depth = 0; depth < MEASURED_DEPTHS; depth++) {

@@ -211,7 +211,7 @@ static void write_shape(const hnsw_writer *writer, vs_sink *sink)
 {
     double odds[MOST_LEVELS], m = (double)writer->upper_width;
     int count = 0;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     for (odds[0] = 1 - 1 / m; odds[count] >= 1e-9 || count <= writer->level_count; count++)
         odds[count + 1] = odds[count] / m;

@@ -25,7 +25,7 @@ static voisin_status parse(vs_reader *reader, const vs_vector_format *format)
     vs_read_progress_begin(&reader->progress, 1);
 
     /* The caller's rounding mode must not change what a number means. */
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     voisin_status status = format->read(reader);
     vs_float_mode_leave(&callers);

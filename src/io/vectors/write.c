@@ -169,7 +169,7 @@ static voisin_status run(write_job *jobs, const voisin_write_params *params)
     sink->progress = params->progress;
     vs_signal_mask signals;
     vs_write_signals_block(&signals);
-    fenv_t environment;
+    vs_float_mode environment;
     vs_float_mode_enter(&environment);
 
     voisin_status status = write_all(jobs, params->output_count, sink);

@@ -112,7 +112,7 @@ bool vs_cpu_wide_tree_pays(const voisin_device *device, const vs_rows *rows, int
 {
     if (rows->stored.cols > VS_TREE_DIM || rows->stored.rows == 0 || device->trees < 0)
         return false;
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     bool pays = device->trees > 0 || wide_tree_pays(&rows->stored, queries, k, built);
     vs_float_mode_leave(&callers);

@@ -140,7 +140,7 @@ voisin_status vs_vulkan_start(void)
     if (vs_vulkan_unusable())
         return vs_vulkan_fail("vulkan", "start", VK_ERROR_INITIALIZATION_FAILED);
     /* A software driver's threads inherit this thread's floating-point mode. */
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     voisin_status status = started ? VOISIN_OK : start();
     vs_float_mode_leave(&callers);

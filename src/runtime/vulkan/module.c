@@ -71,7 +71,7 @@ VkResult vs_vulkan_pipeline(vs_vulkan_gpu *gpu, const vs_kernel *kernel, VkPipel
     vs_mutex_lock(&own->lock);
     if (!(*out = own->pipeline)) {
         /* The driver's compiler folds constants in this thread's floating-point mode. */
-        fenv_t callers;
+        vs_float_mode callers;
         vs_float_mode_enter(&callers);
         result = compile(gpu, kernel, out);
         vs_float_mode_leave(&callers);

@@ -392,7 +392,7 @@ VkResult vs_physical_device_open(const vs_physical_device *physical, VkDevice *o
                                .enabledExtensionCount = count,
                                .ppEnabledExtensionNames = extensions};
     /* A software driver's threads inherit this thread's floating-point mode. */
-    fenv_t callers;
+    vs_float_mode callers;
     vs_float_mode_enter(&callers);
     VkResult result = vs_vk.CreateDevice(physical->handle, &info, NULL, out);
     vs_float_mode_leave(&callers);
