@@ -38,6 +38,9 @@ def calls(library: Any, rows: Rows, queries: Rows) -> Calls:
             index.add(part)
         return index
 
+    def used_once(empty: Any, batch: int) -> Any:
+        return filled(empty, [rows]).search(queries[:batch], 10)
+
     for count in 100, 1000, len(rows):
         for batch in 1, 10, 100:
             knn = partial(library.knn, queries[:batch], rows[:count], 10)
@@ -52,6 +55,8 @@ def calls(library: Any, rows: Rows, queries: Rows) -> Calls:
         index = filled(empty, [rows])
         for batch in 1, 100:
             yield f"{spec}: search, {batch} queries", partial(index.search, queries[:batch], 10)
+        for batch in 1, 24, 100:
+            yield f"{spec}: add, then {batch} queries", partial(used_once, empty, batch)
         yield f"{spec}: load", partial(library.deserialize_index, library.serialize_index(index))
 
 

@@ -152,6 +152,23 @@ VS_FUNCTION(numpy_view)
     return vs_numpy_to_array(args, &array) ? view_of(array) : NULL;
 }
 
+/* Replaces infinities with the largest finite values, in a writable NumPy array of float32. This is
+ * ten times as fast as NumPy's `clip` of a few results. Returns False for any other array. */
+VS_FUNCTION(numpy_make_finite)
+{
+    voisin_array array;
+    if (!vs_numpy_to_array(args, &array))
+        return NULL;
+    if (array.type != VOISIN_TYPE_F32)
+        Py_RETURN_FALSE;
+    for (int64_t row = 0; row < array.rows; row++) {
+        uint32_t *bits = (uint32_t *)((char *)array.data + (size_t)row * array.stride);
+        for (int64_t j = 0; j < array.cols; j++)
+            bits[j] -= (bits[j] & INT32_MAX) == 0x7f800000;
+    }
+    Py_RETURN_TRUE;
+}
+
 VS_FUNCTION(dlpack_ndim)
 {
     const dl_tensor *tensor = tensor_in(args);
@@ -187,6 +204,7 @@ VS_FUNCTION(dlpack_bfloat16)
 PyMethodDef vs_array_functions[] = {
     {"dlpack_bfloat16", dlpack_bfloat16, METH_O, NULL},
     {"numpy_view", numpy_view, METH_O, NULL},
+    {"numpy_make_finite", numpy_make_finite, METH_O, NULL},
     {"dlpack_view", dlpack_view, METH_O, NULL},
     {"dlpack_ndim", dlpack_ndim, METH_O, NULL},
     {0},

@@ -31,6 +31,29 @@ VS_FUNCTION(knn)
     return vs_search_result(status, params.counts);
 }
 
+/* A search of one cloud with no options, which takes NumPy arrays themselves. Returns False, and
+ * does nothing, if they need converting. */
+VS_FUNCTION(knn_numpy)
+{
+    voisin_device *device;
+    voisin_knn_params params = {0};
+    vs_python_call call = {0};
+    int metric;
+    if (!PyArg_ParseTuple(args, "O&O&O&iO&O&O", vs_to_device, &device, vs_numpy_to_array,
+                          &params.base, vs_numpy_to_array, &params.queries, &metric,
+                          vs_numpy_to_array, &params.out_distances, vs_numpy_to_array,
+                          &params.out_ids, &call.callback))
+        return NULL;
+    if (!vs_is_row_type(params.base.type) || !vs_is_row_type(params.queries.type))
+        Py_RETURN_FALSE;
+    params.k = params.out_ids.cols;
+    params.metric = (voisin_metric)metric;
+    params.progress = vs_call_begin(&call);
+    voisin_status status = voisin_knn(device, &params);
+    vs_call_end(&call);
+    return status == VOISIN_OK && !PyErr_Occurred() ? Py_NewRef(Py_True) : vs_none(status);
+}
+
 VS_FUNCTION(farthest)
 {
     voisin_device *device;
@@ -55,6 +78,7 @@ VS_FUNCTION(farthest)
 
 PyMethodDef vs_cloud_functions[] = {
     {"knn", knn, METH_VARARGS, NULL},
+    {"knn_numpy", knn_numpy, METH_VARARGS, NULL},
     {"farthest", farthest, METH_VARARGS, NULL},
     {0},
 };

@@ -44,6 +44,18 @@ static int64_t read_bytes(void *user, void *bytes, size_t size)
     return vs_call_pause(&from->call) ? given : -1;
 }
 
+/* `user` is the array of the bytes that have not been read yet. */
+static int64_t read_array(void *user, void *bytes, size_t size)
+{
+    voisin_array *left = user;
+    size_t taken = size < (size_t)left->rows ? size : (size_t)left->rows;
+    if (taken)
+        memcpy(bytes, left->data, taken);
+    left->data = (char *)left->data + taken;
+    left->rows -= (int64_t)taken;
+    return (int64_t)taken;
+}
+
 VS_FUNCTION(index_save)
 {
     voisin_index *index;
@@ -68,9 +80,8 @@ VS_FUNCTION(index_save)
     return vs_none(status);
 }
 
-/* Returns the index, the voisin_id_map of its file, the FaissDetails of that, and whether it is
- * mapped.
- */
+/* In place of a read function, it takes the view of a whole file's packed bytes. Returns the index,
+ * the voisin_id_map of its file, the FaissDetails of that, and whether it is mapped. */
 VS_FUNCTION(index_load)
 {
     voisin_device *device;
@@ -82,8 +93,13 @@ VS_FUNCTION(index_load)
     if (!PyArg_ParseTuple(args, "O&yOinipO", vs_to_device, &device, &params.path, &from.function,
                           &refine_on, &scratch, &split, &map, &from.call.callback))
         return NULL;
-    if (from.function != Py_None)
+    voisin_array content = {0};
+    if (PyCallable_Check(from.function))
         params.reader = (voisin_reader){read_bytes, &from};
+    else if (!vs_to_array(from.function, &content))
+        return NULL;
+    else if (content.type)
+        params.reader = (voisin_reader){read_array, &content};
     params.scratch_bytes = (size_t)scratch;
     params.split = (voisin_split)split;
     params.map = map;

@@ -35,6 +35,11 @@ int vs_to_array(PyObject *object, void *array);
 /* From a NumPy array. The result is absent if the library cannot read its type or layout. */
 int vs_numpy_to_array(PyObject *object, void *out);
 
+static inline bool vs_is_row_type(voisin_type type)
+{
+    return type >= VOISIN_TYPE_F32 && type <= VOISIN_TYPE_I8;
+}
+
 /* The rows that a call is limited to. At most one field is set. */
 typedef struct vs_allowed {
     voisin_array ids;

@@ -65,7 +65,7 @@ VS_FUNCTION(index_search_numpy)
                           vs_numpy_to_array, &params.out_distances, vs_numpy_to_array,
                           &params.out_ids, &call.callback))
         return NULL;
-    if (params.queries.type < VOISIN_TYPE_F32 || params.queries.type > VOISIN_TYPE_I8)
+    if (!vs_is_row_type(params.queries.type))
         Py_RETURN_FALSE;
     params.k = params.out_ids.cols;
     params.radius = radius.given;

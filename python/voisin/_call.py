@@ -3,7 +3,6 @@
 A view is the tuple in which `_native` takes an array: (type, rows, columns, stride, address).
 """
 
-import threading
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from voisin import _native, _pending
 from voisin._arguments import LARGEST_ID
-from voisin._devices import Device, open_device
+from voisin._devices import Device, DeviceName, open_device
 from voisin._errors import InvalidError, InvalidTypeError, OutOfMemoryError, UnsupportedError
 from voisin._frameworks import (
     DLPACK,
@@ -26,6 +25,8 @@ from voisin._frameworks import (
     as_array,
     framework_of,
 )
+from voisin._progress import polling
+from voisin._tracing import untraced
 
 # The multiplications that a large GPU does in about half a second. We wait for a larger search
 # instead of only queuing it, because Ctrl-C cannot stop queued work.
@@ -277,6 +278,23 @@ class Call:
         return view
 
 
+# The calls below are for NumPy arrays that need no converting, with no filter, progress or counts.
+# They need no `Call`, which saves a few microseconds: most of the time for one row or one query.
+# Each returns None, and does nothing, if its arguments are not of that kind.
+
+_Results = tuple[NDArray[Any], NDArray[Any]]
+
+
+def _plain_results(queries: Array, k: int, distance_type: int) -> _Results | None:
+    if type(queries) is not np.ndarray or queries.ndim != 2 or type(k) is not int or k < 1:
+        return None
+    shape = len(queries), k
+    try:
+        return np.empty(shape, _RESULT_TYPES[distance_type]), np.empty(shape, _RESULT_TYPES[INT64])
+    except (MemoryError, ValueError):
+        return None
+
+
 def search_plainly(
     index: "_native.Index",
     queries: Array,
@@ -284,21 +302,35 @@ def search_plainly(
     radius: float | None,
     effort: "_native.Effort",
     distance_type: int,
-) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """A search with no filter, no progress and no counts, which needs no `Call`. It saves a few
-    microseconds, which matter for one query. Returns None unless the queries are a NumPy matrix
-    that needs no converting, and `k` is a valid int."""
-    if type(queries) is not np.ndarray or queries.ndim != 2 or type(k) is not int or k < 1:
-        return None
-    shape = len(queries), k
-    try:
-        distances = np.empty(shape, _RESULT_TYPES[distance_type])
-        ids = np.empty(shape, _RESULT_TYPES[INT64])
-    except (MemoryError, ValueError):
-        return None
-    polls = threading.get_ident() == threading.main_thread().ident or None
-    done = _native.index_search_numpy(index, queries, radius, effort, distances, ids, polls)
-    return (distances, ids) if done else None
+) -> _Results | None:
+    found = _plain_results(queries, k, distance_type)
+    if found and _native.index_search_numpy(index, queries, radius, effort, *found, polling()):
+        return found
+    return None
+
+
+@untraced
+def knn_plainly(
+    base: NDArray[Any], queries: Array, k: int, metric: int, device: DeviceName | None
+) -> _Results | None:
+    found = _plain_results(queries, k, FLOAT32) if base.ndim == 2 else None
+    if found and _native.knn_numpy(
+        open_device(device).handle, base, queries, metric, *found, polling()
+    ):
+        return found
+    return None
+
+
+@untraced
+def add_plainly(
+    index: "_native.Index", x: NDArray[Any], ids: Array | None, replaces: bool
+) -> int | None:
+    """Returns what `index_add` does."""
+    rows = _native.numpy_view(x) if x.ndim == 2 else None
+    view = _native.numpy_view(ids) if type(ids) is np.ndarray and ids.ndim == 1 else None
+    if rows and rows[0] <= len(_ROW_TYPES) and (ids is None or (view and view[0] == INT64)):
+        return _native.index_add(index, rows, view, replaces, None, polling())
+    return None
 
 
 def host_output(shape: tuple[int, ...], code: int) -> tuple[NDArray[Any], "_native.View"]:

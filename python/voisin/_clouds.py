@@ -6,9 +6,11 @@ Those, and all other arrays, end in `run_knn` and `run_farthest`.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from voisin import _arguments, _native, _tracing
 from voisin._arguments import METRICS, SPLITS, Metric, Size, Split
-from voisin._call import LONG_WORK, Call, place_of, search_work
+from voisin._call import LONG_WORK, Call, knn_plainly, place_of, search_work
 from voisin._devices import DeviceName, name_of, open_device
 from voisin._errors import InvalidError, InvalidTypeError
 from voisin._frameworks import FLOAT32, INT64, Array, as_array
@@ -83,7 +85,12 @@ def knn(
         progress: True shows a bar. A function is called with the fraction done, from 0 to 1.
         counts: A `Counts` to add this search's work to. The call then waits for the GPU.
     """
-    _arguments.choice("metric", metric, METRICS)
+    code = _arguments.choice("metric", metric, METRICS)
+    plain = offsets is query_offsets is radius is split is memory is counts is None
+    if plain and type(base) is type(queries) is np.ndarray and exclude_self is progress is False:
+        found = knn_plainly(base, queries, k, code, device)
+        if found:
+            return found
     settings = KnnSettings(
         _tracing.count("k", k),
         metric,

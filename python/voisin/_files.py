@@ -46,6 +46,14 @@ def sink(file: Any) -> tuple[bytes, Callable[[bytes], object] | None]:
     return _name(file), write
 
 
+class InMemory:
+    """A whole file, which the library reads without calling back into Python."""
+
+    def __init__(self, content: NDArray[Any] | bytes) -> None:
+        packed = np.ascontiguousarray(content) if isinstance(content, np.ndarray) else content
+        self.bytes = np.frombuffer(packed, np.uint8)
+
+
 def source(file: Any) -> tuple[bytes, Callable[[int], bytes] | None]:
     """Returns (path, None) for a path, and (name, read function) for a file object."""
     return (os.fsencode(file), None) if _is_path(file, "read") else (_name(file), file.read)

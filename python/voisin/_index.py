@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 from voisin import _arguments, _files, _native
 from voisin._arguments import METRICS, REFINE_ON, ROUTINGS, Metric, RefineOn, Size, Split
-from voisin._call import LONG_WORK, Call, place_of, search_plainly, search_work
+from voisin._call import LONG_WORK, Call, add_plainly, place_of, search_plainly, search_work
 from voisin._devices import Device, DeviceName, default_name, open_device
 from voisin._errors import DeviceError, InvalidError
 from voisin._filter import Allow, Filter, allowed, is_id_matrix
@@ -197,13 +199,20 @@ class Index(IndexState):
             ids: One for each row: any int64 but -1. They may repeat. By default they count on from
                 `next_id`, which is above every id that the index has held.
         """
+        if type(x) is np.ndarray and x.ndim == 2 and progress is False:
+            # Made first, so that nothing can run out of memory once the rows are in.
+            numbers = np.arange(len(x), dtype=np.int64) if ids is None else ids
+            first = self._add_plainly(x, ids)
+            if first is not None:
+                if first and ids is None:
+                    numbers += first
+                return numbers
         given = None if ids is None else as_array(ids, "ids")[1]
 
         def change(target: IndexHandle) -> Array:
             call = Call(target.device)
             rows = call.rows(x, "x", self._columns, self._bits)
             view = None if given is None else call.ids(given, "ids")
-            # Made first, so that nothing can run out of memory once the rows are in.
             result = call.arange(rows[1]) if given is None else given
             with ProgressScope(progress, "adding") as callback:
                 first = _native.index_add(target.native, rows, view, False, call.stream, callback)
@@ -213,10 +222,22 @@ class Index(IndexState):
 
         return self._change_with_data(x, change)
 
+    def _add_plainly(self, x: Array, ids: Array | None, replaces: bool = False) -> int | None:
+        if self._device_choice is not None or type(x) is not np.ndarray:
+            return None
+        return add_plainly(self._handle.native, x, ids, replaces)
+
+    def _append(self, x: Array, ids: Array | None = None) -> None:
+        """`add`, for a caller that does not need the ids."""
+        if self._add_plainly(x, ids) is None:
+            self.add(x, ids)
+
     def upsert(self, x: Array, ids: Array, *, progress: Progress = False) -> int:
         """Adds the rows, and removes the older rows that have their ids. Returns the number of
         those. It is one change, so no search sees an id missing or twice. The ids must all differ.
         """
+        if progress is False and (replaced := self._add_plainly(x, ids, True)) is not None:
+            return replaced
 
         def change(target: IndexHandle) -> int:
             call = Call(target.device)
@@ -489,7 +510,7 @@ class Index(IndexState):
 
     def _load(
         self,
-        file: _files.File,
+        file: _files.File | _files.InMemory,
         device: Device,
         options: RuntimeOptions = DEFAULT_OPTIONS,
         progress: Progress = False,
@@ -499,7 +520,11 @@ class Index(IndexState):
         """Initialises `self` from a saved index. Returns the file's `voisin_id_map` and
         details, and whether the file is mapped."""
         holder = _arguments.choice("refine_on", refine_on, REFINE_ON)
-        name, read = _files.source(file)
+        name, read = (
+            (b"the stream", _native.numpy_view(file.bytes))
+            if isinstance(file, _files.InMemory)
+            else _files.source(file)
+        )
         with ProgressScope(progress, "loading") as callback:
             handle, id_map, details, mapped = _native.index_load(
                 device.handle, name, read, holder, *options, mmap, callback
@@ -526,7 +551,8 @@ class Index(IndexState):
             warnings.warn(f"a pickled index is loaded on the CPU, since {error}", stacklevel=2)
             device = open_device("cpu")
         options = RuntimeOptions(*state["layout"])
-        self._load(io.BytesIO(state["content"]), device, options, refine_on=state.get("refine_on"))
+        content = _files.InMemory(state["content"])
+        self._load(content, device, options, refine_on=state.get("refine_on"))
         if state["device"] is None:
             self._device_choice = DeviceChoiceLock()
 

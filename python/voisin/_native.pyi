@@ -193,6 +193,17 @@ def index_search(
     counting: bool,
     /,
 ) -> CountTotals: ...
+def knn_numpy(
+    device: Device,
+    base: object,
+    queries: object,
+    metric: int,
+    distances: object,
+    ids: object,
+    callback: ProgressCallback,
+    /,
+) -> bool: ...
+def numpy_make_finite(array: object, /) -> bool: ...
 def index_search_numpy(
     index: Index,
     queries: object,
@@ -230,7 +241,7 @@ def index_save(
 def index_load(
     device: Device,
     path: bytes,
-    read: Callable[[int], bytes] | None,
+    read: Callable[[int], bytes] | View | None,
     refine_on: int,
     scratch: int,
     split: int,

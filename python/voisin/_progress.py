@@ -2,13 +2,18 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from voisin import _native
 from voisin._errors import InvalidTypeError
 
 Progress: TypeAlias = bool | Callable[[float], object] | None
 """True for a bar, or a function that gets the fraction done and may raise to cancel the call."""
+
+
+def polling() -> Literal[True] | None:
+    """The callback that only polls for Ctrl-C, which reaches the main thread alone."""
+    return threading.get_ident() == threading.main_thread().ident or None
 
 
 class ProgressScope:
@@ -29,8 +34,8 @@ class ProgressScope:
             self._callback = self._advance
         elif progress:
             raise InvalidTypeError(f"progress is {progress!r}; give True, False or a function")
-        elif interruptible and threading.current_thread() is threading.main_thread():
-            self._callback = True
+        elif interruptible:
+            self._callback = polling()
 
     def _advance(self, done: float) -> None:
         self._bar.update(done - self._bar.n)

@@ -58,7 +58,7 @@ class Info(NamedTuple):
     layout: str
 
 
-_TYPE = Info._fields.index("type")
+_TYPE, _ROWS, _NEXT_ID = map(Info._fields.index, ("type", "rows", "next_id"))
 
 
 class RuntimeOptions(NamedTuple):
@@ -116,6 +116,10 @@ class IndexState:
 
     def _info(self) -> Info:
         return Info(*_native.index_describe(self._handle.native))
+
+    def _rows_and_next_id(self) -> tuple[int, int]:
+        fields = _native.index_describe(self._handle.native)
+        return fields[_ROWS], fields[_NEXT_ID]
 
     @property
     def dim(self) -> int:

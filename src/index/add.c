@@ -24,6 +24,16 @@ voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number, in
     return VOISIN_OK;
 }
 
+/* An index that measures its recall searches itself at once. One under a budget must be able to
+ * grow in place, which memory from the heap cannot. */
+static bool may_postpone(const voisin_index *index)
+{
+    const vs_metadata *metadata = &index->metadata;
+    return index->member_count == 1 && index->device->info.kind == VOISIN_DEVICE_CPU &&
+           index->device->budget == SIZE_MAX && !metadata->automatic &&
+           !metadata->kind->has_graph && !vs_chooses_effort(metadata, 0, 0);
+}
+
 voisin_status vs_index_append(voisin_index *index, vs_addition addition)
 {
     vs_metadata *metadata = &index->metadata;
@@ -39,6 +49,7 @@ voisin_status vs_index_append(voisin_index *index, vs_addition addition)
         VS_TRY(vs_needed_type(vs_index_home(index, addition.rows)->stream, addition.rows, &real));
     addition.codec = vs_codec_for(metadata->codec, real);
     addition.scratch_limit = index->scratch_limit;
+    addition.may_postpone = may_postpone(index);
 
     vs_progress whole = addition.progress, measuring = vs_progress_part(&whole, 4, 1, 5);
     int64_t changes = addition.replaces ? 2 * count : count;

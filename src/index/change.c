@@ -14,6 +14,7 @@ static voisin_status make_drafts(voisin_index *index, voisin_stream *stream)
 {
     VS_EACH_MEMBER (member, index) {
         bool first = member == index->members;
+        vs_postponed_settle(&member->postponed, &member->store);
         member->draft = vs_store_draft(&member->store);
         VS_TRY(vs_stream_obtain(member->device, first ? stream : NULL, &member->stream));
         VS_TRY(vs_contexts_fence(&member->queued, member->stream));
@@ -201,7 +202,7 @@ void vs_index_empty(voisin_index *index)
     VS_EACH_MEMBER (member, index) {
         member->draft = vs_store_emptied(&member->store, metadata->codec);
         member->draft.expected_queries = INT64_MAX; /* A mapped store may have had 0. */
-        member->reserved = 0;
+        member->postponed.queries = member->reserved = 0;
     }
     index->ops->commit(index, VOISIN_OK);
 }

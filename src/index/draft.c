@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "cluster/assigner.h"
+#include "index/postponed.h"
 #include "index/spill.h"
 #include "runtime/stream.h"
 #include "search/coarse.h"
@@ -229,6 +230,7 @@ static voisin_status append(vs_store *draft, voisin_stream *stream, const vs_add
                        "out of row numbers, since removed rows still have some");
     if (needed > rows->capacity && !addition->tight)
         needed = VS_MAX(needed, ample_capacity(draft, stream->device));
+    vs_postponed_decide(draft, addition->may_postpone, VS_MAX(needed, rows->capacity));
     if (first == 0 && needed > rows->capacity && addition->codec == draft->codec)
         vs_foresee_screen(draft, stream->device, needed);
     if (needed > rows->capacity || addition->codec != draft->codec || vs_store_is_inherited(draft))

@@ -17,9 +17,10 @@ typedef struct vs_addition {
     bool encoded;
     const int32_t *lists, *spills;
     const char *whole, *spilled_codes;
-    int64_t reserve; /* In place of rows: only make capacity for this many more. */
-    bool tight;      /* If the store grows, it gets no spare capacity. */
-    int64_t number;  /* What messages call the first row. */
+    int64_t reserve;   /* In place of rows: only make capacity for this many more. */
+    bool tight;        /* If the store grows, it gets no spare capacity. */
+    bool may_postpone; /* See postponed.h. */
+    int64_t number;    /* What messages call the first row. */
     size_t scratch_limit;
     vs_progress progress;
 } vs_addition;

@@ -276,12 +276,12 @@ static voisin_status rank_lists(calibration *run, int64_t first, int64_t count, 
     while (vs_recall_step(last) < store->sizes->occupied)
         last++;
     int64_t ranks = vs_recall_step(last - 1);
-    vs_request request = {
-        .queries = vs_operand_own(vs_array_slice(run->queries, first, count)),
-        .ids = on_host(run, ranked, count, ranks),
-        .k = ranks,
-        .among = store->occupied ? vs_range_all(store->occupied) : (voisin_range){0},
-        .scratch_limit = run->scratch_limit};
+    vs_request request = {.queries = vs_operand_own(vs_array_slice(run->queries, first, count)),
+                          .ids = on_host(run, ranked, count, ranks),
+                          .k = ranks,
+                          .among =
+                              store->occupied ? vs_range_all(store->occupied) : (voisin_range){0},
+                          .scratch_limit = run->scratch_limit};
     VS_TRY(vs_nearest_lists(request, store->rows.centroids, run->stream, &run->scratch));
     uint32_t lists = (uint32_t)store->rows.centroids->stored.rows;
     vs_float_mode callers;

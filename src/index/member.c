@@ -32,6 +32,7 @@ void vs_member_init(vs_member *member, voisin_device *device, const vs_metadata 
     member->store.rows.graph.degree = metadata->degree;
     member->store.rows.residual = metadata->residual;
     member->centroids.kind = vs_kind_exact(routing, member->centroids.codec, metadata->dim);
+    vs_postponed_init(&member->postponed);
     vs_contexts_init(&member->queued, device);
 }
 
@@ -75,6 +76,7 @@ void vs_member_destroy(vs_member *member)
     vs_store_clear(&member->centroids, after);
     voisin_stream_release(after);
     vs_fork_mutex_destroy(&member->queued.mutex);
+    vs_postponed_destroy(&member->postponed);
     voisin_stream_release(member->store.host);
 }
 
@@ -92,8 +94,17 @@ voisin_status vs_member_search(vs_member *member, vs_request request, vs_context
         VS_TRY(member->store.rows.centroids ? vs_store_lend(&member->centroids, stream)
                                             : VOISIN_OK);
     }
-    member->store.kind->plan(&request, &member->store, member->metadata, member->device);
-    return vs_context_run(reserved, &member->queued, &request, &member->store, stream, may_queue);
+    const vs_store *store = &member->store;
+    vs_store filled;
+    /* A change that searches may yet add rows, which it would leave out of the screen. */
+    if (store->rows.blank_screen && !member->stream &&
+        vs_postponed_fill(&member->postponed, &store->rows, stream, request.queries.array.rows)) {
+        filled = *store;
+        filled.rows.blank_screen = false;
+        store = &filled;
+    }
+    store->kind->plan(&request, store, member->metadata, member->device);
+    return vs_context_run(reserved, &member->queued, &request, store, stream, may_queue);
 }
 
 voisin_status vs_member_repair(vs_member *member, bool last_resort)

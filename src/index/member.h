@@ -3,6 +3,7 @@
 #define VS_INDEX_MEMBER_H
 
 #include "index/draft.h"
+#include "index/postponed.h"
 #include "search/context.h"
 
 typedef struct vs_member {
@@ -10,8 +11,9 @@ typedef struct vs_member {
     const vs_metadata *metadata; /* Of the whole index. */
     vs_store store, centroids;
     vs_on_demand on_demand; /* The store's. */
-    int64_t reserved;       /* Compaction keeps the capacity for this many rows. */
-    vs_contexts queued;     /* Its searches that were left running. */
+    vs_postponed postponed;
+    int64_t reserved;   /* Compaction keeps the capacity for this many rows. */
+    vs_contexts queued; /* Its searches that were left running. */
     /* During a change alone. */
     voisin_stream *stream;
     vs_store draft;

@@ -250,6 +250,7 @@ voisin_status vs_request_run(const vs_request *request, const vs_store *store,
     vs_request own = *request;
     vs_rows rows = store->rows;
     rows.ids = request->by_number ? (voisin_array){0} : rows.ids;
+    rows.screen = rows.blank_screen ? NULL : rows.screen;
     running_search s = {
         .request = &own,
         .store = store,

@@ -313,8 +313,10 @@ voisin_status vs_store_fit(const vs_store *draft, voisin_stream *stream, voisin_
         vs_store_drop(draft, old, stream);
         *buffer = old = NULL;
     }
+    /* A small index may never grow, and the heap has memory that needs no page faults. */
+    bool may_grow = draft->on_demand && (old || !draft->rows.blank_screen);
     if (size)
-        VS_TRY((draft->on_demand ? vs_buffer_growable : vs_buffer_pooled)(stream, size, &made));
+        VS_TRY((may_grow ? vs_buffer_growable : vs_buffer_pooled)(stream, size, &made));
     size_t kept = old ? VS_MIN(old->size, size) : 0;
     voisin_status status = kept ? voisin_buffer_copy(stream, (voisin_range){made, 0, kept},
                                                      (voisin_range){old, 0, kept})
@@ -403,7 +405,8 @@ static voisin_status fit_screen(vs_store *draft, voisin_stream *stream)
         draft->stale |= VS_DERIVED_SCREEN | VS_DERIVED_SEGMENTS;
     else if (bytes != voisin_buffer_size(*screen) && !vs_kernels_of(stream->device)->screen_extends)
         draft->stale |= VS_DERIVED_SCREEN;
-    return vs_store_fit(draft, stream, screen, bytes, !(draft->stale & VS_DERIVED_SCREEN));
+    bool keep = !(draft->stale & VS_DERIVED_SCREEN) && !draft->rows.blank_screen;
+    return vs_store_fit(draft, stream, screen, bytes, keep);
 }
 
 voisin_status vs_store_update_screen(vs_store *draft, voisin_stream *stream, int64_t first)
@@ -411,7 +414,7 @@ voisin_status vs_store_update_screen(vs_store *draft, voisin_stream *stream, int
     vs_rows *rows = &draft->rows;
     VS_TRY(fit_screen(draft, stream));
     first = draft->stale & VS_DERIVED_SCREEN ? 0 : first;
-    if (rows->screen && first < rows->stored.rows) {
+    if (rows->screen && !rows->blank_screen && first < rows->stored.rows) {
         const vs_kernels *kernels = vs_kernels_of(stream->device);
         /* A search of lists reaches only the rows in them, so later rows in the screen do no harm.
          */

@@ -2,7 +2,7 @@ voisin_test_program(conformance voisin filters.c model.c readers.c suite.c test_
                     test_devices.c test_float16.c test_float64.c test_ids.c test_index.c test_ivf.c test_kmeans.c
                     test_auto.c test_hamming.c test_model.c test_radius.c test_recall.c
                     codes.c model_estimates.c test_codes.c test_refine.c graphs.c test_graph.c
-                    test_counts.c test_pq.c test_results.c test_runtime.c test_signed_ids.c test_filters.c
+                    test_counts.c test_postponed.c test_pq.c test_results.c test_runtime.c test_signed_ids.c test_filters.c
                     test_changes.c shapes.c test_batches.c test_farthest.c test_int8.c test_spill.c
                     walks.c test_graph_codes.c
                     ../support/oracle.c ../support/table.c)

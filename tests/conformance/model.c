@@ -116,6 +116,7 @@ model model_of(const char *spec, voisin_metric metric, table rows, id_list ids)
     model m = model_create(device, params, 2 * rows.rows);
     model_train(&m, (voisin_train_params){.rows = as_f32(rows), .rounds = 3});
     model_add(&m, rows, VOISIN_TYPE_F32, ids);
+    fill_screen(m.index);
     return m;
 }
 

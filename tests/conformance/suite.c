@@ -67,12 +67,22 @@ voisin_device *open_list(const char *format, size_t budget)
     return several;
 }
 
+void fill_screen(voisin_index *index)
+{
+    voisin_index_info info;
+    assert_ok(voisin_index_describe(index, &info));
+    if (voisin_device_describe(device)->kind == VOISIN_DEVICE_CPU && !info.picks_nprobe &&
+        info.metric != VOISIN_METRIC_HAMMING)
+        search_index(index, as_f32(table_zeros(SCREEN_QUERIES, info.dim)), 1);
+}
+
 voisin_index *index_of(voisin_array rows, voisin_metric metric)
 {
     voisin_index *index;
     assert_ok(voisin_index_create(
         device, &(voisin_index_params){.dim = rows.cols, .metric = metric}, &index));
     assert_ok(voisin_index_add(index, &(voisin_add_params){.rows = rows}));
+    fill_screen(index);
     return index;
 }
 
@@ -219,10 +229,11 @@ int main(int argc, char **argv)
                   run_cloud_tests() + run_ivf_tests() + run_float16_tests() + run_auto_tests() +
                   run_code_tests() + run_refine_tests() + run_float64_tests() + run_recall_tests() +
                   run_id_tests() + run_radius_tests() + run_kmeans_tests() + run_model_tests() +
-                  run_device_tests() + run_count_tests() + run_signed_id_tests() +
-                  run_filter_tests() + run_change_tests() + run_batch_tests() +
-                  run_farthest_tests() + run_hamming_tests() + run_graph_tests() + run_pq_tests() +
-                  run_int8_tests() + run_spill_tests() + run_coded_graph_tests();
+                  run_device_tests() + run_count_tests() + run_postponed_tests() +
+                  run_signed_id_tests() + run_filter_tests() + run_change_tests() +
+                  run_batch_tests() + run_farthest_tests() + run_hamming_tests() +
+                  run_graph_tests() + run_pq_tests() + run_int8_tests() + run_spill_tests() +
+                  run_coded_graph_tests();
     }
     voisin_device_release(device);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;

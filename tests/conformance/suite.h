@@ -36,7 +36,12 @@ voisin_device *open_again(voisin_device_params params);
 /* A list of devices, such as "cpu,#", in which # is the suite's. Each has one thread. */
 voisin_device *open_list(const char *format, size_t budget);
 
-/* A new index on `device` that holds `rows`. */
+/* A small index on a CPU fills its screen after this many queries. fill_screen asks them, so that a
+ * test with fewer of its own still tests the screen. */
+#define SCREEN_QUERIES 24
+void fill_screen(voisin_index *index);
+
+/* A new index on `device` that holds `rows`, and has its screen. */
 voisin_index *index_of(voisin_array rows, voisin_metric metric);
 
 results search_index(voisin_index *index, voisin_array queries, int64_t k);
@@ -114,6 +119,7 @@ int run_kmeans_tests(void);
 int run_model_tests(void);
 int run_device_tests(void);
 int run_count_tests(void);
+int run_postponed_tests(void);
 int run_pq_tests(void);
 int run_filter_tests(void);
 int run_change_tests(void);

@@ -66,6 +66,7 @@ static voisin_index *filled(voisin_device *on, voisin_index_params params, voisi
     if (strncmp(params.spec, "IVF", 3) == 0)
         assert_ok(voisin_index_train(index, &(voisin_train_params){.rows = rows, .rounds = 2}));
     assert_ok(add(index, rows));
+    fill_screen(index);
     return index;
 }
 

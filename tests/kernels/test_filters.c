@@ -152,7 +152,11 @@ static void build_index(filter_trial *trial)
     assert_ok(voisin_index_export(trial->index, &contents));
     trial->all = (candidates){base, shape->metric, shape->ids ? ids : NULL, NULL, NULL};
     trial->all.by_id = shape->ids ? rows_in_order(&trial->all, NULL) : NULL;
-    trial->rows = trial->index->members->store.rows;
+    vs_member *member = trial->index->members;
+    trial->rows = member->store.rows;
+    if (trial->rows.blank_screen)
+        vs_postponed_fill(&member->postponed, &trial->rows, stream, INT32_MAX);
+    trial->rows.blank_screen = false;
     trial->rows.screen = shape->unscreened ? NULL : trial->rows.screen;
 }
 

@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from voisin import _native
 from voisin._arguments import Metric
 from voisin._errors import InvalidError, InvalidTypeError, UnsupportedError
 from voisin._frameworks import DLPACK, NUMPY, Array, as_array, framework_of
-from voisin._tracing import is_tensor
+from voisin._tracing import is_tensor, untraced
 
 METRIC_INNER_PRODUCT = 0
 METRIC_L2 = 1
 
 FLT_MAX = float(np.finfo(np.float32).max)
+
+_FLOAT32 = np.dtype(np.float32)
+_make_finite = untraced(_native.numpy_make_finite)
 
 
 class ShapeError(InvalidError, AssertionError):
@@ -170,7 +174,7 @@ def _check_matrix(x: Array, d: int | None) -> None:
 
 def matrix(x: Array, d: int | None = None) -> Array:
     """Checks the shape of `x`, and rounds more precise types to float32, as FAISS does."""
-    if type(x) is np.ndarray and x.ndim == 2 and x.dtype == np.float32 and x.shape[1] == d:
+    if type(x) is np.ndarray and x.ndim == 2 and x.dtype is _FLOAT32 and d in (x.shape[1], None):
         return x
     if is_tensor(x):  # This way can be compiled. FAISS gives no gradients.
         _check_matrix(x, d)
@@ -221,6 +225,8 @@ def fill(out: Array | None, result: Array) -> Array:
 def results(found: tuple[Array, Array], D: Array | None, I: Array | None) -> tuple[Array, Array]:
     """Converts search results to FAISS's form, where a missing one is at ±FLT_MAX."""
     distances, ids = found
+    if D is I is None and type(distances) is np.ndarray and _make_finite(distances):
+        return found
     if is_tensor(distances):  # This way can be compiled.
         return fill(D, distances.clamp_(-FLT_MAX, FLT_MAX)), fill(I, ids)
     return fill(D, framework_of(distances).clip(distances, FLT_MAX)), fill(I, ids)

@@ -161,8 +161,8 @@ class Index(Strict):
         return self._mark_changed()
 
     def _mark_changed(self) -> voisin.Index:
-        self._changes += 1
-        self._renumbered = None
+        fields = self.__dict__  # This avoids the time of `Strict.__setattr__`.
+        fields["_changes"], fields["_renumbered"] = self._changes + 1, None
         return self._core
 
     def _search_settings(
@@ -183,7 +183,8 @@ class Index(Strict):
         self._awaits_training = False
 
     def add(self, x: Array) -> None:
-        self._begin_change().add(_base.matrix(x, self.d))
+        core = self._begin_change()
+        core._append(_base.matrix(x, core._dim))
 
     def add_with_ids(self, x: Array, ids: Array) -> None:
         raise UnsupportedError(
@@ -195,7 +196,7 @@ class Index(Strict):
         ids = _base.id_array(ids)
         if tuple(getattr(ids, "shape", [len(x)])) != (len(x),):
             raise ShapeError("not same nb of vectors as ids")
-        self._begin_change().add(x, ids)
+        self._begin_change()._append(x, ids)
 
     def search(
         self,

@@ -179,10 +179,9 @@ def _is_regular(f: File | IOReader) -> bool:
     return isinstance(f, str | bytes | os.PathLike) and os.path.isfile(f)
 
 
-def _reader_of(data: NDArray[np.uint8] | bytes) -> VectorIOReader:
+def _reader_of(content: _files.InMemory) -> VectorIOReader:
     reader = VectorIOReader()
-    content = np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data
-    reader.data._assign(np.frombuffer(content, np.uint8))
+    reader.data._assign(content.bytes)
     return reader
 
 
@@ -221,7 +220,12 @@ def _pickled(index: Index) -> bytes:
 
 
 def deserialize_index(data: NDArray[np.uint8] | bytes, io_flags: int = 0) -> Index:
-    return read_index(_reader_of(data), io_flags)
+    _wants_mapping(io_flags)
+    content = _files.InMemory(data)
+    source = Reader(_reader_of(content).read_bytes, "the stream")
+    if _composite_files.is_composite(source):
+        return _composite_files.read(source)
+    return load_index(content)
 
 
 def write_index_binary(index: IndexBinary, f: File | IOWriter) -> None:
@@ -243,7 +247,7 @@ def serialize_index_binary(index: IndexBinary) -> NDArray[np.uint8]:
 
 
 def deserialize_index_binary(data: NDArray[np.uint8] | bytes) -> IndexBinary:
-    return read_index_binary(_reader_of(data))
+    return read_index_binary(_reader_of(_files.InMemory(data)))
 
 
 def write_VectorTransform(vt: VectorTransform, f: File | IOWriter) -> None:

@@ -338,8 +338,8 @@ class IndexIVFInterface(Index):
         """Ids count on from `ntotal`, so after a removal they can repeat."""
         x = _base.matrix(x, self.d)
         core = self._begin_change()
-        info = core._info()
-        core.add(x, None if info.next_id == info.rows else np.arange(len(x)) + info.rows)
+        rows, next_id = core._rows_and_next_id()
+        core._append(x, None if next_id == rows else np.arange(len(x)) + rows)
 
     def add_with_ids(self, x: Array, ids: Array) -> None:
         self._add_with_ids(x, ids)

@@ -191,11 +191,17 @@ static float term_of(const pq_segment_job *job, int32_t row, float *values)
         vs_row_at(&rows->centroids->origins, ((const int32_t *)rows->labels.data)[row]);
     bool l2 = rows->metric == VOISIN_METRIC_L2;
     int dim = rows->pq.dim;
-    job->level->decode(rows->pq, vs_code_at(&rows->stored, row),
-                       vs_codebook_of(rows, VS_CODEBOOK_ENTRIES), l2 ? NULL : origin, values);
-    double term =
-        l2 ? job->level->dot(values, values, dim) + 2.0 * job->level->dot(values, origin, dim)
-           : vs_inverse_norm(vs_square(vs_floats(values), dim));
+    const uint8_t *codes = vs_code_at(&rows->stored, row);
+    const float *entries = vs_codebook_of(rows, VS_CODEBOOK_ENTRIES);
+    double term;
+    if (l2 && rows->pq.even && rows->pq.bits == 8) {
+        term = job->level->even_term(dim, codes, entries, origin);
+    } else {
+        job->level->decode(rows->pq, codes, entries, l2 ? NULL : origin, values);
+        term =
+            l2 ? job->level->dot(values, values, dim) + 2.0 * job->level->dot(values, origin, dim)
+               : vs_inverse_norm(vs_square(vs_floats(values), dim));
+    }
     return fabs(term) < 0x1p100 && (l2 || term > 0x1p-100) ? (float)term : NAN;
 }
 

@@ -131,6 +131,25 @@ TARGET static float dot(const float *a, const float *b, int count)
     return sum;
 }
 
+TARGET static float even_term(int dim, const uint8_t *codes, const float *entries,
+                              const float *origin)
+{
+    const float *last = entries + (ptrdiff_t)UINT8_MAX * dim, share = 1.0f / UINT8_MAX;
+    floats sums = {0};
+    int j = 0;
+    for (; j + LANES <= dim; j += LANES) {
+        floats low = *(const floats *)(entries + j), twice = 2 * *(const floats *)(origin + j);
+        floats value = fused(widen(codes + j) * share, *(const floats *)(last + j) - low, low);
+        sums += value * (value + twice);
+    }
+    float sum = total_of(sums);
+    for (; j < dim; j++) {
+        float value = (float)codes[j] * share * (last[j] - entries[j]) + entries[j];
+        sum += value * (value + 2 * origin[j]);
+    }
+    return sum;
+}
+
 TARGET static void tabulate(vs_pq pq, const float *query, const float *columns, float *table)
 {
     ptrdiff_t width = pq.dim / pq.parts, count = (ptrdiff_t)1 << pq.bits;
@@ -481,8 +500,8 @@ TARGET static bool find_merits(vs_pq_terms terms, float floor, int count, float 
 
 #define VS_PQ_KERNELS(weigh_kernel, slab_kernel)                                                   \
     {                                                                                              \
-        LANES, encode, decode, dot, tabulate, look_up, weigh_kernel, multiply, tabulate_bytes,     \
-            slab_kernel, find_merits                                                               \
+        LANES, encode, decode, dot, even_term, tabulate, look_up, weigh_kernel, multiply,          \
+            tabulate_bytes, slab_kernel, find_merits                                               \
     }
 
 #endif

@@ -59,6 +59,9 @@ typedef struct vs_pq_level {
     void (*decode)(vs_pq pq, const uint8_t *codes, const float *entries, const float *origin,
                    float *row);
     float (*dot)(const float *a, const float *b, int count);
+    /* |r|^2 + 2 r . origin, for the row r of even 8-bit codes. It interpolates between the first
+     * and the last entries, which is far quicker than decoding. */
+    float (*even_term)(int dim, const uint8_t *codes, const float *entries, const float *origin);
     /* Fills `table`, which is [part][entry], with the query's products with the entries. */
     void (*tabulate)(vs_pq pq, const float *query, const float *columns, float *table);
     vs_pq_summer *look_up; /* Sums each row's values in the table. */

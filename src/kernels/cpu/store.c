@@ -10,6 +10,8 @@
 
 /* A row that is only checked is converted this many elements at a time, on the stack. */
 #define PIECE 128
+/* Values are checked after each this many are copied, while they are in the L1 cache. */
+#define CACHED_VALUES 4096
 
 typedef struct store_job {
     const vs_level *level;
@@ -105,16 +107,38 @@ static bool store_row(const store_job *job, int64_t row)
     return vs_row_to_f32(job->from, row, vs_row_at(job->to, row));
 }
 
+static bool is_packed_f32(const voisin_array *array)
+{
+    return array->type == VOISIN_TYPE_F32 && array->stride == vs_array_row_bytes(array);
+}
+
+/* The short way for packed float32 rows. Returns false if they are others, or are not all finite.
+ */
+static bool store_together(const store_job *job, int64_t first, int64_t end)
+{
+    bool copies = job->to && job->to->type != VOISIN_TYPE_NONE;
+    if (!is_packed_f32(job->from) || (copies && !is_packed_f32(job->to)))
+        return false;
+    const float *from = vs_row_at(job->from, first);
+    int64_t total = (end - first) * job->from->cols;
+    if (!copies)
+        return job->level->all_finite(from, total);
+    float *to = vs_row_at(job->to, first);
+    for (int64_t at = 0; at < total; at += CACHED_VALUES) {
+        int64_t count = VS_MIN(CACHED_VALUES, total - at);
+        memmove(to + at, from + at, (size_t)count * sizeof *to);
+        if (!job->level->all_finite(to + at, count))
+            return false;
+    }
+    return true;
+}
+
 static void store_task(void *context, int64_t task, int worker)
 {
     (void)worker;
     const store_job *job = context;
     int64_t first = task * job->task_rows, end = VS_MIN(first + job->task_rows, job->from->rows);
-    /* Packed float32 rows that are only checked are checked all together first. */
-    const voisin_array *from = job->from;
-    if (from->type == VOISIN_TYPE_F32 && from->stride == vs_array_row_bytes(from) &&
-        (!job->to || job->to->type == VOISIN_TYPE_NONE) &&
-        job->level->all_finite(vs_row_at(from, first), (end - first) * from->cols))
+    if (store_together(job, first, end))
         return;
     for (int64_t row = first; row < end; row++) {
         if (!store_row(job, row))
