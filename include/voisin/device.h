@@ -15,7 +15,11 @@ typedef enum voisin_device_kind {
 
 /* Lets a program cancel a call that is waiting for another thread's call on the same index. `check`
  * runs on the waiting thread about ten times a second, and must not call into that index. Returning
- * true fails the waiting call with VOISIN_ERROR_CANCELLED. */
+ * true fails the waiting call with VOISIN_ERROR_CANCELLED.
+ *
+ * It also runs while an index measures or rebuilds itself after a change that is complete. There,
+ * true only skips that work: the call succeeds, and searches keep their recall but may be slower.
+ */
 typedef struct voisin_interrupt {
     bool (*check)(void *user);
     void *user;

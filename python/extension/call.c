@@ -1,8 +1,8 @@
 /* Releases the GIL around library calls, and takes it back in their callbacks, to report progress
  * and to poll for Ctrl-C.
  *
- * This is the only file of the extension that calls the operating system: for a thread-specific
- * key and a monotonic clock. */
+ * This is the only file of the extension that calls the operating system: for thread-specific
+ * keys and a monotonic clock. */
 #include "native.h"
 
 #ifdef _WIN32
@@ -37,13 +37,14 @@ static double now(void)
 /* Taking the GIL from a busy thread costs up to 5 ms, so Ctrl-C is polled only this often. */
 #define SIGNAL_SECONDS 0.05
 
-/* For each thread, the innermost call whose callback it is running. */
-static thread_key resumed;
+/* For each thread, the innermost call whose callback it is running, and the index that it last
+ * gave to the library. */
+static thread_key resumed, entered;
 
 bool vs_calls_prepare(void)
 {
     static bool prepared;
-    prepared = prepared || key_create(&resumed);
+    prepared = prepared || (key_create(&resumed) && key_create(&entered));
     if (!prepared)
         PyErr_SetString(PyExc_ImportError, "the process has used up its thread-specific keys");
     return prepared;
@@ -59,17 +60,19 @@ void vs_call_resume(vs_python_call *call)
 bool vs_call_pause(vs_python_call *call)
 {
     key_set(resumed, call->outer);
+    key_set(entered, (void *)call->index);
     bool ok = !PyErr_Occurred();
     PyEval_SaveThread();
     return ok;
 }
 
-bool vs_call_is_reentrant(const voisin_index *index)
+bool vs_call_enter(voisin_index *index)
 {
     for (const vs_python_call *call = key_get(resumed); call; call = call->outer)
         if (call->index == index)
-            return true;
-    return false;
+            return false;
+    key_set(entered, index);
+    return true;
 }
 
 /* Runs Python's signal handlers only if Ctrl-C was pressed. Handlers of other signals are left
@@ -82,13 +85,18 @@ static void poll_ctrl_c(void)
     }
 }
 
-/* Runs on a thread that released the GIL and is now waiting for an index's lock. PyGILState_Ensure
- * restores that thread's own state. Python delivers signals to the main thread only. */
+/* Runs on a thread that released the GIL and now waits for an index's lock, or holds it.
+ * PyGILState_Ensure restores that thread's own state. Python delivers signals to the main thread
+ * only. */
 bool vs_wait_is_interrupted(void *unused)
 {
     (void)unused;
     PyGILState_STATE state = PyGILState_Ensure();
+    vs_python_call call = {.index = key_get(entered), .outer = key_get(resumed)};
+    key_set(resumed, &call);
     poll_ctrl_c();
+    key_set(resumed, call.outer);
+    key_set(entered, (void *)call.index);
     bool raised = PyErr_Occurred() != NULL;
     PyGILState_Release(state);
     return raised;

@@ -16,7 +16,7 @@ int vs_to_stream(PyObject *object, void *stream)
 int vs_to_index(PyObject *object, void *index)
 {
     voisin_index *found = PyCapsule_GetPointer(object, VS_INDEX);
-    if (found && vs_call_is_reentrant(found)) {
+    if (found && !vs_call_enter(found)) {
         PyErr_SetString(PyExc_RuntimeError,
                         "an index cannot be used by a callback or signal handler that interrupts "
                         "one of its own calls");

@@ -100,7 +100,8 @@ bool vs_call_pause(vs_python_call *call);
 /* The voisin_interrupt callback of every device: polls for Ctrl-C. */
 bool vs_wait_is_interrupted(void *unused);
 
-/* Whether this thread is inside a callback of a call on `index`. */
-bool vs_call_is_reentrant(const voisin_index *index);
+/* Notes that this thread is about to use `index`. Returns false if it is inside a callback of a
+ * call on that index. */
+bool vs_call_enter(voisin_index *index);
 
 #endif

@@ -86,7 +86,8 @@ def knn(
         counts: A `Counts` to add this search's work to. The call then waits for the GPU.
     """
     code = _arguments.choice("metric", metric, METRICS)
-    plain = offsets is query_offsets is radius is split is memory is counts is None
+    plain = offsets is query_offsets is None and radius is None and split is None
+    plain = plain and memory is None and counts is None
     if plain and type(base) is type(queries) is np.ndarray and exclude_self is progress is False:
         found = knn_plainly(base, queries, k, code, device)
         if found:

@@ -236,7 +236,8 @@ class Index(IndexState):
         """Adds the rows, and removes the older rows that have their ids. Returns the number of
         those. It is one change, so no search sees an id missing or twice. The ids must all differ.
         """
-        if progress is False and (replaced := self._add_plainly(x, ids, True)) is not None:
+        plain = progress is False and ids is not None
+        if plain and (replaced := self._add_plainly(x, ids, True)) is not None:
             return replaced
 
         def change(target: IndexHandle) -> int:

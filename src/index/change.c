@@ -188,8 +188,8 @@ voisin_status vs_index_measure_now(voisin_index *index)
 {
     vs_metadata *metadata = &index->metadata;
     vs_recall recall;
-    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &(vs_progress){0},
-                            &recall));
+    vs_progress upkeep = vs_index_upkeep(index);
+    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &upkeep, &recall));
     metadata->recall = recall;
     return VOISIN_OK;
 }

@@ -21,9 +21,10 @@ static voisin_status try_newest(voisin_index *index, int64_t newest, double *rec
         return VOISIN_ERROR_MEMORY;
     watch->rows = (float *)(watch + 1);
     double recalls[VS_WATCH_DEPTHS] = {0};
+    vs_progress upkeep = vs_index_upkeep(index);
     voisin_status status = vs_watch_sample(watch, index, newest, QUERIES);
     if (status == VOISIN_OK)
-        status = vs_watch_recall(watch, index, &(vs_progress){0}, recalls);
+        status = vs_watch_recall(watch, index, &upkeep, recalls);
     *recall = recalls[VS_WATCH_DEPTHS - 1];
     free(watch);
     return status;

@@ -267,12 +267,12 @@ static voisin_status follow(voisin_index *index, const vs_addition *addition, vs
     if (metadata->kind->has_graph && LOST_SHARE * hubs->watch.lost > watched_results(hubs))
         return compact_and_measure(index);
     double recalls[VS_WATCH_DEPTHS];
-    VS_TRY(renumbered ? VOISIN_OK
-                      : vs_watch_recall(&hubs->watch, index, &(vs_progress){0}, recalls));
+    vs_progress upkeep = vs_index_upkeep(index);
+    VS_TRY(renumbered ? VOISIN_OK : vs_watch_recall(&hubs->watch, index, &upkeep, recalls));
     if (renumbered ? hubs->watch.lost == 0 : !has_fallen(index, recalls))
         return VOISIN_OK;
     metadata->recall.changes = 0;
-    return vs_index_lower_recall(index, metadata->count, &(vs_progress){0}, &metadata->recall);
+    return vs_index_lower_recall(index, metadata->count, &upkeep, &metadata->recall);
 }
 
 /* A change that has measured the index after all has freed the watch. */

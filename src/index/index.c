@@ -25,6 +25,25 @@ vs_poll vs_index_poll(voisin_index *index)
     return (vs_poll){interrupt->check ? ask_host : NULL, interrupt};
 }
 
+static bool goes_on(void *user, double done)
+{
+    (void)done;
+    voisin_index *index = user;
+    const voisin_interrupt *interrupt = &index->device->interrupt;
+    if (vs_now_coarse() < index->check_due)
+        return true;
+    if (interrupt->check(interrupt->user))
+        return false;
+    index->check_due = vs_now_coarse() + VS_POLL_SECONDS;
+    return true;
+}
+
+vs_progress vs_index_upkeep(voisin_index *index)
+{
+    voisin_progress callback = {index->device->interrupt.check ? goes_on : NULL, index};
+    return vs_progress_of(callback, "the index's upkeep");
+}
+
 voisin_status vs_refuse_forked(void)
 {
     return vs_fail(VOISIN_ERROR_INVALID,

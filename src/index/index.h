@@ -36,6 +36,7 @@ struct voisin_index {
      * the lock. So can its kind and lists, unless it is Auto. */
     vs_metadata metadata;
     _Atomic int64_t count; /* A copy of the metadata's, for callers that take no lock. */
+    double check_due;      /* See vs_index_upkeep. */
     struct vs_hubs *hubs;  /* See hubs.h. NULL until a change needs it. */
 
     const vs_index_ops *ops;
@@ -60,6 +61,10 @@ voisin_status vs_index_create(voisin_device *device, const vs_metadata *metadata
 
 /* What asks the device's `interrupt` whether to go on waiting. */
 vs_poll vs_index_poll(voisin_index *index);
+
+/* The progress for work that follows a committed change, which only that `interrupt` can cancel.
+ * The caller has passed the gate of an Auto index, and holds the write lock of any other. */
+vs_progress vs_index_upkeep(voisin_index *index);
 
 voisin_status vs_refuse_forked(void);
 

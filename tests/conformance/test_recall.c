@@ -163,6 +163,30 @@ static void recall_holds_as_rows_come_on_a_topic_that_training_did_not_see(void 
     }
 }
 
+static bool interrupt_always(void *calls)
+{
+    ++*(int *)calls;
+    return true;
+}
+
+static void an_interrupted_check_of_new_rows_keeps_them_and_the_recall(void **state)
+{
+    (void)state;
+    int calls = 0;
+    voisin_device *own =
+        open_again((voisin_device_params){.interrupt = {interrupt_always, &calls}});
+    table centres = table_normal(16, 24, 0, 4), rows = around(centres, 3000, 1);
+    voisin_index *index = trained(own, (voisin_index_params){.spec = "IVF32,Flat"}, rows);
+    assert_ok(add(index, as_f32(rows)));
+    assert_true(calls == 0 && describe(index).nprobe < 32);
+    assert_ok(add(index, as_f32(around(centres, 150, 1))));
+    assert_true(calls > 0 && describe(index).count == 3150 && describe(index).nprobe == 32);
+    assert_ok(add(index, as_f32(around(centres, 1, 1))));
+    assert_true(describe(index).nprobe < 32);
+    voisin_index_release(index);
+    voisin_device_release(own);
+}
+
 /* The row is the best result of many queries that do not probe its list. */
 static void a_long_row_that_comes_late_is_found_with_ip(void **state)
 {
@@ -439,6 +463,7 @@ int run_recall_tests(void)
         HOST_TEST(copies_of_every_row_do_not_flatter_the_recall),
         HOST_TEST(recall_holds_as_rows_come_sorted_by_cluster_and_go),
         HOST_TEST(recall_holds_as_rows_come_on_a_topic_that_training_did_not_see),
+        HOST_TEST(an_interrupted_check_of_new_rows_keeps_them_and_the_recall),
         HOST_TEST(a_long_row_that_comes_late_is_found_with_ip),
         HOST_TEST(ordinary_changes_leave_the_effort_of_ip_alone),
         HOST_TEST(filters_keep_the_recall_and_give_k_rows),

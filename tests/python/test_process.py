@@ -152,6 +152,30 @@ def test_ctrl_c_is_heard_while_a_change_waits_for_a_search(call):
     """)
 
 
+def test_a_handler_for_ctrl_c_is_refused_the_index_of_the_call_that_polls_for_it():
+    run_script("""
+        import os, signal, threading
+        import numpy as np
+        import voisin
+        x = np.ones((9, 4), np.float32)
+        index, other = voisin.Index(4), voisin.Index(4)
+        index.add(x)
+        signal.signal(signal.SIGINT, lambda *_: (other.add(x), index.add(x)))
+        inside, go_on = threading.Event(), threading.Event()
+        hold = lambda done: (inside.set(), go_on.wait())
+        threading.Thread(target=lambda: index.search(x, progress=hold), daemon=True).start()
+        inside.wait()
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            index.remove([0])
+        except RuntimeError as error:
+            assert "signal handler" in str(error) and len(index) == len(other) == 9
+            go_on.set()
+        else:
+            raise SystemExit("it did not wait")
+    """)
+
+
 @pytest.mark.parametrize("held", ["search", "add", "first add"])
 def test_a_child_forked_during_another_threads_call_works_or_gets_an_error(held):
     run_script(f"""

@@ -320,8 +320,9 @@ static voisin_status prepare(voisin_index *index, vs_operand rows, vs_progress *
         *progress = vs_progress_part(progress, tenths, 10 - tenths, 10);
         status = rebuild(index, &layout, true, rows, &building);
         /* A row that the index holds may be out of range for codes. */
+        vs_progress again = vs_progress_part(progress, 0, 0, 1);
         if (status == VOISIN_ERROR_INVALID && vs_auto_is_guess(&layout))
-            status = rebuild(index, &layout, false, rows, &(vs_progress){0});
+            status = rebuild(index, &layout, false, rows, &again);
     }
     if (status == VOISIN_ERROR_INVALID)
         return VOISIN_OK;
@@ -374,8 +375,9 @@ static bool review(voisin_index *index)
 {
     vs_metadata layout;
     bool changes = false;
+    vs_progress upkeep = vs_index_upkeep(index);
     return vs_auto_review(index, &layout, &changes) == VOISIN_OK && changes &&
-           rebuild(index, &layout, true, (vs_operand){0}, &(vs_progress){0}) == VOISIN_OK;
+           rebuild(index, &layout, true, (vs_operand){0}, &upkeep) == VOISIN_OK;
 }
 
 /* The rows are in by now, so a failure to rebuild is not the add's. */
