@@ -17,7 +17,7 @@ typedef enum voisin_device_kind {
  * runs on the waiting thread about ten times a second, and must not call into that index. Returning
  * true fails the waiting call with VOISIN_ERROR_CANCELLED.
  *
- * It also runs while an index measures or rebuilds itself after a change that is complete. There,
+ * It also runs while an index measures or rebuilds itself after an add that is complete. There,
  * true only skips that work: the call succeeds, and searches keep their recall but may be slower.
  */
 typedef struct voisin_interrupt {

@@ -104,7 +104,7 @@ static voisin_status add(voisin_index *index, vs_addition addition, int64_t next
         *params->out_replaced = before + count - metadata->count;
     if (watched)
         vs_hubs_after_add(index, &addition);
-    vs_drift_check(index, earlier);
+    vs_drift_check(index, earlier, vs_index_upkeep(index));
     if (addition.replaces)
         vs_index_compact_if_due(index);
     return VOISIN_OK;

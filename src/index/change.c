@@ -184,12 +184,11 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
     return vs_index_lower_recall(index, count, progress, recall);
 }
 
-voisin_status vs_index_measure_now(voisin_index *index)
+voisin_status vs_index_measure_now(voisin_index *index, const vs_progress *progress)
 {
     vs_metadata *metadata = &index->metadata;
     vs_recall recall;
-    vs_progress upkeep = vs_index_upkeep(index);
-    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, &upkeep, &recall));
+    VS_TRY(vs_index_measure(index, metadata->count, metadata->recall.rows, progress, &recall));
     metadata->recall = recall;
     return VOISIN_OK;
 }

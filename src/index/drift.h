@@ -8,7 +8,7 @@
 #include "index/index.h"
 
 /* Call it within a change that has been committed. `earlier` is what `recall.changes` was before
- * that. If the index has to be measured and that fails, it counts as unmeasured. */
-void vs_drift_check(voisin_index *index, int64_t earlier);
+ * that. If this is cancelled, or a measurement fails, the index counts as unmeasured. */
+void vs_drift_check(voisin_index *index, int64_t earlier, vs_progress progress);
 
 #endif

@@ -245,11 +245,11 @@ static voisin_status follow_removal(voisin_index *index, vs_operand removed)
     return status;
 }
 
-static voisin_status compact_and_measure(voisin_index *index)
+static voisin_status compact_and_measure(voisin_index *index, const vs_progress *progress)
 {
     VS_EACH_MEMBER (member, index)
         VS_TRY(vs_index_compact(index, member));
-    return vs_index_measure_now(index);
+    return vs_index_measure_now(index, progress);
 }
 
 /* Any add changes a graph's edges, so each of its rows has one more query searched again. Once
@@ -264,10 +264,10 @@ static voisin_status follow(voisin_index *index, const vs_addition *addition, vs
         vs_watch_add(&hubs->watch, addition, hubs->positions, hubs->scores);
         vs_watch_doubt(&hubs->watch, metadata->kind->has_graph ? addition->rows.array.rows : 0);
     }
+    vs_progress upkeep = addition ? vs_index_upkeep(index) : (vs_progress){0};
     if (metadata->kind->has_graph && LOST_SHARE * hubs->watch.lost > watched_results(hubs))
-        return compact_and_measure(index);
+        return compact_and_measure(index, &upkeep);
     double recalls[VS_WATCH_DEPTHS];
-    vs_progress upkeep = vs_index_upkeep(index);
     VS_TRY(renumbered ? VOISIN_OK : vs_watch_recall(&hubs->watch, index, &upkeep, recalls));
     if (renumbered ? hubs->watch.lost == 0 : !has_fallen(index, recalls))
         return VOISIN_OK;

@@ -62,7 +62,7 @@ voisin_status vs_index_create(voisin_device *device, const vs_metadata *metadata
 /* What asks the device's `interrupt` whether to go on waiting. */
 vs_poll vs_index_poll(voisin_index *index);
 
-/* The progress for work that follows a committed change, which only that `interrupt` can cancel.
+/* The progress for work that follows a committed add, which only that `interrupt` can cancel.
  * The caller has passed the gate of an Auto index, and holds the write lock of any other. */
 vs_progress vs_index_upkeep(voisin_index *index);
 
@@ -130,7 +130,7 @@ voisin_status vs_index_measure(voisin_index *index, int64_t count, int64_t chang
                                const vs_progress *progress, vs_recall *recall);
 
 /* Measures an index whose drafts have been committed, as if that were due. */
-voisin_status vs_index_measure_now(voisin_index *index);
+voisin_status vs_index_measure_now(voisin_index *index, const vs_progress *progress);
 
 /* Measures the drafts, which have `count` rows, and lowers the curves of `recall` to match. */
 voisin_status vs_index_lower_recall(voisin_index *index, int64_t count, const vs_progress *progress,

@@ -66,6 +66,5 @@ void vs_postponed_settle(vs_postponed *postponed, vs_store *store)
     if (!postponed->filled)
         return;
     store->rows.blank_screen = postponed->filled = false;
-    store->fitted = store->rows.stored.rows;
     postponed->queries = 0;
 }

@@ -36,7 +36,7 @@ static voisin_status remove_rows(voisin_index *index, vs_operand ids, bool renum
         vs_hubs_after_removal(index, ids, renumbers);
     if (renumbers)
         vs_hubs_forget(index);
-    vs_drift_check(index, earlier);
+    vs_drift_check(index, earlier, (vs_progress){0});
     vs_index_compact_if_due(index);
     return VOISIN_OK;
 }

@@ -426,8 +426,9 @@ voisin_status vs_store_update_screen(vs_store *draft, voisin_stream *stream, int
             draft->overwritten |= draft->overwritten & VS_DERIVED_SCREEN ? VS_DERIVED_SEGMENTS : 0;
         }
         VS_TRY(kernels->update_screen(stream, rows, first));
-        draft->fitted = first == 0 ? rows->stored.rows : draft->fitted;
     }
+    if (rows->screen && first == 0 && rows->stored.rows)
+        draft->fitted = rows->stored.rows;
     draft->stale &= ~(unsigned)VS_DERIVED_SCREEN;
     return VOISIN_OK;
 }

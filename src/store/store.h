@@ -94,8 +94,9 @@ typedef struct vs_store {
      * expects INT64_MAX queries. */
     int64_t expected_queries, expected_k;
     bool filling; /* More rows come before any search, so nothing is derived from them yet. */
-    int64_t
-        fitted; /* The rows that there were when the screen was last made whole; 0 if unknown. */
+    /* The rows that there were when the screen was last made whole, or would have been if it were
+     * not blank. 0 if unknown. */
+    int64_t fitted;
     unsigned stale; /* The derived parts that must be made anew before a search. */
     struct vs_compaction *compaction; /* One that has begun. Nothing else may read the columns. */
     vs_graph compacted_graph;         /* What replaces the graph when a compaction ends. */

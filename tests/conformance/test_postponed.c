@@ -89,6 +89,25 @@ static void an_index_that_grows_large_fills_its_screen_at_once(void **state)
     }
 }
 
+/* A search through a tree counts nothing. */
+static void a_blank_screen_keeps_no_index_from_its_tree(void **state)
+{
+    (void)state;
+    need_cpu();
+    table rows = table_normal(40000, 4, 0, 1);
+    for (int64_t step = 5000; step <= rows.rows; step *= 8) {
+        model m = model_create(device, (voisin_index_params){4, .spec = "Flat"}, rows.rows);
+        for (int64_t first = 0; first < rows.rows; first += step)
+            model_add(&m, table_slice(rows, first, step), VOISIN_TYPE_F32, NO_IDS);
+        table queries = table_normal(100, 4, 0, 1);
+        voisin_search_counts counts = {0};
+        ask(m.index, (voisin_search_params){as_f32(queries), 5, .counts = &counts});
+        assert_int_equal(counts.screened + counts.fallback, 0);
+        model_search(&m, (question){queries, .k = 5});
+        voisin_index_release(m.index);
+    }
+}
+
 static void a_blank_screen_does_not_change_what_is_measured(void **state)
 {
     (void)state;
@@ -157,6 +176,7 @@ int run_postponed_tests(void)
     const struct CMUnitTest tests[] = {
         HOST_TEST(a_screen_is_filled_by_searches_and_kept_by_changes),
         HOST_TEST(an_index_that_grows_large_fills_its_screen_at_once),
+        HOST_TEST(a_blank_screen_keeps_no_index_from_its_tree),
         HOST_TEST(a_blank_screen_does_not_change_what_is_measured),
         HOST_TEST(threads_search_while_one_of_them_fills_the_screen),
     };

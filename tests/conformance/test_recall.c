@@ -163,24 +163,22 @@ static void recall_holds_as_rows_come_on_a_topic_that_training_did_not_see(void 
     }
 }
 
-static bool interrupt_always(void *calls)
+static bool interrupt_once(void *calls)
 {
-    ++*(int *)calls;
-    return true;
+    return ++*(int *)calls == 1;
 }
 
 static void an_interrupted_check_of_new_rows_keeps_them_and_the_recall(void **state)
 {
     (void)state;
     int calls = 0;
-    voisin_device *own =
-        open_again((voisin_device_params){.interrupt = {interrupt_always, &calls}});
+    voisin_device *own = open_again((voisin_device_params){.interrupt = {interrupt_once, &calls}});
     table centres = table_normal(16, 24, 0, 4), rows = around(centres, 3000, 1);
     voisin_index *index = trained(own, (voisin_index_params){.spec = "IVF32,Flat"}, rows);
     assert_ok(add(index, as_f32(rows)));
     assert_true(calls == 0 && describe(index).nprobe < 32);
     assert_ok(add(index, as_f32(around(centres, 150, 1))));
-    assert_true(calls > 0 && describe(index).count == 3150 && describe(index).nprobe == 32);
+    assert_true(calls == 1 && describe(index).count == 3150 && describe(index).nprobe == 32);
     assert_ok(add(index, as_f32(around(centres, 1, 1))));
     assert_true(describe(index).nprobe < 32);
     voisin_index_release(index);

@@ -1,6 +1,7 @@
-"""Pickles that release 0.1 wrote still load, although they name the modules of that release.
+"""Pickles that a release wrote still load, although they name the modules of that release.
 
-The fixture maps the name of each picklable class to one pickle. Its indexes hold `ROWS`.
+The fixture of 0.1 maps the name of each picklable class to one pickle. Its indexes hold `ROWS`. That
+of 0.2 maps a spec to an index's class, its pickle, and the distances that its first two rows found.
 """
 
 import pickle
@@ -15,6 +16,7 @@ from voisin.faiss import _resources
 from .reference import ROOT
 
 PICKLES = pickle.loads((ROOT / "tests/python/fixtures/release_0_1.pickle").read_bytes())
+PICKLES_0_2 = pickle.loads((ROOT / "tests/python/fixtures/release_0_2.pickle").read_bytes())
 ROWS = np.arange(24, dtype=np.float32).reshape(6, 4) / 4
 
 
@@ -50,3 +52,15 @@ def test_old_objects_keep_their_state():
     assert load("VectorIOWriter").data.size() == 3
     assert not load("GpuIndexIVFFlatConfig").flatConfig.useFloat16
     assert load("SearchParametersIVF").nprobe == load("IndexIVFFlat").nprobe == 2
+
+
+@pytest.mark.parametrize("spec", PICKLES_0_2)
+def test_an_index_of_each_kind_that_0_2_pickled_finds_what_it_did(spec):
+    class_name, content, distances = PICKLES_0_2[spec]
+    index = pickle.loads(content)
+    assert type(index).__name__ == class_name
+    assert (len(index) if spec.startswith("own") else index.ntotal) == 64
+    row, column = np.ogrid[:2, :8]
+    queries = (row * row * 7 + column * 91 + row * column * 13) % 251
+    found = index.search(queries.astype(np.uint8 if spec.startswith("bits") else np.float32), 3)
+    np.testing.assert_allclose(found[0], distances, rtol=1e-4, atol=1)
