@@ -1,7 +1,7 @@
 """Pickles that a release wrote still load, although they name the modules of that release.
 
-The fixture of 0.1 maps the name of each picklable class to one pickle. Its indexes hold `ROWS`. That
-of 0.2 maps a spec to an index's class, its pickle, and the distances that its first two rows found.
+The fixture of 0.1 maps the name of each picklable class to one pickle. Its indexes hold `ROWS`.
+That of 0.2 maps a spec to an index's class, its pickle, and the distances from its first two rows.
 """
 
 import pickle
