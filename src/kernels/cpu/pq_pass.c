@@ -4,9 +4,7 @@
 #include "base/checked.h"
 #include "base/type.h"
 
-/* Gathered rows are requested this many bytes ahead, counting each as at least a cache line. */
-#define FETCH_BYTES 8192
-#define FEWEST_FETCHED 32
+#define FETCH_AHEAD 32 /* Gathered rows. */
 
 /* The rows at positions `first` to below `end` count. The arrays are padded to VS_COMPACT_STEP. */
 typedef struct pq_block {
@@ -206,14 +204,13 @@ static void scan_slabs(pq_pass *pass, vs_pq_range range)
     }
 }
 
-/* Into the L1 cache, which for codes is faster than vs_fetch_far. */
 static void fetch_codes(const pq_pass *pass, const uint8_t *const *codes, int first, int end)
 {
     size_t last = pass->job->batch.rows->stored.stride - 1;
     for (int i = first; i < end; i++) {
         for (size_t at = 0; at < last; at += 64)
-            __builtin_prefetch(codes[i] + at);
-        __builtin_prefetch(codes[i] + last);
+            vs_fetch_far(codes[i] + at);
+        vs_fetch_far(codes[i] + last);
     }
 }
 
@@ -242,10 +239,9 @@ static void sum_rows(const pq_pass *pass, const uint8_t *const *codes, int count
         sum(job->pq, pass->table, codes, count, pass->sums);
         return;
     }
-    int distance = VS_MAX(FETCH_BYTES / VS_MAX(vs_pq_bytes(job->pq), 64), FEWEST_FETCHED);
-    fetch_codes(pass, codes, 0, VS_MIN(distance, count));
+    fetch_codes(pass, codes, 0, VS_MIN(FETCH_AHEAD, count));
     for (int first = 0; first < count; first += VS_PQ_LOOKUP_ROWS) {
-        int ahead = first + distance;
+        int ahead = first + FETCH_AHEAD;
         fetch_codes(pass, codes, ahead, VS_MIN(ahead + VS_PQ_LOOKUP_ROWS, count));
         sum(job->pq, pass->table, codes + first, VS_PQ_LOOKUP_ROWS, pass->sums + first);
     }
