@@ -30,7 +30,7 @@ voisin_status vs_clustering_open(vs_clustering *run, vs_operand points, voisin_t
     VS_TRY(vs_array_create(run->stream, VOISIN_TYPE_I32, given->rows, 1, &run->labels));
     VS_TRY(vs_array_create(run->stream, VOISIN_TYPE_F64, given->rows, 1, &run->distances));
     VS_TRY(vs_groups_open(&run->clusters));
-    return vs_rows_store(run->stream, points, &copy, 0);
+    return run->checked && !copy.buffer ? VOISIN_OK : vs_rows_store(run->stream, points, &copy, 0);
 }
 
 void vs_clustering_close(vs_clustering *run)

@@ -11,6 +11,7 @@ typedef struct vs_clustering {
     /* The caller sets these, before vs_clustering_open. */
     voisin_stream *stream;
     voisin_metric metric;
+    bool checked;               /* The points are known to be finite. */
     voisin_array weights;       /* As in vs_average. */
     const double *host_weights; /* The same values, or NULL. */
     int64_t may_be_empty;       /* A round reseeds only when more clusters than this are. */

@@ -236,17 +236,26 @@ static voisin_status find_thinned_neighbours(calibration *run, const vs_progress
 }
 
 /* Recall is tabulated at a fixed series of nprobe values, and a step is an index into that series
- * (see recall.h). For each list, `steps` has the first step at which this query probes that list.
- */
-static void add_misses(misses *to, const uint8_t *steps, const int32_t *lists,
-                       const int32_t *spills, int count)
+ * (see recall.h). This tells how many of a query's `count` nearest neighbours each step gains. */
+typedef struct step_gains {
+    int gained[VS_RECALL_STEPS], count;
+} step_gains;
+
+/* Takes in more neighbours, up to `count` in all. For each list, `steps` has the first step at
+ * which the query probes that list. */
+static void extend(step_gains *gains, const uint8_t *steps, const int32_t *lists,
+                   const int32_t *spills, int count)
 {
-    int gained[VS_RECALL_STEPS] = {0};
-    for (int i = 0; i < count; i++)
-        gained[VS_MIN(steps[lists[i]], steps[spills[i]])]++;
-    to->count += count > 0;
-    double share = 1.0 / VS_MAX(count, 1);
-    for (int step = 0, missed = count; (missed -= gained[step]) > 0; step++) {
+    for (int i = gains->count; i < count; i++)
+        gains->gained[VS_MIN(steps[lists[i]], steps[spills[i]])]++;
+    gains->count = count;
+}
+
+static void add_misses(misses *to, const step_gains *gains)
+{
+    to->count += gains->count > 0;
+    double share = 1.0 / VS_MAX(gains->count, 1);
+    for (int step = 0, missed = gains->count; (missed -= gains->gained[step]) > 0; step++) {
         to->sums[step] += missed * share;
         to->squares[step] += missed * share * (missed * share);
     }
@@ -254,15 +263,18 @@ static void add_misses(misses *to, const uint8_t *steps, const int32_t *lists,
 
 static void add_query(const calibration *run, int64_t query, const uint8_t *steps, miss_tally *to)
 {
+    step_gains gains[2] = {0}, unspilled = {0};
     for (int depth = 0; depth < VS_RECALL_DEPTHS; depth++) {
         int64_t k = vs_recall_depth(depth);
         bool thinned = k > VS_MIN(NEIGHBOURS, 2 * run->lengths[0][query]);
         const int32_t *lists = run->neighbours[query][thinned];
         int count = (int)VS_MIN(thinned ? vs_div_up(k, THINNING) : k, run->lengths[thinned][query]);
-        add_misses(&to->by_depth[depth], steps, lists, run->spills[query][thinned], count);
+        extend(&gains[thinned], steps, lists, run->spills[query][thinned], count);
+        add_misses(&to->by_depth[depth], &gains[thinned]);
         if (k == VS_USUAL_K)
-            add_misses(&to->unspilled, steps, lists, lists, count);
+            extend(&unspilled, steps, lists, lists, count);
     }
+    add_misses(&to->unspilled, &unspilled);
 }
 
 /* Ranks the lists for each query. Empty lists are skipped, as they are in a search. */

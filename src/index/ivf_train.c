@@ -44,6 +44,14 @@ static voisin_status take_sample(voisin_stream *stream, vs_operand rows, int64_t
                                  uint64_t seed, bool hold_out, voisin_array *sample)
 {
     VS_TRY(vs_array_create(stream, rows.array.type, count, rows.array.cols, sample));
+    if (!rows.on_host && stream->device->info.kind != VOISIN_DEVICE_CPU) {
+        /* The GPU checks while the host chooses the sample. */
+        vs_queued_check check;
+        voisin_status status = vs_queued_check_begin(stream, rows, 0, &check);
+        if (status == VOISIN_OK)
+            status = vs_sample_rows(stream, rows, ~seed, hold_out, *sample);
+        return vs_queued_check_end(stream, &check, status);
+    }
     VS_TRY(vs_sample_rows(stream, rows, ~seed, hold_out, *sample));
     voisin_status status = outgrow_memory(stream->device, rows)
                                ? check_finite(stream, vs_operand_own(*sample))
@@ -71,6 +79,7 @@ static voisin_status run_thin_rounds(vs_clustering *run, voisin_array sample, in
 {
     vs_clustering thin = {.stream = run->stream,
                           .metric = run->metric,
+                          .checked = true,
                           .may_be_empty = run->means.rows / LISTS_PER_MISSED};
     vs_operand points = {.array = run->points};
     voisin_status status = vs_sample_rows(run->stream, points, seed, false, sample);
@@ -127,6 +136,7 @@ voisin_status vs_ivf_train(voisin_stream *stream, const vs_metadata *metadata,
     if (count < total) {
         status = take_sample(stream, rows, count, params->seed, hold_out, &sample);
         rows = vs_operand_own(sample);
+        run.checked = true;
     }
     if (status == VOISIN_OK)
         status = vs_clustering_open(&run, rows, real, lists);

@@ -80,6 +80,15 @@ static void ivf_refuses_calls_out_of_turn_and_stays_as_it_was(void **state)
         row_at(bad, row)[row % 6] = row % 2 ? NAN : -INFINITY;
         assert_fails(VOISIN_ERROR_INVALID, "row 299",
                      train(m.index, table_encode(bad, VOISIN_TYPE_F32 + row % 4, 1)));
+        voisin_array placed = as_f32(bad);
+        voisin_stream *stream;
+        assert_ok(voisin_stream_create(device, &stream));
+        placed.buffer = upload(stream, placed.data, (size_t)(bad.rows * bad.dim) * sizeof(float));
+        placed.data = NULL;
+        voisin_train_params resident = {.rows = placed, .stream = stream};
+        assert_fails(VOISIN_ERROR_INVALID, "row 299", voisin_index_train(m.index, &resident));
+        voisin_buffer_release(placed.buffer, stream);
+        voisin_stream_release(stream);
     }
     watcher seen = {.stop_at = 3};
     voisin_train_params again = {.rows = as_f32(rows), .seed = 1, .progress = {watch, &seen}};
