@@ -195,7 +195,9 @@ static inline void vs_rerank_enqueue(vs_cpu_pass *pass, int member, int64_t row,
     if (pass->queued == VS_QUEUE_LENGTH)
         vs_rerank_queue(pass);
     pass->queue[pass->queued++] = (vs_survivor){member, (int32_t)row};
-    if (fetch)
+    if (fetch && pass->row_bytes <= VS_ROW_START_BYTES) /* A queue of these fits the L1 cache. */
+        vs_row_fetch(&pass->batch->rows->stored, row, pass->row_bytes);
+    else if (fetch)
         vs_row_fetch_all(&pass->batch->rows->stored, row, pass->row_bytes);
 }
 

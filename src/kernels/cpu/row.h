@@ -77,12 +77,14 @@ static inline double vs_row_value(vs_row row, int64_t column)
     return row.f64 ? ((const double *)row.values)[column] : *vs_row_read(row, column, 1, &buffer);
 }
 
+#define VS_ROW_START_BYTES 512
+
 /* Prefetches the start of a row. The hardware prefetcher fetches the rest. */
 static inline __attribute__((always_inline)) void vs_row_fetch(const voisin_array *array,
                                                                int64_t row, size_t row_bytes)
 {
     const char *values = vs_code_at(array, row);
-    for (size_t at = 0; at < row_bytes && at < 512; at += 64)
+    for (size_t at = 0; at < row_bytes && at < VS_ROW_START_BYTES; at += 64)
         __builtin_prefetch(values + at);
 }
 
