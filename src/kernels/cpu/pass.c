@@ -231,6 +231,13 @@ VS_INLINE void fetch_next(const vs_cpu_pass *pass, const vs_cpu_tile *tile, int 
         vs_fetch_far((const void *)(first + at));
 }
 
+/* A survivor's row cannot be prefetched until its number has been read. */
+VS_INLINE void fetch_numbers(const int32_t *rows, int count)
+{
+    for (int at = 0; rows && at < count; at += VS_PANEL_ROWS)
+        __builtin_prefetch(rows + at);
+}
+
 static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
 {
     vs_masks masks[VS_TILE_QUERIES] = {0};
@@ -239,6 +246,7 @@ static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
     int survivors = 0;
     bool may_filter = is_short(pass->batch->rows) && pass->count >= CROWDED;
     pass->duplicates.known = (vs_block_set){0};
+    fetch_numbers(block->rows, block->count);
     for (int member = 0; member < pass->count;) {
         vs_cpu_tile tile = make_tile(pass, member, pass->count, block);
         if (pass->count > tile.queries && block->panels != pass->gathered_panels)
@@ -439,6 +447,7 @@ static void find_sums(vs_cpu_pass *pass, const warm_up_state *warm, int first, i
         vs_row_block block = {.panels =
                                   vs_panel_at(warm->range.panels, batch->depth, at / VS_PANEL_ROWS),
                               .count = (int)VS_MIN(pass->block_rows, warm->range.end - at)};
+        fetch_numbers(warm->range.rows ? warm->range.rows + at : NULL, block.count);
         for (int member = first; member < end; member += batch->level->tile_queries) {
             vs_cpu_tile tile = make_tile(pass, member, end, &block);
             tile.sums_stride = warm->count;
