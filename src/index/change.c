@@ -201,7 +201,8 @@ void vs_index_empty(voisin_index *index)
     VS_EACH_MEMBER (member, index) {
         member->draft = vs_store_emptied(&member->store, metadata->codec);
         member->draft.expected_queries = INT64_MAX; /* A mapped store may have had 0. */
-        member->postponed.queries = member->reserved = 0;
+        member->reserved = 0;
+        member->postponed.queries = 0;
     }
     index->ops->commit(index, VOISIN_OK);
 }

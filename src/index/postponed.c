@@ -1,5 +1,7 @@
 #include "index/postponed.h"
 
+#include <stdatomic.h>
+
 #include "kernels/cpu/saved.h"
 #include "runtime/stream.h"
 
@@ -51,7 +53,8 @@ bool vs_postponed_fill(vs_postponed *postponed, const vs_rows *rows, voisin_stre
 {
     if (postponed->filled)
         return true;
-    if (!rows->screen || !rows->stored.rows || (postponed->queries += queries) < REPAYING_QUERIES)
+    if (!rows->screen || !rows->stored.rows ||
+        atomic_fetch_add(&postponed->queries, queries) + queries < REPAYING_QUERIES)
         return false;
     vs_fork_mutex_lock(&postponed->filling);
     if (!postponed->filled)
@@ -65,6 +68,7 @@ void vs_postponed_settle(vs_postponed *postponed, vs_store *store)
 {
     if (!postponed->filled)
         return;
-    store->rows.blank_screen = postponed->filled = false;
+    store->rows.blank_screen = false;
+    postponed->filled = false;
     postponed->queries = 0;
 }

@@ -21,7 +21,8 @@ static void need_cpu(void)
 static model small_model(const char *spec, voisin_metric metric)
 {
     table rows = table_normal(ROWS, DIM, 5, 1);
-    model m = model_create(device, (voisin_index_params){DIM, spec, .metric = metric}, 2 * ROWS);
+    model m =
+        model_create(device, (voisin_index_params){DIM, spec, .metric = metric}, 2 * rows.rows);
     model_train(&m, (voisin_train_params){.rows = as_f32(rows), .rounds = 2});
     /* Lists then have two segments. */
     model_add(&m, table_slice(rows, 0, ROWS - 100), VOISIN_TYPE_F32, NO_IDS);
