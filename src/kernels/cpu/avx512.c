@@ -17,6 +17,7 @@
 #define LANES 16
 
 #define TILE_PANELS 4
+#define NEAR_BYTES (12 << 10)
 
 #include "kernels/cpu/floats_nearest.h"
 #include "kernels/cpu/floats_quantise.h"
@@ -56,6 +57,16 @@ TARGET VS_INLINE __m512 screen_sum(const vs_panel *panel, const vs_query_bound *
     return _mm512_fmadd_ps(_mm512_cvtepi32_ps(sums), _mm512_load_ps(panel->scale), value);
 }
 
+/* As vs_stream_ahead, but into the L1 cache if the next panels fit there beside these. */
+VS_INLINE void stream_next_panels(const void *codes, int queries, int64_t depth)
+{
+    size_t bytes = TILE_PANELS * vs_panel_bytes(depth);
+    if (queries <= 3 && bytes <= NEAR_BYTES)
+        __builtin_prefetch((const void *)((uintptr_t)codes + bytes));
+    else
+        vs_stream_ahead(codes, queries, bytes);
+}
+
 /* Screens `panels` panels from `first` on. */
 TARGET VS_INLINE bool screen_panels(const vs_cpu_tile *tile, vs_masks *masks, int queries,
                                     int first, int panels)
@@ -79,7 +90,7 @@ TARGET VS_INLINE bool screen_panels(const vs_cpu_tile *tile, vs_masks *masks, in
         VS_UNROLL
         for (int p = 0; p < panels; p++) {
             const uint8_t *step = rows[p]->codes + j * VS_PANEL_ROWS;
-            vs_stream_ahead(step, queries, TILE_PANELS * vs_panel_bytes(depth));
+            stream_next_panels(step, queries, depth);
             codes[p] = _mm512_load_si512(step);
         }
         VS_UNROLL

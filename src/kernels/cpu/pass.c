@@ -246,7 +246,8 @@ static void screen_block(vs_cpu_pass *pass, const vs_row_block *block)
     int survivors = 0;
     bool may_filter = is_short(pass->batch->rows) && pass->count >= CROWDED;
     pass->duplicates.known = (vs_block_set){0};
-    fetch_numbers(block->rows, block->count);
+    if (pass->batch->count > 1) /* One query is limited by the bytes that it reads. */
+        fetch_numbers(block->rows, block->count);
     for (int member = 0; member < pass->count;) {
         vs_cpu_tile tile = make_tile(pass, member, pass->count, block);
         if (pass->count > tile.queries && block->panels != pass->gathered_panels)
