@@ -24,14 +24,15 @@ voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number, in
     return VOISIN_OK;
 }
 
-/* An index that measures its recall searches itself at once. One under a budget must be able to
- * grow in place, which memory from the heap cannot. */
+/* Lists are slow to search without their screen, and filling it is a small part of their add. An
+ * index under a budget must be able to grow in place, which memory from the heap cannot. */
 static bool may_postpone(const voisin_index *index)
 {
     const vs_metadata *metadata = &index->metadata;
+    bool screens_lists = metadata->kind->has_lists && !vs_codec_is_packed(metadata->codec);
     return index->member_count == 1 && index->device->info.kind == VOISIN_DEVICE_CPU &&
            index->device->budget == SIZE_MAX && !metadata->automatic &&
-           !metadata->kind->has_graph && !vs_chooses_effort(metadata, 0, 0);
+           !metadata->kind->has_graph && !screens_lists && !vs_chooses_effort(metadata, 0, 0);
 }
 
 voisin_status vs_index_append(voisin_index *index, vs_addition addition)

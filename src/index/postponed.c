@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/cpu/saved.h"
+#include "kernels/cpu/cpu.h"
 #include "runtime/stream.h"
 
 /* Scanning the rows for this many queries takes about as long as filling a screen. */
@@ -36,18 +36,6 @@ void vs_postponed_decide(vs_store *draft, bool allowed, int64_t capacity)
     rows->blank_screen = allowed && (rows->blank_screen || rows->capacity == 0);
 }
 
-/* Other searches are reading the lists, so only the panels at their end are written. */
-static void fill(const vs_rows *rows, voisin_stream *stream)
-{
-    vs_cpu_update_screen(stream, rows, 0);
-    for (int i = 0; rows->centroids && i < rows->segment_count; i++) {
-        vs_lists_quantise(stream->device, rows, &rows->segments[i]);
-        vs_segment spilled = vs_spilled_segment(&rows->segments[i]);
-        if (spilled.buffer)
-            vs_lists_quantise(stream->device, rows, &spilled);
-    }
-}
-
 bool vs_postponed_fill(vs_postponed *postponed, const vs_rows *rows, voisin_stream *stream,
                        int64_t queries)
 {
@@ -58,7 +46,7 @@ bool vs_postponed_fill(vs_postponed *postponed, const vs_rows *rows, voisin_stre
         return false;
     vs_fork_mutex_lock(&postponed->filling);
     if (!postponed->filled)
-        fill(rows, stream);
+        vs_cpu_update_screen(stream, rows, 0);
     postponed->filled = true;
     vs_fork_mutex_unlock(&postponed->filling);
     return true;

@@ -1,6 +1,6 @@
-/* A small index on a CPU has the memory for its screen, but leaves it blank until it has had a few
- * queries. Filling it takes several times as long as adding the rows, and many small indexes are
- * searched only once or twice. Results are the same either way.
+/* A small flat index on a CPU has the memory for its screen, but leaves it blank until it has had a
+ * few queries. Filling it takes several times as long as adding the rows, and many small indexes
+ * are searched only once or twice. Results are the same either way.
  *
  * The search that brings the count of queries far enough fills the screen, under the read lock.
  * Only a change may write to the store, so the store goes on calling its screen blank until then.

@@ -132,8 +132,7 @@ typedef struct vs_rows {
     /* The screen's data, usually a quantised copy of the rows. It is in the back end's own layout,
      * and is sized for `capacity` rows. NULL: there is none, and scans read the stored rows. */
     voisin_buffer *screen;
-    /* The screen's memory, and what the segments have for it, hold nothing yet. No scan is given
-     * such a screen. See index/postponed.h. */
+    /* The screen holds nothing yet. No scan is given such a screen. See index/postponed.h. */
     bool blank_screen;
     bool coarse; /* The screen is the back end's smaller and faster one, which keeps more rows. */
     int64_t capacity;

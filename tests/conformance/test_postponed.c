@@ -1,4 +1,4 @@
-/* A small index on a CPU fills its screen only once it has had enough queries. */
+/* A small flat index on a CPU fills its screen only once it has had enough queries. */
 #include <pthread.h>
 
 #include "conformance/model.h"
@@ -7,8 +7,7 @@
 #define DIM 32
 #define THREADS 4
 
-static const char *const specs[] = {"Flat", "SQfp16", "IVF8,Flat", "IVF8,SQfp16",
-                                    "IVF8_Spill,Flat"};
+static const char *const specs[] = {"Flat", "SQfp16"};
 
 static void need_cpu(void)
 {
@@ -24,7 +23,6 @@ static model small_model(const char *spec, voisin_metric metric)
     model m =
         model_create(device, (voisin_index_params){DIM, spec, .metric = metric}, 2 * rows.rows);
     model_train(&m, (voisin_train_params){.rows = as_f32(rows), .rounds = 2});
-    /* Lists then have two segments. */
     model_add(&m, table_slice(rows, 0, ROWS - 100), VOISIN_TYPE_F32, NO_IDS);
     model_add(&m, table_slice(rows, ROWS - 100, 100), VOISIN_TYPE_F32, NO_IDS);
     return m;
@@ -109,22 +107,13 @@ static void a_blank_screen_keeps_no_index_from_its_tree(void **state)
     }
 }
 
-static void a_blank_screen_does_not_change_what_is_measured(void **state)
+static void lists_fill_their_screen_at_once(void **state)
 {
     (void)state;
     need_cpu();
-    voisin_index_info infos[2];
-    for (int filled = 0; filled < 2; filled++) {
-        seed_random(1);
-        model m = small_model("IVF8,Flat", VOISIN_METRIC_L2);
-        if (filled)
-            check(&m, SCREEN_QUERIES);
-        assert_ok(voisin_index_set_nprobe(m.index, 0));
-        assert_ok(voisin_index_describe(m.index, &infos[filled]));
-        voisin_index_release(m.index);
-    }
-    assert_true(infos[0].recall > 0 && infos[0].recall == infos[1].recall);
-    assert_int_equal(infos[0].nprobe, infos[1].nprobe);
+    model m = small_model("IVF8,Flat", VOISIN_METRIC_L2);
+    assert_true(screens(m.index));
+    voisin_index_release(m.index);
 }
 
 typedef struct asking {
@@ -178,7 +167,7 @@ int run_postponed_tests(void)
         HOST_TEST(a_screen_is_filled_by_searches_and_kept_by_changes),
         HOST_TEST(an_index_that_grows_large_fills_its_screen_at_once),
         HOST_TEST(a_blank_screen_keeps_no_index_from_its_tree),
-        HOST_TEST(a_blank_screen_does_not_change_what_is_measured),
+        HOST_TEST(lists_fill_their_screen_at_once),
         HOST_TEST(threads_search_while_one_of_them_fills_the_screen),
     };
     return cmocka_run_group_tests_name("postponed", tests, NULL, NULL);

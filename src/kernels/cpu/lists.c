@@ -51,17 +51,11 @@ voisin_status vs_cpu_lists_build(voisin_stream *stream, const vs_rows *rows,
     int32_t *order = (int32_t *)(base + at.rows);
     vs_sort_by_label(rows->labels.data, segment->first, segment->count,
                      rows->centroids->stored.rows, order, (int32_t *)base);
-    if (rows->screen && !rows->blank_screen)
-        vs_lists_quantise(stream->device, rows, segment);
+    if (rows->screen)
+        vs_screen_quantise(
+            stream->device, rows,
+            (vs_row_range){order, (vs_panel *)(base + at.panels), 0, segment->count});
     return VOISIN_OK;
-}
-
-void vs_lists_quantise(const voisin_device *device, const vs_rows *rows, const vs_segment *segment)
-{
-    char *panels = (char *)segment->buffer->address + lay_out(rows, segment->count).panels;
-    vs_screen_quantise(
-        device, rows,
-        (vs_row_range){vs_lists_order(rows, segment), (vs_panel *)panels, 0, segment->count});
 }
 
 const int32_t *vs_lists_order(const vs_rows *rows, const vs_segment *segment)

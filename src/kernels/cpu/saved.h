@@ -38,9 +38,6 @@ void vs_screen_fit(const voisin_device *device, const vs_rows *rows, int64_t sam
 /* The row numbers of an IVF segment, list by list. Its panels have the rows in that order. */
 const int32_t *vs_lists_order(const vs_rows *rows, const vs_segment *segment);
 
-/* Fills the panels of a segment that has its order. The rows have a screen. */
-void vs_lists_quantise(const voisin_device *device, const vs_rows *rows, const vs_segment *segment);
-
 /* Each checks a segment over all the rows that came from a file, and has the right size. If it
  * passes, a search stays within its buffers and ends, whatever else is wrong with the segment. */
 bool vs_lists_are_safe(const vs_rows *rows, const vs_segment *segment);
