@@ -13,9 +13,6 @@
 #include "store/match.h"
 
 #define RESULT_BYTES sizeof(int64_t) /* Of an id, and of a float64 distance. */
-/* A new allocation gets huge pages, which fill much faster. A longer list than this is reallocated
- * instead, which seldom needs a second copy. */
-#define MOST_COPIED (1 << 24)
 
 vs_operand vs_result_matrix(const vs_result_list *list, voisin_array column, int64_t rows,
                             int64_t cols)
@@ -35,16 +32,10 @@ static voisin_status grow(vs_result_list *list, voisin_array *column, voisin_typ
                           int64_t capacity)
 {
     if (!list->on_device) {
-        size_t size = voisin_type_size(type);
-        bool anew = list->count <= MOST_COPIED;
-        void *data = anew ? vs_alloc_aligned(vs_size_mul((size_t)capacity, size))
-                          : vs_realloc(column->data, (size_t)capacity, size);
+        /* Not in huge pages, which a virtual machine can take five times as long to supply. */
+        void *data = vs_realloc(column->data, (size_t)capacity, voisin_type_size(type));
         if (!data)
             return VOISIN_ERROR_MEMORY;
-        if (anew && column->data) {
-            memcpy(data, column->data, (size_t)list->count * size);
-            free(column->data);
-        }
         *column = voisin_array_of(type, data, capacity, 1);
         return VOISIN_OK;
     }
