@@ -24,8 +24,9 @@ voisin_status vs_ids_check(const int64_t *ids, int64_t count, int64_t number, in
     return VOISIN_OK;
 }
 
-/* Lists are slow to search without their screen, and filling it is a small part of their add. An
- * index under a budget must be able to grow in place, which memory from the heap cannot. */
+/* Lists are slow to search without their screen. Packed codes have none, and gain only their first
+ * memory from the heap. An index under a budget must be able to grow in place, which that cannot.
+ */
 static bool may_postpone(const voisin_index *index)
 {
     const vs_metadata *metadata = &index->metadata;
